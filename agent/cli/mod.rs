@@ -1,0 +1,57 @@
+//! The command line: one file for each command.
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::text::printable;
+
+/// Names which container slows which, through what kernel resource, and from which line of code.
+#[derive(Parser)]
+#[command(name = "kprof", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+fn dispatch(command: Command) -> Result<()> {
+    match command {}
+}
+
+/// A mistake in the arguments that the parser cannot see. It exits with 2, not 1.
+#[derive(Debug)]
+pub struct UsageError(pub String);
+
+impl std::fmt::Display for UsageError {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for UsageError {}
+
+/// Runs the command given in the process's arguments.
+pub fn run() -> ExitCode {
+    let Err(error) = parse_and_dispatch() else { return ExitCode::SUCCESS };
+    let cause = error.root_cause().downcast_ref::<std::io::Error>();
+    if cause.is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe) {
+        // The reader, such as `head`, has all that it wants.
+        return ExitCode::SUCCESS;
+    }
+    note(&format!("kprof: {error:#}"));
+    ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
+}
+
+fn parse_and_dispatch() -> Result<()> {
+    dispatch(Cli::parse().command)
+}
+
+/// One line on stderr. Unlike `eprintln!`, it survives a closed stream and a hostile name.
+fn note(line: &str) {
+    let _ = writeln!(std::io::stderr(), "{}", printable(line));
+}

@@ -1,0 +1,1 @@
+//! A profile in the formats that people and other tools read.

@@ -1,0 +1,78 @@
+//! Names of a workload's counters, tallies and gauges. They are part of the JSON report.
+
+pub const CPU_USER_NS: &str = "cpu_user_ns";
+pub const CPU_KERNEL_NS: &str = "cpu_kernel_ns";
+
+pub const FADVISE_CALLS: &str = "fadvise_calls";
+pub const FADVISE_BYTES: &str = "fadvise_bytes";
+pub const FADVISE_NS: &str = "fadvise_ns";
+/// `DONTNEED` calls that covered no whole page beyond the previous call on that file.
+pub const FADVISE_REDUNDANT: &str = "fadvise_redundant";
+/// `DONTNEED` calls that reached less than 256 KiB beyond the previous call on that file.
+pub const FADVISE_SMALL: &str = "fadvise_small";
+pub const LRU_DRAINS: &str = "lru_drains";
+
+pub const D_LOOKUPS: &str = "d_lookups";
+pub const D_LOOKUP_MISSES: &str = "d_lookup_misses";
+pub const D_LOOKUP_NS: &str = "d_lookup_ns";
+pub const NEGATIVE_DENTRIES: &str = "negative_dentries";
+
+/// Bytes dirtied on journalled filesystems.
+pub const JOURNAL_BYTES: &str = "journal_bytes";
+
+pub const BRANCHES: &str = "branches";
+pub const BRANCH_MISSES: &str = "branch-misses";
+pub const INSTRUCTIONS: &str = "instructions";
+pub const CYCLES: &str = "cycles";
+
+/// CPU time of threads with a seccomp filter, with SSBD on, and with STIBP on.
+pub const SECCOMP_CPU_NS: &str = "seccomp_cpu_ns";
+pub const SSBD_CPU_NS: &str = "ssbd_cpu_ns";
+pub const STIBP_CPU_NS: &str = "stibp_cpu_ns";
+
+/// Captured stacks and their frames, and how many were complete and named.
+pub const STACKS: &str = "stacks";
+pub const STACKS_COMPLETE: &str = "stacks_complete";
+pub const FRAMES: &str = "frames";
+pub const FRAMES_NAMED: &str = "frames_named";
+
+/// Every report shows these for every workload, as `null` where they were not measured.
+pub const ALWAYS_REPORTED: [&str; 13] = [
+    FADVISE_CALLS,
+    FADVISE_BYTES,
+    FADVISE_NS,
+    FADVISE_REDUNDANT,
+    LRU_DRAINS,
+    D_LOOKUPS,
+    D_LOOKUP_MISSES,
+    D_LOOKUP_NS,
+    NEGATIVE_DENTRIES,
+    BRANCHES,
+    BRANCH_MISSES,
+    INSTRUCTIONS,
+    CYCLES,
+];
+
+pub mod tally {
+    /// Calls by advice, such as `dontneed`.
+    pub const FADVISE_ADVICE: &str = "fadvise_advice";
+    /// Calls by file.
+    pub const FADVISE_FILES: &str = "fadvise_files";
+    /// Negative dentries by directory.
+    pub const DENTRY_DIRECTORIES: &str = "dentry_directories";
+    /// Run-queue waits by the upper bound of their length in nanoseconds.
+    pub const RUNQUEUE_LATENCY: &str = "runqueue_latency_ns";
+    /// Sightings of threads by setting: `seccomp-filter`, `seccomp-strict`, `ssbd`, `ssbd-forced`,
+    /// `stibp`, `stibp-forced` or `none`.
+    pub const MITIGATIONS: &str = "mitigations";
+}
+
+pub mod gauge {
+    /// The CPU quota that this workload owns, where it held someone.
+    pub const CPU_QUOTA_US: &str = "cpu_quota_us";
+    pub const CPU_PERIOD_US: &str = "cpu_period_us";
+    /// The memory limit that this workload owns, where it forced reclaim.
+    pub const MEMORY_LIMIT_BYTES: &str = "memory_limit_bytes";
+    /// Reclaimable kernel memory charged to it, read only when the dentry table is bloated.
+    pub const KERNEL_CACHE_BYTES: &str = "kernel_cache_bytes";
+}

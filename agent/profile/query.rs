@@ -1,0 +1,201 @@
+//! Questions that rules and exports ask of a profile.
+
+use rustc_hash::FxHashMap;
+
+use super::*;
+
+impl Profile {
+    pub fn start_unix_ns(&self) -> u64 {
+        self.slices.first().map_or(0, |slice| slice.start_unix_ns)
+    }
+
+    pub fn duration_ns(&self) -> u64 {
+        self.slices.iter().fold(0, |sum, slice| sum.saturating_add(slice.duration_ns))
+    }
+
+    pub fn workload(&self, id: WorkloadId) -> &Workload {
+        &self.workloads[id as usize]
+    }
+
+    pub fn workload_ids(&self) -> impl Iterator<Item = WorkloadId> + use<> {
+        0..self.workloads.len() as WorkloadId
+    }
+
+    /// `None` where the counter was not measured.
+    pub fn counter(&self, workload: WorkloadId, name: &str) -> Option<u64> {
+        let value = self.workload(workload).counters.get(name).copied();
+        self.measured.contains_key(name).then(|| value.unwrap_or(0))
+    }
+
+    pub fn cpu_ns(&self, workload: WorkloadId) -> Option<u64> {
+        let user = self.counter(workload, counter::CPU_USER_NS)?;
+        Some(user.saturating_add(self.counter(workload, counter::CPU_KERNEL_NS)?))
+    }
+
+    /// One counter over another, such as instructions over cycles.
+    pub fn ratio(&self, workload: WorkloadId, above: &str, below: &str) -> Option<f64> {
+        let below = self.counter(workload, below).filter(|&value| value > 0)?;
+        Some(self.counter(workload, above)? as f64 / below as f64)
+    }
+
+    pub fn per_second(&self, total: u64) -> f64 {
+        total as f64 * 1e9 / self.duration_ns().max(1) as f64
+    }
+
+    pub fn frames_of(&self, stack: StackId) -> impl DoubleEndedIterator<Item = &Frame> + Clone {
+        self.stacks[stack as usize].iter().map(|&frame| &self.frames[frame as usize])
+    }
+
+    /// The blame of all slices added up, largest first. `slice` is 0 in every line.
+    pub fn ledger(&self) -> Vec<Blame> {
+        let mut totals: FxHashMap<&Cause, Blame> = FxHashMap::default();
+        for row in &self.blame {
+            totals
+                .entry(&row.cause)
+                .and_modify(|total| total.add(row))
+                .or_insert_with(|| Blame { slice: 0, ..row.clone() });
+        }
+        let mut lines: Vec<Blame> = totals.into_values().collect();
+        lines.sort_by(|a, b| b.lost_ns.cmp(&a.lost_ns).then_with(|| a.cause.cmp(&b.cause)));
+        lines
+    }
+
+    /// Whether a probe that books this resource was on. If none was, its loss is unknown.
+    pub fn measures(&self, resource: Resource) -> bool {
+        self.probes.iter().any(|probe| probe.name == resource.probe() && probe.mode != Mode::Off)
+    }
+}
+
+impl Blame {
+    pub fn new(slice: SliceId, cause: Cause, lost_ns: u64, events: u64) -> Self {
+        Blame { slice, cause, lost_ns, events, holder_throttled_ns: 0, holder_preempted_ns: 0 }
+    }
+
+    pub fn add(&mut self, other: &Blame) {
+        self.lost_ns = self.lost_ns.saturating_add(other.lost_ns);
+        self.events = self.events.saturating_add(other.events);
+        self.holder_throttled_ns =
+            self.holder_throttled_ns.saturating_add(other.holder_throttled_ns);
+        self.holder_preempted_ns =
+            self.holder_preempted_ns.saturating_add(other.holder_preempted_ns);
+    }
+}
+
+impl Workload {
+    pub fn count(&mut self, counter: &str, value: u64) {
+        let total = self.counters.entry(counter.to_owned()).or_default();
+        *total = total.saturating_add(value);
+    }
+
+    pub fn tally(&mut self, tally: &str, label: &str, value: u64) {
+        let labels = self.tallies.entry(tally.to_owned()).or_default();
+        let total = labels.entry(label.to_owned()).or_default();
+        *total = total.saturating_add(value);
+    }
+}
+
+impl Frame {
+    /// A named frame with no module or source position.
+    pub fn new(name: &str, kind: FrameKind) -> Self {
+        Frame {
+            name: name.into(),
+            kind,
+            module: None,
+            build_id: None,
+            file: None,
+            line: None,
+            named: true,
+            inlined: false,
+        }
+    }
+
+    /// The name without a compiler's suffix, such as `.isra.0` or `.cold`, for matching kernel
+    /// functions.
+    pub fn base_name(&self) -> &str {
+        self.name.split('.').next().unwrap_or_default()
+    }
+}
+
+impl Resource {
+    pub const ALL: [Resource; 11] = [
+        Resource::Lock,
+        Resource::PageCache,
+        Resource::Dentry,
+        Resource::Cpu,
+        Resource::Throttle,
+        Resource::Reclaim,
+        Resource::Journal,
+        Resource::Softirq,
+        Resource::Ipi,
+        Resource::Mitigation,
+        Resource::Other,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Resource::Lock => "lock",
+            Resource::PageCache => "page-cache",
+            Resource::Dentry => "dentry",
+            Resource::Cpu => "cpu",
+            Resource::Throttle => "throttle",
+            Resource::Reclaim => "reclaim",
+            Resource::Journal => "journal",
+            Resource::Softirq => "softirq",
+            Resource::Ipi => "ipi",
+            Resource::Mitigation => "mitigation",
+            Resource::Other => "other",
+        }
+    }
+
+    /// The probe that books this resource.
+    pub fn probe(self) -> &'static str {
+        match self {
+            Resource::PageCache => "fadvise",
+            Resource::Cpu | Resource::Throttle | Resource::Other => "sched",
+            named_alike => named_alike.name(),
+        }
+    }
+}
+
+impl Basis {
+    pub fn name(self) -> &'static str {
+        match self {
+            Basis::Measured => "measured",
+            Basis::Inferred => "inferred",
+        }
+    }
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Mode::Fentry => "fentry",
+            Mode::Kprobe => "kprobe",
+            Mode::Tracepoint => "tracepoint",
+            Mode::PerfEvent => "perf-event",
+            Mode::Procfs => "procfs",
+            Mode::Off => "off",
+        }
+    }
+}
+
+impl View {
+    /// Any name that is not a built-in view is a counter's.
+    pub fn from_name(name: &str) -> View {
+        [View::Cpu, View::Wait, View::Cause, View::Fadvise, View::Dentry]
+            .into_iter()
+            .find(|view| view.name() == name)
+            .unwrap_or_else(|| View::Counter(name.into()))
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            View::Cpu => "cpu",
+            View::Wait => "wait",
+            View::Cause => "cause",
+            View::Fadvise => "fadvise",
+            View::Dentry => "dentry",
+            View::Counter(name) => name,
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! What the end-to-end tests share.
+
+mod cgroup;
+mod recording;
+
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+pub use cgroup::*;
+pub use recording::*;
+
+pub const KPROF: &str = env!("CARGO_BIN_EXE_kprof");
+
+pub fn kprof(args: &[&str]) -> Command {
+    let mut command = Command::new(KPROF);
+    command.args(args);
+    command
+}
+
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// The kernel series, such as `6.1`, when the tests run in a guest.
+pub fn guest() -> Option<String> {
+    std::env::var("KPROF_TEST_GUEST").ok()
+}
+
+/// A fresh directory on a real disk.
+pub fn scratch() -> tempfile::TempDir {
+    let parent = std::env::var("KPROF_TEST_DISK").unwrap_or(env!("CARGO_TARGET_TMPDIR").into());
+    std::fs::create_dir_all(&parent).unwrap();
+    tempfile::Builder::new().prefix("kprof-").tempdir_in(parent).unwrap()
+}
+
+/// Runs a command that must succeed, and returns what it printed.
+pub fn stdout(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+/// Runs a command that must exit with `code` and no panic, and returns its message.
+pub fn refusal(command: &mut Command, code: i32) -> String {
+    let output = command.output().unwrap();
+    let message = String::from_utf8_lossy(&output.stderr).into_owned();
+    assert_eq!(output.status.code(), Some(code), "{command:?}: {message}");
+    assert!(!message.contains("panicked"), "{message}");
+    message
+}
+
+pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(if guest().is_some() { 180 } else { 60 });
+    while !done() {
+        assert!(Instant::now() < deadline, "timed out waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// A child that is killed when the test ends, however it ends.
+pub struct Process(pub Child);
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        Process(command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")))
+    }
+
+    pub fn signal(&self, signal: i32) {
+        // SAFETY: kill takes no pointers, and the id is that of our own unreaped child.
+        unsafe { libc::kill(self.0.id() as i32, signal) };
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
