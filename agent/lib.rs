@@ -7,6 +7,7 @@ mod cli;
 mod collect;
 mod export;
 mod finding;
+mod http;
 mod profile;
 mod stack;
 mod text;

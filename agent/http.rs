@@ -1,0 +1,49 @@
+//! The one way that kprof makes outgoing HTTP requests.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use ureq::Agent;
+use ureq::config::ConfigBuilder;
+use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
+use ureq::typestate::AgentScope;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A client whose requests, body included, end within `timeout`. A 4xx or 5xx status is an error.
+/// It trusts the authorities in `SSL_CERT_FILE` if that is set, else the public ones.
+pub fn client(timeout: Duration) -> Agent {
+    let bundle = std::env::var_os("SSL_CERT_FILE").and_then(|path| std::fs::read(path).ok());
+    let roots = bundle.and_then(|pem| authorities(&pem).ok()).unwrap_or(RootCerts::WebPki);
+    configure(timeout, roots).build().into()
+}
+
+/// A client for a private server: it trusts only the authorities in `pem`, and uses no proxy.
+pub fn private_client(timeout: Duration, pem: &[u8]) -> Result<Agent> {
+    Ok(configure(timeout, authorities(pem)?).proxy(None).max_redirects(0).build().into())
+}
+
+fn authorities(pem: &[u8]) -> Result<RootCerts> {
+    let certificates: Vec<_> = parse_pem(pem)
+        .filter_map(|item| match item {
+            Ok(PemItem::Certificate(certificate)) => Some(certificate),
+            _ => None,
+        })
+        .collect();
+    ensure!(!certificates.is_empty(), "it holds no PEM certificate");
+    Ok(RootCerts::new_with_certs(&certificates))
+}
+
+#[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and needs no CMake")]
+fn configure(timeout: Duration, roots: RootCerts) -> ConfigBuilder<AgentScope> {
+    let tls = TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        .root_certs(roots)
+        .build();
+    Agent::config_builder()
+        .tls_config(tls)
+        .user_agent(concat!("kprof/", env!("CARGO_PKG_VERSION")))
+        .timeout_connect(Some(CONNECT_TIMEOUT.min(timeout)))
+        .timeout_global(Some(timeout))
+}

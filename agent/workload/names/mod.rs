@@ -1,0 +1,208 @@
+//! The names that people know containers and pods by. Sources are read on threads of their own,
+//! so one that is slow or away only leaves a workload with its id.
+
+mod api_server;
+mod docker;
+mod kubelet;
+mod podman;
+mod state_file;
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use lru::LruCache;
+
+use super::shape::short_id;
+use crate::profile::{Identity, Kind};
+
+const CAPACITY: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
+const FIRST_LOAD_WAIT: Duration = Duration::from_secs(1);
+/// A runtime makes a cgroup a moment before it writes the name down, so an unknown id is sought
+/// again for this long.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a renamed container can keep its old name.
+const REFRESH: Duration = Duration::from_secs(300);
+
+/// What a source knows of one container id or pod UID.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Label {
+    namespace: Option<String>,
+    pod: Option<String>,
+    container: Option<String>,
+    owner: Option<String>,
+}
+
+type Labels = Vec<(String, Label)>;
+
+struct Entry {
+    label: Label,
+    first_seen: Instant,
+}
+
+struct State {
+    /// Outlives the sources' records, so that a container's last window still has its name.
+    entries: LruCache<String, Entry>,
+    sources_loading: usize,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    loaded: Condvar,
+}
+
+pub struct Names {
+    shared: Arc<Shared>,
+    reload_files: SyncSender<()>,
+    reload_owners: Option<SyncSender<()>>,
+}
+
+impl Names {
+    pub fn new() -> Self {
+        Self::with_sources(PathBuf::from("/"), api_server::ApiServer::from_environment())
+    }
+
+    fn with_sources(root: PathBuf, api: Option<api_server::ApiServer>) -> Self {
+        let state = State { entries: LruCache::new(CAPACITY), sources_loading: 0 };
+        let shared = Arc::new(Shared { state: Mutex::new(state), loaded: Condvar::new() });
+        let mut docker = docker::Docker::default();
+        let read_files = move || read_files(&root, &mut docker);
+        let reload_files = watch(&shared, Duration::from_secs(1), read_files);
+        let reload_owners =
+            api.map(|mut api| watch(&shared, Duration::from_secs(10), move || api.read()));
+        Names { shared, reload_files, reload_owners }
+    }
+
+    /// Waits, for a second at most, until every source has been read once.
+    pub fn ready(&self) {
+        let loading = |state: &mut State| state.sources_loading > 0;
+        drop(self.shared.loaded.wait_timeout_while(self.shared.lock(), FIRST_LOAD_WAIT, loading));
+    }
+
+    /// Adds what is known by now, and has the rest looked up for a later call.
+    pub fn enrich(&self, identity: &mut Identity) {
+        let mut label = Label::default();
+        if let Some(id) = &identity.container_id {
+            self.look_up(id, &mut label, |label| label.container.is_none());
+        }
+        if let Some(uid) = &identity.pod_uid {
+            let is_new = self.look_up(uid, &mut label, |label| label.pod.is_none());
+            if let (Some(reload), None, true) = (&self.reload_owners, &label.owner, is_new) {
+                let _ = reload.try_send(());
+            }
+        }
+        label.apply(identity);
+    }
+
+    /// Returns whether `key` appeared only lately.
+    fn look_up(&self, key: &str, label: &mut Label, is_lacking: fn(&Label) -> bool) -> bool {
+        let mut state = self.shared.lock();
+        let entry = state.entries.get_or_insert_ref(key, Entry::new);
+        label.fill_from(&entry.label);
+        let is_new = entry.first_seen.elapsed() < PATIENCE;
+        if is_new && is_lacking(label) {
+            let _ = self.reload_files.try_send(());
+        }
+        is_new
+    }
+}
+
+fn read_files(root: &Path, docker: &mut docker::Docker) -> Labels {
+    let homes = state_file::homes(root);
+    // Later labels win, and rootless stores are written by users.
+    let mut labels = podman::read(root, &homes);
+    labels.extend(docker.read(root, &homes));
+    labels.extend(kubelet::read(root));
+    labels
+}
+
+/// Reads a source now, then on request but at most once in `pause`, until the sender is dropped.
+fn watch(
+    shared: &Arc<Shared>,
+    pause: Duration,
+    mut read: impl FnMut() -> Labels + Send + 'static,
+) -> SyncSender<()> {
+    let (sender, requests) = mpsc::sync_channel(1);
+    let worker = Arc::clone(shared);
+    shared.lock().sources_loading += 1;
+    let spawned = std::thread::Builder::new().name("kprof-names".into()).spawn(move || {
+        worker.learn(read());
+        worker.lock().sources_loading -= 1;
+        worker.loaded.notify_all();
+        loop {
+            std::thread::sleep(pause);
+            if requests.recv_timeout(REFRESH) == Err(RecvTimeoutError::Disconnected) {
+                return;
+            }
+            worker.learn(read());
+        }
+    });
+    if spawned.is_err() {
+        shared.lock().sources_loading -= 1;
+    }
+    sender
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn learn(&self, labels: Labels) {
+        let mut state = self.lock();
+        for (key, mut label) in labels {
+            let entry = state.entries.get_or_insert_mut(key, Entry::new);
+            label.fill_from(&entry.label);
+            entry.label = label;
+        }
+    }
+}
+
+impl Entry {
+    fn new() -> Self {
+        Entry { label: Label::default(), first_seen: Instant::now() }
+    }
+}
+
+impl Label {
+    fn container(name: &str) -> Self {
+        Label { container: Some(name.to_owned()), ..Label::default() }
+    }
+
+    fn pod(namespace: &str, pod: &str) -> Self {
+        Label { namespace: Some(namespace.into()), pod: Some(pod.into()), ..Label::default() }
+    }
+
+    fn fill_from(&mut self, other: &Label) {
+        for (field, known) in [
+            (&mut self.namespace, &other.namespace),
+            (&mut self.pod, &other.pod),
+            (&mut self.container, &other.container),
+            (&mut self.owner, &other.owner),
+        ] {
+            if field.is_none() {
+                field.clone_from(known);
+            }
+        }
+    }
+
+    fn apply(self, identity: &mut Identity) {
+        if self == Label::default() {
+            return;
+        }
+        // A pod's sandbox has no name, so its id stands in.
+        let id = identity.container_id.as_deref().filter(|_| identity.kind == Kind::Container);
+        let container = self.container.as_deref().or(id.map(|id| short_id(id, 12)));
+        let parts = [self.namespace.as_deref(), self.pod.as_deref(), container];
+        identity.name = parts.into_iter().flatten().collect::<Vec<_>>().join("/");
+        identity.namespace = self.namespace;
+        identity.pod = self.pod;
+        identity.container = self.container;
+        identity.owner = self.owner;
+    }
+}
+
+#[cfg(test)]
+mod tests;
