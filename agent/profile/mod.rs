@@ -1,9 +1,17 @@
 //! All of one time window, symbolized and self-contained. Nothing here needs root or BPF.
 
 mod builder;
+pub mod cgroup_path;
 pub mod counter;
+pub mod file;
+mod merge;
 mod model;
+mod pairing;
 mod query;
+mod reduce;
+#[cfg(test)]
+pub mod synthetic;
 
 pub use builder::Builder;
 pub use model::*;
+pub use reduce::total;

@@ -1,0 +1,196 @@
+//! From stored tables to a profile, trusting nothing in them.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::wire::{self, Rows, Table, Tables, entry, value};
+use super::{MAX_DEPTH, MAX_MEMORY, MAX_NAME_BYTES, Refusal};
+use crate::profile::*;
+
+type Result<T> = std::result::Result<T, Refusal>;
+
+const BAD_INDEX: Refusal = Refusal::Corrupt("an index points outside its table");
+
+struct Reader<'a> {
+    tables: Tables<'a>,
+    names: Vec<Arc<str>>,
+}
+
+pub fn profile(body: &[u8]) -> Result<Profile> {
+    let tables = Tables::split(body)?;
+    let memory = tables.memory();
+    if memory > MAX_MEMORY {
+        return Err(Refusal::PastLimit("1 GiB of tables in memory"));
+    }
+    // A failed allocation later on would abort the process, so ask for all of it once first.
+    let mut trial = Vec::<u8>::new();
+    trial.try_reserve_exact(memory).map_err(|_| Refusal::NoMemory(memory))?;
+    drop(std::hint::black_box(trial));
+
+    let mut reader = Reader { tables, names: Vec::new() };
+    reader.names = reader.table(Table::Names, |rows| match rows.take::<&str>()? {
+        name if name.len() > MAX_NAME_BYTES => Err(Refusal::PastLimit("16 KiB for a name")),
+        name => Ok(name.into()),
+    })?;
+    let mut profile = Profile {
+        slices: reader.table(Table::Slices, |rows| {
+            rows.take().map(|(start_unix_ns, duration_ns)| Slice { start_unix_ns, duration_ns })
+        })?,
+        workloads: reader.table(Table::Workloads, |rows| rows.take().map(workload))?,
+        frames: reader.table(Table::Frames, |rows| reader.frame(rows.take()?))?,
+        stacks: reader.table(Table::Stacks, |rows| reader.stack(rows))?,
+        blame: reader.table(Table::Blame, |rows| reader.blame(rows.take()?))?,
+        samples: reader.table(Table::Samples, |rows| reader.sample(rows.take()?))?,
+        ..summary(reader.tables.rows(Table::Summary).take()?)
+    };
+    reader.table(Table::Entries, |rows| add_entry(&mut profile, rows.take()?))?;
+    let mut cgroups = FxHashSet::default();
+    if !profile.workloads.iter().all(|workload| cgroups.insert(&workload.identity.cgroup)) {
+        return Err(Refusal::Corrupt("a cgroup is listed twice"));
+    }
+    Ok(profile)
+}
+
+impl<'a> Reader<'a> {
+    fn table<T>(
+        &self,
+        table: Table,
+        mut parse: impl FnMut(&mut Rows<'a>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut rows = self.tables.rows(table);
+        let mut parsed = Vec::with_capacity(rows.count);
+        for _ in 0..rows.count {
+            parsed.push(parse(&mut rows)?);
+        }
+        Ok(parsed)
+    }
+
+    fn index(&self, table: Table, index: u32) -> Result<u32> {
+        if (index as usize) < self.tables.rows(table).count { Ok(index) } else { Err(BAD_INDEX) }
+    }
+
+    fn name(&self, name: wire::Name) -> Result<Arc<str>> {
+        self.names.get(name as usize).cloned().ok_or(BAD_INDEX)
+    }
+
+    fn frame(&self, row: wire::Frame) -> Result<Frame> {
+        let optional = |name: Option<wire::Name>| name.map(|name| self.name(name)).transpose();
+        Ok(Frame {
+            name: self.name(row.name)?,
+            kind: value(&wire::FRAME_KINDS, row.kind),
+            module: optional(row.module)?,
+            build_id: optional(row.build_id)?,
+            file: optional(row.file)?,
+            line: row.line,
+            named: row.named,
+            inlined: row.inlined,
+        })
+    }
+
+    fn stack(&self, rows: &mut Rows) -> Result<Vec<FrameId>> {
+        let depth: usize = rows.take()?;
+        if depth > MAX_DEPTH {
+            return Err(Refusal::PastLimit("a stack depth of 2,048 frames"));
+        }
+        let mut frames = Vec::with_capacity(depth);
+        for _ in 0..depth {
+            frames.push(self.index(Table::Frames, rows.take()?)?);
+        }
+        Ok(frames)
+    }
+
+    fn blame(&self, row: wire::Blame) -> Result<Blame> {
+        Ok(Blame {
+            slice: self.index(Table::Slices, row.slice)?,
+            cause: Cause {
+                victim: self.index(Table::Workloads, row.victim)?,
+                culprit: row.culprit.map(|id| self.index(Table::Workloads, id)).transpose()?,
+                resource: value(&wire::RESOURCES, row.resource),
+                detail: self.name(row.detail)?,
+                basis: value(&wire::BASES, row.basis),
+            },
+            lost_ns: row.lost_ns,
+            events: row.events,
+            holder_throttled_ns: row.holder_throttled_ns,
+            holder_preempted_ns: row.holder_preempted_ns,
+        })
+    }
+
+    fn sample(&self, row: wire::Sample) -> Result<Sample> {
+        let view = self.name(row.view)?;
+        let built_in = [View::Cpu, View::Wait, View::Cause, View::Fadvise, View::Dentry];
+        let built_in = built_in.into_iter().find(|known| known.name() == &*view);
+        Ok(Sample {
+            slice: self.index(Table::Slices, row.slice)?,
+            origin: Origin {
+                // Unlike `View::from_name`, this shares a counter's name among its samples.
+                view: built_in.unwrap_or(View::Counter(view)),
+                workload: self.index(Table::Workloads, row.workload)?,
+                peer: row.peer.map(|id| self.index(Table::Workloads, id)).transpose()?,
+                resource: row.resource.map(|code| value(&wire::RESOURCES, code)),
+                process: self.name(row.process)?,
+                stack: self.index(Table::Stacks, row.stack)?,
+            },
+            value: row.value,
+        })
+    }
+}
+
+fn summary(row: wire::Summary) -> Profile {
+    let dentry_table = row.dentry_table.map(|(dentries, negative, buckets, buckets_estimated)| {
+        DentryTable { dentries, negative, buckets, buckets_estimated }
+    });
+    let wire::Summary { cpus, cpu_ns, bpf_ns, memory_bytes, .. } = row;
+    let (name, kernel) = (row.host.to_owned(), row.kernel.to_owned());
+    Profile {
+        host: Host { name, kernel, cpus, dentry_table, ..Host::default() },
+        cost: Cost { cpu_ns, bpf_ns, memory_bytes, ..Cost::default() },
+        ..Profile::default()
+    }
+}
+
+fn workload(row: wire::Workload) -> Workload {
+    let [runtime, container_id, pod_uid, qos, namespace, pod, container, owner] =
+        row.details.map(|detail| detail.map(str::to_owned));
+    let identity = Identity {
+        cgroup: row.cgroup.to_owned(),
+        name: row.name.to_owned(),
+        kind: value(&wire::KINDS, row.kind),
+        runtime,
+        container_id,
+        pod_uid,
+        qos,
+        namespace,
+        pod,
+        container,
+        owner,
+    };
+    Workload { identity, selected: row.selected, ..Workload::default() }
+}
+
+fn add_entry(profile: &mut Profile, row: wire::Entry) -> Result<()> {
+    let (key, text) = (row.key.to_owned(), row.text.unwrap_or_default());
+    let [first, second] = row.numbers;
+    let workload = profile.workloads.get_mut(second as usize).ok_or(BAD_INDEX);
+    match row.kind {
+        entry::FACT => _ = profile.host.facts.insert(key, text.to_owned()),
+        entry::MEASURED if first == 0 => _ = profile.measured.insert(key, Precision::Exact),
+        entry::MEASURED => _ = profile.measured.insert(key, Precision::Estimate),
+        entry::PROBE => profile.probes.push(ProbeState {
+            name: key,
+            mode: value(&wire::MODES, first as u8),
+            reason: row.text.map(str::to_owned),
+        }),
+        entry::DROPPED => _ = profile.dropped.insert(key, first),
+        entry::PROGRAM => {
+            profile.cost.programs.insert(key, ProgramCost { runs: first, run_ns: second });
+        }
+        entry::COUNTER => _ = workload?.counters.insert(key, first),
+        entry::GAUGE => _ = workload?.gauges.insert(key, first),
+        entry::TALLY => workload?.tally(&key, text, first),
+        entry::STACK_HINT => _ = workload?.stack_hints.insert(key),
+        _ => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,221 @@
+//! The stored tables. Each is a [`Heading`] and then its rows, all in postcard encoding.
+//!
+//! A row's layout never changes within a version. New data goes in a new table, a new kind of
+//! [`Entry`] or a new code at the end of a list, and older readers pass over it.
+
+use serde::{Deserialize, Serialize};
+
+use super::Refusal;
+use crate::profile::{self, Basis, FrameKind, Kind, Mode, Resource};
+
+/// An index into the `Names` table.
+pub type Name = u32;
+
+/// The discriminants are stored.
+#[derive(Clone, Copy)]
+pub enum Table {
+    /// Rows of `&str`.
+    Names = 0,
+    Summary = 1,
+    /// Rows of start and duration.
+    Slices = 2,
+    Workloads = 3,
+    Entries = 4,
+    Frames = 5,
+    /// Rows of a depth, then that many frame indices.
+    Stacks = 6,
+    Blame = 7,
+    Samples = 8,
+}
+
+const TABLE_COUNT: usize = 9;
+const MAX_TABLES: usize = 256;
+
+// A value is stored as its position in one of these lists.
+pub const KINDS: [Kind; 5] =
+    [Kind::Cgroup, Kind::Container, Kind::Pod, Kind::Service, Kind::Machine];
+pub const FRAME_KINDS: [FrameKind; 5] =
+    [FrameKind::User, FrameKind::Kernel, FrameKind::Jit, FrameKind::Interpreted, FrameKind::Marker];
+pub const BASES: [Basis; 2] = [Basis::Inferred, Basis::Measured];
+pub const MODES: [Mode; 6] =
+    [Mode::Off, Mode::Fentry, Mode::Kprobe, Mode::Tracepoint, Mode::PerfEvent, Mode::Procfs];
+pub const RESOURCES: [Resource; 11] = [
+    Resource::Other,
+    Resource::Lock,
+    Resource::PageCache,
+    Resource::Dentry,
+    Resource::Cpu,
+    Resource::Throttle,
+    Resource::Reclaim,
+    Resource::Journal,
+    Resource::Softirq,
+    Resource::Ipi,
+    Resource::Mitigation,
+];
+
+pub fn code<T: PartialEq>(list: &[T], value: T) -> u8 {
+    list.iter().position(|listed| *listed == value).unwrap_or(0) as u8
+}
+
+/// A code from a later release reads as the list's first value, which claims the least.
+pub fn value<T: Copy>(list: &[T], code: u8) -> T {
+    *list.get(usize::from(code)).unwrap_or(&list[0])
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Heading {
+    pub table: u32,
+    pub rows: u32,
+    pub bytes: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Summary<'a> {
+    pub host: &'a str,
+    pub kernel: &'a str,
+    pub cpus: u32,
+    /// Dentries, negative ones, buckets, and whether the last is an estimate.
+    pub dentry_table: Option<(u64, u64, u64, bool)>,
+    pub cpu_ns: u64,
+    pub bpf_ns: Option<u64>,
+    pub memory_bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Workload<'a> {
+    pub cgroup: &'a str,
+    pub name: &'a str,
+    pub kind: u8,
+    pub selected: bool,
+    /// Runtime, container id, pod UID, QoS class, namespace, pod, container and owner.
+    pub details: [Option<&'a str>; 8],
+}
+
+/// One item of a map or list. `kind` is from [`entry`], and says what the other fields mean.
+#[derive(Serialize, Deserialize)]
+pub struct Entry<'a> {
+    pub kind: u8,
+    pub key: &'a str,
+    pub text: Option<&'a str>,
+    pub numbers: [u64; 2],
+}
+
+pub mod entry {
+    /// `text` is the setting.
+    pub const FACT: u8 = 0;
+    /// The first number is 1 for an estimate.
+    pub const MEASURED: u8 = 1;
+    /// `text` is the reason, and the first number the mode.
+    pub const PROBE: u8 = 2;
+    pub const DROPPED: u8 = 3;
+    /// Runs, then nanoseconds.
+    pub const PROGRAM: u8 = 4;
+    // In the rest, the numbers are the value and the workload.
+    pub const COUNTER: u8 = 5;
+    pub const GAUGE: u8 = 6;
+    /// `text` is the label.
+    pub const TALLY: u8 = 7;
+    pub const STACK_HINT: u8 = 8;
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Frame {
+    pub name: Name,
+    pub kind: u8,
+    pub module: Option<Name>,
+    pub build_id: Option<Name>,
+    pub file: Option<Name>,
+    pub line: Option<u32>,
+    pub named: bool,
+    pub inlined: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Blame {
+    pub slice: u32,
+    pub victim: u32,
+    pub culprit: Option<u32>,
+    pub resource: u8,
+    pub detail: Name,
+    pub basis: u8,
+    pub lost_ns: u64,
+    pub events: u64,
+    pub holder_throttled_ns: u64,
+    pub holder_preempted_ns: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Sample {
+    pub slice: u32,
+    pub view: Name,
+    pub workload: u32,
+    pub peer: Option<u32>,
+    pub resource: Option<u8>,
+    pub process: Name,
+    pub stack: u32,
+    pub value: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Rows<'a> {
+    pub count: usize,
+    bytes: &'a [u8],
+}
+
+impl<'a> Rows<'a> {
+    pub fn take<T: Deserialize<'a>>(&mut self) -> Result<T, Refusal> {
+        let (row, rest) = postcard::take_from_bytes(self.bytes)
+            .map_err(|_| Refusal::Corrupt("a table cannot be parsed"))?;
+        self.bytes = rest;
+        Ok(row)
+    }
+}
+
+/// The known tables of a body, found but not yet parsed.
+pub struct Tables<'a>([Rows<'a>; TABLE_COUNT]);
+
+impl<'a> Tables<'a> {
+    pub fn split(body: &'a [u8]) -> Result<Self, Refusal> {
+        let mut tables = [Rows::default(); TABLE_COUNT];
+        let mut rest = Rows { count: 0, bytes: body };
+        for _ in 0..MAX_TABLES {
+            if rest.bytes.is_empty() {
+                return Ok(Tables(tables));
+            }
+            let heading: Heading = rest.take()?;
+            let split = rest.bytes.split_at_checked(heading.bytes as usize);
+            let (bytes, after) = split
+                .filter(|_| heading.rows <= heading.bytes)
+                .ok_or(Refusal::Corrupt("a table is shorter than it claims"))?;
+            if let Some(table) = tables.get_mut(heading.table as usize) {
+                *table = Rows { count: heading.rows as usize, bytes };
+            }
+            rest.bytes = after;
+        }
+        Err(Refusal::Corrupt("it has too many tables"))
+    }
+
+    pub fn rows(&self, table: Table) -> Rows<'a> {
+        self.0[table as usize]
+    }
+
+    /// An upper estimate of what the tables take once built, the allocator's overhead included.
+    pub fn memory(&self) -> usize {
+        let per_row_and_byte = [
+            (Table::Names, 56, 1),
+            (Table::Summary, 0, 1),
+            (Table::Slices, size_of::<profile::Slice>(), 0),
+            (Table::Workloads, size_of::<profile::Workload>() + 384, 1),
+            // An entry may be the first of its map, and so pay for a whole tree node.
+            (Table::Entries, 512, 1),
+            (Table::Frames, size_of::<profile::Frame>(), 0),
+            (Table::Stacks, 56, 4),
+            (Table::Blame, size_of::<profile::Blame>(), 0),
+            (Table::Samples, size_of::<profile::Sample>(), 0),
+        ];
+        let sizes = per_row_and_byte.map(|(table, per_row, per_byte)| {
+            self.rows(table).count * per_row + self.rows(table).bytes.len() * per_byte
+        });
+        sizes.iter().sum()
+    }
+}
