@@ -9,6 +9,7 @@ mod export;
 mod finding;
 mod http;
 mod profile;
+mod server;
 mod stack;
 mod text;
 mod workload;

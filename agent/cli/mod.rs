@@ -1,5 +1,8 @@
 //! The command line: one file for each command.
 
+mod output_args;
+mod report;
+
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
@@ -17,10 +20,15 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Print or export a recorded profile
+    Report(report::Args),
+}
 
 fn dispatch(command: Command) -> Result<()> {
-    match command {}
+    match command {
+        Command::Report(args) => report::run(args),
+    }
 }
 
 /// A mistake in the arguments that the parser cannot see. It exits with 2, not 1.

@@ -1,1 +1,94 @@
 //! A profile in the formats that people and other tools read.
+
+pub mod assets;
+mod columns;
+mod folded;
+pub mod functions;
+mod html;
+mod json;
+pub mod losses;
+pub mod paths;
+mod pprof;
+mod selection;
+mod svg;
+#[cfg(test)]
+mod tests;
+mod text;
+mod ui;
+
+use std::io::Write;
+
+use anyhow::Result;
+
+use crate::profile::{Profile, file};
+use paths::Paths;
+pub use selection::Selection;
+use selection::Subject;
+#[cfg(test)]
+pub use tests::write_every_format;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    /// Findings, the ledger, workloads and top functions
+    Text,
+    /// The same for programs, without stacks
+    Json,
+    /// One line for each stack
+    Folded,
+    /// For `go tool pprof` and Pyroscope
+    Pprof,
+    /// A flamegraph
+    Svg,
+    /// The whole browser view in one file
+    Html,
+    /// A profile file
+    Kprof,
+    /// What the browser view loads. It changes with the view, and is no interface.
+    #[value(hide = true)]
+    Ui,
+}
+
+impl Format {
+    pub fn content_type(self) -> &'static str {
+        match self {
+            Format::Text | Format::Folded => "text/plain; charset=utf-8",
+            Format::Json | Format::Ui => "application/json",
+            Format::Pprof | Format::Kprof => "application/octet-stream",
+            Format::Svg => "image/svg+xml",
+            Format::Html => "text/html; charset=utf-8",
+        }
+    }
+
+    pub fn extension(self) -> &'static str {
+        match self {
+            Format::Text => "txt",
+            Format::Json | Format::Ui => "json",
+            Format::Folded => "folded",
+            Format::Pprof => "pb.gz",
+            Format::Svg => "svg",
+            Format::Html => "html",
+            Format::Kprof => "kprof",
+        }
+    }
+}
+
+/// A selection that matches nothing gives an empty result; [`Selection::check`] says why.
+pub fn write(
+    profile: &Profile,
+    format: Format,
+    selection: &Selection,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let subject = || Subject::of(profile, selection);
+    match format {
+        Format::Text => text::write(&subject(), selection, out),
+        Format::Json => json::write(&json::Report::with_ledger(&subject()), out),
+        Format::Folded => folded::write(&Paths::of(profile, selection), out),
+        Format::Pprof => pprof::write(&[(profile, 1.0)], selection, out),
+        Format::Svg => svg::write(&Paths::of(profile, selection), &selection.view, out),
+        Format::Html => html::write(&[subject()], out),
+        Format::Kprof => file::encode(&selection.narrow(profile), out),
+        Format::Ui => json::write_compact(&ui::Data::of(&subject()), out),
+    }
+}

@@ -1,0 +1,228 @@
+//! The report for people: findings, the ledger, workloads, top functions, then its own gaps.
+
+use std::io::Write;
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::Result;
+
+use super::functions::{self, Weight};
+use super::losses::{Losses, culprit_name};
+use super::{Selection, Subject, columns};
+use crate::finding::{Finding, Severity};
+use crate::profile::*;
+use crate::text::{bytes, count, duration, percent, printable};
+
+const LEDGER_LINES: usize = 12;
+const WORKLOAD_LINES: usize = 15;
+const FUNCTION_LINES: usize = 10;
+const UNKNOWN: &str = "-";
+
+pub fn write(subject: &Subject, selection: &Selection, out: &mut dyn Write) -> Result<()> {
+    let profile = &*subject.profile;
+    findings(subject, out)?;
+    ledger(profile, out)?;
+    workloads(profile, out)?;
+    top_functions(profile, selection, out)?;
+    recording(profile, out)
+}
+
+fn findings(subject: &Subject, out: &mut dyn Write) -> Result<()> {
+    let profile = &subject.profile;
+    if subject.findings.iter().all(|finding| finding.severity == Severity::Info) {
+        let time = duration(profile.duration_ns());
+        if profile.slices.is_empty() {
+            writeln!(out, "Nothing was recorded in this time.")?;
+        } else {
+            writeln!(out, "No problems found: nothing slowed a workload much in these {time}.")?;
+        }
+        let unwatched = Resource::ALL.into_iter().filter(|&resource| !profile.measures(resource));
+        let unwatched: Vec<&str> = unwatched.map(Resource::name).collect();
+        if !unwatched.is_empty() {
+            writeln!(out, "Not measured: {}.", unwatched.join(", "))?;
+        }
+        writeln!(out)?;
+    }
+    subject.findings.iter().try_for_each(|it| finding(it, out))
+}
+
+fn finding(finding: &Finding, out: &mut dyn Write) -> Result<()> {
+    let basis = format!("({})", finding.basis.name());
+    let basis = if finding.summary.contains(&basis) { String::new() } else { format!(" {basis}") };
+    writeln!(out, "{:<9} {}{basis}", finding.severity.name(), printable(&finding.summary))?;
+    for line in &finding.evidence {
+        writeln!(out, "{:<9} {}", "", printable(line))?;
+    }
+    Ok(writeln!(out, "{:<9} Fix: {}\n", "", printable(&finding.fix))?)
+}
+
+fn ledger(profile: &Profile, out: &mut dyn Write) -> Result<()> {
+    let lines = profile.ledger();
+    if lines.is_empty() {
+        return Ok(writeln!(out, "Time lost: none was recorded.\n")?);
+    }
+    // Waits that no resource explains are mostly a workload's own I/O, so they go last.
+    let (explained, other): (Vec<_>, Vec<_>) =
+        lines.iter().partition(|line| line.cause.resource != Resource::Other);
+    let lines = [explained, other].concat();
+    let (shown, rest) = lines.split_at(lines.len().min(LEDGER_LINES));
+    let rows = shown.iter().map(|Blame { cause, lost_ns, events, .. }| {
+        vec![
+            duration(*lost_ns),
+            profile.workload(cause.victim).identity.name.clone(),
+            culprit_name(profile, cause.victim, cause.culprit).into(),
+            cause.resource.name().into(),
+            count(*events),
+            cause.basis.name().into(),
+            cause.detail.to_string(),
+        ]
+    });
+    writeln!(out, "Time lost")?;
+    let headings = [">LOST", "VICTIM", "CULPRIT", "RESOURCE", ">EVENTS", "BASIS", "DETAIL"];
+    columns::write(out, &headings, &rows.collect::<Vec<_>>())?;
+    if !rest.is_empty() {
+        let lost = duration(total(rest.iter().map(|line| line.lost_ns)));
+        writeln!(out, "  and {lost} in {} more (--format json has all)", count(rest.len() as u64))?;
+    }
+    Ok(writeln!(out)?)
+}
+
+fn workloads(profile: &Profile, out: &mut dyn Write) -> Result<()> {
+    let losses = Losses::of(profile);
+    let mut ids: Vec<WorkloadId> = profile.workload_ids().collect();
+    ids.retain(|&id| profile.workload(id).selected || losses[id as usize].caused_ns > 0);
+    ids.sort_by_cached_key(|&id| {
+        let losses = &losses[id as usize];
+        let weight = total([profile.cpu_ns(id).unwrap_or(0), losses.lost_ns(), losses.caused_ns]);
+        std::cmp::Reverse((profile.workload(id).selected, weight))
+    });
+    if ids.is_empty() {
+        return Ok(writeln!(out, "Workloads: none ran.\n")?);
+    }
+    let (shown, rest) = ids.split_at(ids.len().min(WORKLOAD_LINES));
+    let mut cells: Vec<_> =
+        shown.iter().map(|&id| workload_cells(profile, id, &losses[id as usize])).collect();
+    // A column that is unknown for all stays empty, and so is left out.
+    for column in 0..cells[0].len() {
+        if cells.iter().any(|row| row[column].is_some()) {
+            cells.iter_mut().for_each(|row| _ = row[column].get_or_insert(UNKNOWN.into()));
+        }
+    }
+    let rows = cells.into_iter().map(|row| row.map(Option::unwrap_or_default).into());
+    writeln!(out, "Workloads ({UNKNOWN} is not measured, ~ an estimate)")?;
+    let headings = [
+        "WORKLOAD",
+        ">USER",
+        ">KERNEL",
+        ">LOST",
+        "MOSTLY ON",
+        ">CAUSED",
+        ">FADVISE/S",
+        ">NEG DENTRY/S",
+        ">BRANCH MISS",
+        ">IPC",
+        ">FULL STACKS",
+        ">NAMED",
+    ];
+    columns::write(out, &headings, &rows.collect::<Vec<_>>())?;
+    if !rest.is_empty() {
+        writeln!(out, "  and {} more (--format json has all)", count(rest.len() as u64))?;
+    }
+    for workload in shown.iter().map(|&id| profile.workload(id)) {
+        for hint in workload.stack_hints.iter().take(2) {
+            writeln!(
+                out,
+                "  Stacks of {}: {}",
+                printable(&workload.identity.name),
+                printable(hint)
+            )?;
+        }
+    }
+    Ok(writeln!(out)?)
+}
+
+fn workload_cells(profile: &Profile, id: WorkloadId, losses: &Losses) -> [Option<String>; 12] {
+    let mark = |name: &str| match profile.measured.get(name) {
+        Some(Precision::Estimate) => "~",
+        _ => "",
+    };
+    let time = |ns: u64| if ns == 0 { "0".to_owned() } else { duration(ns) };
+    let rate = |name: &str| {
+        let rate = profile.per_second(profile.counter(id, name).filter(|&calls| calls > 0)?);
+        Some(if rate < 1.0 { "<1".into() } else { format!("{}{}", mark(name), count(rate as u64)) })
+    };
+    let rate = |name: &str| {
+        let is_used = profile.workloads.iter().any(|it| it.counters.get(name) > Some(&0));
+        rate(name).or_else(|| profile.counter(id, name).filter(|_| is_used).map(|_| "0".into()))
+    };
+    let is_watched = Resource::ALL.iter().any(|&it| losses.on(profile, id, it).is_some());
+    let is_watched = is_watched && profile.workload(id).selected;
+    let worst = losses.by_resource.iter().max_by_key(|&(_, lost)| lost);
+    let miss_rate = profile.ratio(id, counter::BRANCH_MISSES, counter::BRANCHES);
+    let ipc = profile.ratio(id, counter::INSTRUCTIONS, counter::CYCLES);
+    [
+        Some(profile.workload(id).identity.name.clone()),
+        profile.counter(id, counter::CPU_USER_NS).map(time),
+        profile.counter(id, counter::CPU_KERNEL_NS).map(time),
+        is_watched.then(|| time(losses.lost_ns())),
+        is_watched.then(|| worst.map_or("", |(resource, _)| resource.name()).into()),
+        (!profile.blame.is_empty()).then(|| time(losses.caused_ns)),
+        rate(counter::FADVISE_CALLS),
+        rate(counter::NEGATIVE_DENTRIES),
+        miss_rate.map(|rate| format!("{}{:.2}%", mark(counter::BRANCH_MISSES), rate * 100.0)),
+        ipc.map(|ipc| format!("{}{ipc:.2}", mark(counter::CYCLES))),
+        profile.ratio(id, counter::STACKS_COMPLETE, counter::STACKS).map(percent),
+        profile.ratio(id, counter::FRAMES_NAMED, counter::FRAMES).map(percent),
+    ]
+}
+
+fn top_functions(profile: &Profile, selection: &Selection, out: &mut dyn Write) -> Result<()> {
+    let view = printable(selection.view.name());
+    let all = total(selection.samples(profile).map(|sample| sample.value));
+    if all == 0 {
+        return Ok(writeln!(out, "Top functions: the {view} view has no stacks.\n")?);
+    }
+    let weighed = functions::weigh(profile, selection.samples(profile));
+    let orders: [(_, Weight); 2] = [("self", |it| it.own), ("total", |it| it.total)];
+    for (order, weight) in orders {
+        let share = |value: u64| percent(value as f64 / all as f64);
+        let top = functions::heaviest(&weighed, FUNCTION_LINES, weight).into_iter();
+        let rows = top.map(|it| vec![share(it.own), share(it.total), it.label.to_string()]);
+        writeln!(out, "Top functions by {order} ({view} view, {})", selection.view.amount(all))?;
+        columns::write(out, &[">SELF", ">TOTAL", "FUNCTION"], &rows.collect::<Vec<_>>())?;
+        writeln!(out)?;
+    }
+    Ok(())
+}
+
+/// When and where, such as `4.0 s on node-1 from 2023-11-14T22:13:20Z`.
+pub fn provenance(profile: &Profile) -> String {
+    let start = UNIX_EPOCH + Duration::from_nanos(profile.start_unix_ns());
+    let start = humantime::format_rfc3339_seconds(start);
+    format!("{} on {} from {start}", duration(profile.duration_ns()), printable(&profile.host.name))
+}
+
+fn recording(profile: &Profile, out: &mut dyn Write) -> Result<()> {
+    let Host { kernel, cpus, .. } = &profile.host;
+    writeln!(out, "Recorded {} (Linux {}, {cpus} CPUs)", provenance(profile), printable(kernel))?;
+    for probe in &profile.probes {
+        let state = match probe.mode {
+            Mode::Off => "is off".to_owned(),
+            _ if probe.reason.is_none() => continue,
+            mode => format!("is limited ({})", mode.name()),
+        };
+        let reason = printable(probe.reason.as_deref().unwrap_or("no reason was recorded"));
+        writeln!(out, "  Probe {} {state}: {reason}", printable(&probe.name))?;
+    }
+    let dropped = profile.dropped.iter().filter(|&(_, &lost)| lost > 0);
+    let dropped: Vec<String> =
+        dropped.map(|(cause, &lost)| format!("{} {}", count(lost), printable(cause))).collect();
+    let dropped = if dropped.is_empty() { "nothing".to_owned() } else { dropped.join(", ") };
+    writeln!(out, "  Dropped: {dropped}")?;
+    let cost = &profile.cost;
+    let of_a_core = |ns: u64| percent(profile.per_second(ns) / 1e9);
+    let in_bpf = cost.bpf_ns.map_or("BPF time not measured".to_owned(), |ns| {
+        format!("{} in BPF programs", of_a_core(ns))
+    });
+    let (cpu, memory) = (of_a_core(cost.cpu_ns), bytes(cost.memory_bytes));
+    Ok(writeln!(out, "  kprof's own cost: {cpu} of a core, {in_bpf}, {memory} of memory")?)
+}

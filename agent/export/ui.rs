@@ -1,0 +1,131 @@
+//! What the browser view loads: the JSON report, and the large tables as columns of numbers.
+//! `ui/profile.js` reads it.
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::Subject;
+use super::json::Report;
+use crate::profile::*;
+
+/// More than a timeline has room to draw.
+const MAX_SLICES: usize = 360;
+
+#[derive(Serialize)]
+pub struct Data<'a> {
+    report: Report<'a>,
+    /// For each workload, the keys under which it is looked for in another profile.
+    matches: Vec<[String; 2]>,
+    /// Start and length, in milliseconds.
+    slices: Vec<[f64; 2]>,
+    /// Names in the other tables are indices into this. The first is empty.
+    names: Vec<String>,
+    /// Rows of name, kind, module, file, line and whether inlined.
+    frames: Vec<u32>,
+    /// For each stack: how many frames it shares with the last, how many follow, and those.
+    stacks: Vec<u32>,
+    /// Rows of slice, victim, culprit + 1, resource, detail, whether inferred, time and events.
+    blame: Vec<u64>,
+    /// Rows of slice, view, workload, peer + 1, resource, process, stack and value.
+    samples: Vec<u64>,
+}
+
+#[derive(Default)]
+struct Names<'a> {
+    list: Vec<String>,
+    index: FxHashMap<&'a str, u32>,
+}
+
+impl<'a> Names<'a> {
+    fn add(&mut self, name: &'a str) -> u32 {
+        *self.index.entry(name).or_insert_with(|| {
+            self.list.push(name.to_owned());
+            self.list.len() as u32 - 1
+        })
+    }
+}
+
+impl<'a> Data<'a> {
+    pub fn of(subject: &'a Subject) -> Self {
+        let whole = &*subject.profile;
+        let coarse = (whole.slices.len() > MAX_SLICES).then(|| whole.coarsen(MAX_SLICES));
+        let profile = coarse.as_ref().unwrap_or(whole);
+        let mut names = Names::default();
+        names.add("");
+        let frames = profile.frames.iter().flat_map(|frame| {
+            let [module, file] = [&frame.module, &frame.file]
+                .map(|name| names.add(name.as_deref().unwrap_or_default()));
+            let (name, kind) = (names.add(&frame.name), names.add(kind_name(frame.kind)));
+            [name, kind, module, file, frame.line.unwrap_or(0), frame.inlined.into()]
+        });
+        let frames = frames.collect();
+        let (stacks, positions) = share_prefixes(&profile.stacks);
+        let optional = |id: Option<WorkloadId>| id.map_or(0, |id| u64::from(id) + 1);
+        let blame =
+            profile.blame.iter().flat_map(|Blame { slice, cause, lost_ns, events, .. }| {
+                [
+                    u64::from(*slice),
+                    cause.victim.into(),
+                    optional(cause.culprit),
+                    names.add(cause.resource.name()).into(),
+                    names.add(&cause.detail).into(),
+                    (cause.basis == Basis::Inferred).into(),
+                    *lost_ns,
+                    *events,
+                ]
+            });
+        let blame = blame.collect();
+        let samples = profile.samples.iter().flat_map(|Sample { slice, origin, value }| {
+            [
+                u64::from(*slice),
+                names.add(origin.view.name()).into(),
+                origin.workload.into(),
+                optional(origin.peer),
+                names.add(origin.resource.map_or("", Resource::name)).into(),
+                names.add(&origin.process).into(),
+                positions[origin.stack as usize].into(),
+                *value,
+            ]
+        });
+        let samples = samples.collect();
+        let milliseconds = |slice: &Slice| {
+            [(slice.start_unix_ns / 1_000_000) as f64, slice.duration_ns as f64 / 1e6]
+        };
+        Data {
+            report: Report::without_ledger(subject),
+            matches: whole.match_keys(),
+            slices: profile.slices.iter().map(milliseconds).collect(),
+            names: names.list,
+            frames,
+            stacks,
+            blame,
+            samples,
+        }
+    }
+}
+
+fn kind_name(kind: FrameKind) -> &'static str {
+    match kind {
+        FrameKind::User => "user",
+        FrameKind::Kernel => "kernel",
+        FrameKind::Jit => "jit",
+        FrameKind::Interpreted => "interpreted",
+        FrameKind::Marker => "marker",
+    }
+}
+
+/// The stacks in sorted order with common prefixes left out, and where each one went.
+fn share_prefixes(stacks: &[Vec<FrameId>]) -> (Vec<u32>, Vec<u32>) {
+    let mut sorted: Vec<(&[FrameId], usize)> = stacks.iter().map(Vec::as_slice).zip(0..).collect();
+    sorted.sort_unstable();
+    let (mut packed, mut positions) = (Vec::new(), vec![0; stacks.len()]);
+    let mut previous: &[FrameId] = &[];
+    for (position, (stack, id)) in (0..).zip(sorted) {
+        let shared = stack.iter().zip(previous).take_while(|(a, b)| a == b).count();
+        packed.extend([shared as u32, (stack.len() - shared) as u32]);
+        packed.extend(&stack[shared..]);
+        positions[id] = position;
+        previous = stack;
+    }
+    (packed, positions)
+}
