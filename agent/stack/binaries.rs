@@ -1,0 +1,210 @@
+//! Open executables and libraries, shared by all the processes that map the same build.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::num::NonZeroUsize;
+use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+use lru::LruCache;
+use rustc_hash::FxHashMap;
+use rustix::process::{Resource, getrlimit};
+
+use super::address_space::{Contents, FileKey, Mapping};
+use super::elf::{self, Elf};
+use super::limits::MIB;
+use super::lock;
+use super::procfs::Root;
+
+/// An open file keeps its filesystem busy and its blocks allocated, so let go soon.
+const LINGER: Duration = Duration::from_secs(30);
+const RECENT_FILES: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
+const MAX_CHECKSUMMED: u64 = 64 * MIB as u64;
+
+pub struct Binary {
+    /// Never reused.
+    pub id: u64,
+    pub name: Arc<str>,
+    pub build_id: Option<Arc<str>>,
+    pub elf: Elf,
+    /// The separate debug file, from the first root that had one.
+    pub debug: OnceLock<Elf>,
+    version: Version,
+}
+
+/// Changes when a file is replaced or rewritten.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Version {
+    device: u64,
+    inode: u64,
+    size: u64,
+    modified: (i64, i64),
+}
+
+impl Version {
+    fn of(file: &File) -> Option<Self> {
+        let found = file.metadata().ok()?;
+        let modified = (found.mtime(), found.mtime_nsec());
+        Some(Version { device: found.dev(), inode: found.ino(), size: found.len(), modified })
+    }
+}
+
+impl Binary {
+    pub fn new(name: &str, elf: Elf) -> Option<Arc<Binary>> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Some(Arc::new(Binary {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            name: name.into(),
+            build_id: elf.build_id.as_deref().map(Arc::from),
+            version: Version::of(&elf.file)?,
+            debug: OnceLock::new(),
+            elf,
+        }))
+    }
+
+    fn is_unchanged(&self) -> bool {
+        Version::of(&self.elf.file) == Some(self.version)
+    }
+
+    fn find_debug_file(&self, path: &str, root: &Root) -> Option<Elf> {
+        let is_useful = |debug: &Elf| debug.symtab.is_some() || debug.debug_info().is_some();
+        let open = |root: &Root, path: &str| Elf::parse(root.open(path)?).filter(is_useful);
+        let by_build_id = self.build_id.as_ref().and_then(|id| {
+            let path = format!("/usr/lib/debug/.build-id/{}/{}.debug", &id[..2], &id[2..]);
+            let debug = open(root, &path).or_else(|| open(&Root::at("/")?, &path))?;
+            (debug.build_id == self.elf.build_id).then_some(debug)
+        });
+        by_build_id.or_else(|| {
+            let (name, checksum) = self.elf.debug_link()?;
+            let directory = path.rsplit_once('/')?.0;
+            let candidates = [
+                format!("{directory}/{name}"),
+                format!("{directory}/.debug/{name}"),
+                format!("/usr/lib/debug{directory}/{name}"),
+            ];
+            candidates.iter().filter_map(|path| open(root, path)).find(|debug| {
+                debug.build_id == self.elf.build_id
+                    && (self.build_id.is_some() || crc32(&debug.file) == Some(checksum))
+            })
+        })
+    }
+}
+
+fn crc32(file: &File) -> Option<u32> {
+    let mut reader = flate2::CrcReader::new(file.take(MAX_CHECKSUMMED));
+    std::io::copy(&mut reader, &mut std::io::sink()).ok()?;
+    Some(reader.crc().sum())
+}
+
+/// A stripped copy has the build id of its original, but not its size.
+#[derive(PartialEq, Eq, Hash)]
+enum Identity {
+    Build(String, u64),
+    File(Version),
+}
+
+struct Recent {
+    binary: Arc<Binary>,
+    /// Of the file that was mapped, which may be another copy than the one that is open.
+    version: Version,
+    used: Instant,
+}
+
+/// No lock here is held across I/O, since a thread that does I/O may never come back.
+pub struct Binaries {
+    open: Mutex<FxHashMap<Identity, Weak<Binary>>>,
+    recent: Mutex<LruCache<FileKey, Recent>>,
+    vdso: OnceLock<Option<Arc<Binary>>>,
+}
+
+impl Binaries {
+    pub fn new() -> Self {
+        let recent = Mutex::new(LruCache::sparse(RECENT_FILES));
+        Binaries { open: Mutex::default(), recent, vdso: OnceLock::new() }
+    }
+
+    pub fn has_seen(&self, key: &FileKey) -> bool {
+        key.inode == 0 || lock(&self.recent).contains(key)
+    }
+
+    /// What an earlier process mapped under this key, for one that is already gone.
+    pub fn recall(&self, key: &FileKey) -> Option<Arc<Binary>> {
+        if key.is_vdso() {
+            return self.vdso.get_or_init(own_vdso).clone();
+        }
+        self.recall_if(key, |_| true)
+    }
+
+    fn recall_if(&self, key: &FileKey, accept: impl Fn(Version) -> bool) -> Option<Arc<Binary>> {
+        let binary = lock(&self.recent).get_mut(key).and_then(|recent| {
+            recent.used = Instant::now();
+            accept(recent.version).then(|| recent.binary.clone())
+        })?;
+        binary.is_unchanged().then_some(binary)
+    }
+
+    pub fn adopt(&self, key: &FileKey, file: File, root: &Root) -> Contents {
+        let Some(version) = Version::of(&file) else { return Contents::Unreachable };
+        if let Some(binary) = self.recall_if(key, |known| known == version) {
+            return Contents::Binary(binary);
+        }
+        let Some(elf) = Elf::parse(file) else { return Contents::Foreign };
+        let identity = match &elf.build_id {
+            Some(id) => Identity::Build(id.clone(), version.size),
+            None => Identity::File(version),
+        };
+        let known = lock(&self.open).get(&identity).and_then(Weak::upgrade);
+        let known = known.filter(|binary| binary.is_unchanged());
+        let Some(binary) = known.or_else(|| self.add(identity, key, elf)) else {
+            return Contents::Unreachable;
+        };
+        if binary.elf.debug_info().is_none()
+            && binary.debug.get().is_none()
+            && let Some(debug) = binary.find_debug_file(key.live_path(), root)
+        {
+            let _ = binary.debug.set(debug);
+        }
+        let recent = Recent { binary: binary.clone(), version, used: Instant::now() };
+        let _evicted = lock(&self.recent).push(key.clone(), recent);
+        Contents::Binary(binary)
+    }
+
+    fn add(&self, identity: Identity, key: &FileKey, elf: Elf) -> Option<Arc<Binary>> {
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let most = (descriptors / 3).min(4096) as usize;
+        if lock(&self.open).len() >= most {
+            self.release(Duration::ZERO);
+        }
+        let binary = Binary::new(key.file_name(), elf)?;
+        let mut open = lock(&self.open);
+        (open.len() < most).then(|| open.insert(identity, Arc::downgrade(&binary)))?;
+        Some(binary)
+    }
+
+    /// Closes the files that no process maps and none has asked for lately.
+    pub fn expire(&self) {
+        self.release(LINGER);
+    }
+
+    fn release(&self, unused_for: Duration) {
+        let mut expired = Vec::new();
+        let mut recent = lock(&self.recent);
+        while recent.peek_lru().is_some_and(|(_, oldest)| oldest.used.elapsed() >= unused_for) {
+            expired.push(recent.pop_lru());
+        }
+        drop(recent);
+        drop(expired);
+        lock(&self.open).retain(|_, binary| binary.strong_count() > 0);
+    }
+}
+
+/// Every 64-bit process has the same one.
+fn own_vdso() -> Option<Arc<Binary>> {
+    let maps = fs::read_to_string("/proc/self/maps").ok()?;
+    let vdso = maps.lines().filter_map(Mapping::from_maps_line).find(|map| map.key.is_vdso())?;
+    let length = (vdso.range.end - vdso.range.start) as usize;
+    let image = elf::read(&File::open("/proc/self/mem").ok()?, vdso.range.start, length)?;
+    Binary::new("[vdso]", Elf::from_bytes(&image)?)
+}

@@ -1,0 +1,79 @@
+//! The budget of every buffer and cache.
+
+use std::time::Duration;
+
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
+
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// For each CPU.
+    pub ring_bytes: usize,
+    /// Well under the life of the shortest process that must get symbols.
+    pub read_interval: Duration,
+    pub take_wait: Duration,
+    pub backlog_bytes: usize,
+    /// Captures that wait to be taken.
+    pub captures: usize,
+    pub processes: usize,
+    /// Addresses whose names and unwind rules are remembered, at about 1 KiB each.
+    pub sites: usize,
+    /// Indexes of symbols and unwind tables, in all.
+    pub table_bytes: usize,
+    /// The largest section that is read whole.
+    pub section_bytes: usize,
+    /// The share of time that may go to building indexes, after an allowance at the start.
+    pub indexing_share: f64,
+    /// Entries of all perf maps.
+    pub jit_symbols: usize,
+}
+
+impl Limits {
+    pub fn new(continuous: bool) -> Self {
+        if continuous {
+            Limits {
+                ring_bytes: ring_bytes(8 * MIB, MIB),
+                read_interval: Duration::from_millis(100),
+                take_wait: Duration::from_millis(500),
+                backlog_bytes: 6 * MIB,
+                captures: 20_000,
+                processes: 8192,
+                sites: 10_000,
+                table_bytes: 10 * MIB,
+                section_bytes: 16 * MIB,
+                indexing_share: 0.003,
+                jit_symbols: 200_000,
+            }
+        } else {
+            Limits {
+                ring_bytes: ring_bytes(32 * MIB, 4 * MIB),
+                read_interval: Duration::from_millis(40),
+                take_wait: Duration::from_secs(5),
+                backlog_bytes: 96 * MIB,
+                captures: 200_000,
+                processes: 32_768,
+                sites: 100_000,
+                table_bytes: 128 * MIB,
+                section_bytes: 128 * MIB,
+                indexing_share: 0.25,
+                jit_symbols: 2_000_000,
+            }
+        }
+    }
+}
+
+fn ring_bytes(total: usize, most: usize) -> usize {
+    // SAFETY: sysconf takes no pointers.
+    let cpus = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as usize;
+    let may_lock =
+        capabilities(None).is_ok_and(|held| held.effective.contains(CapabilitySet::IPC_LOCK));
+    // Without that capability perf grants 512 KiB for each CPU, and then RLIMIT_MEMLOCK.
+    let lockable = match getrlimit(Resource::Memlock).current {
+        Some(limit) if !may_lock => 512 * KIB + limit as usize / cpus / 2,
+        _ => usize::MAX,
+    };
+    1 << (total / cpus).min(lockable).clamp(128 * KIB, most).ilog2()
+}

@@ -1,0 +1,141 @@
+//! Turns samples into captures.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use super::address_space::AddressSpace;
+use super::kernel::Kernel;
+use super::limits::Limits;
+use super::record::{KernelCode, Sample};
+use super::sites::Sites;
+use super::unwind::{End, Walker};
+use super::{Capture, Flags, Shared, lock};
+use crate::profile::{Frame, FrameKind};
+
+pub enum Job {
+    Sample { sample: Sample, space: Option<Arc<AddressSpace>> },
+    KernelStack { tag: Vec<u8>, leaf_first: Vec<u64> },
+    KernelCode(KernelCode),
+    Flush(mpsc::Sender<()>),
+}
+
+/// A capture that can still be changed.
+#[derive(Default)]
+pub struct Draft {
+    pub tag: Vec<u8>,
+    pub user: Vec<Frame>,
+    pub kernel: Vec<Frame>,
+    pub is_truncated: bool,
+    pub hints: Vec<Arc<str>>,
+}
+
+pub struct Resolver {
+    limits: Limits,
+    shared: Arc<Shared>,
+    kernel: Kernel,
+    sites: Sites,
+    walker: Walker,
+}
+
+impl Resolver {
+    pub fn new(limits: Limits, shared: Arc<Shared>) -> Self {
+        let kernel = Kernel::load();
+        lock(&shared.batch).kernel_names_missing = kernel.why_names_are_missing();
+        Resolver { limits, shared, kernel, sites: Sites::new(limits), walker: Walker::default() }
+    }
+
+    pub fn run(mut self, inbox: &mpsc::Receiver<Vec<Job>>) {
+        loop {
+            let jobs = match inbox.recv_timeout(Duration::from_secs(1)) {
+                Err(mpsc::RecvTimeoutError::Disconnected) => return,
+                received => received.unwrap_or_default(),
+            };
+            self.kernel.follow_modules();
+            for job in jobs {
+                // A parser that panics over a hostile file costs one stack, not all that follow.
+                if catch_unwind(AssertUnwindSafe(|| self.work(job))).is_err() {
+                    self.shared.count_dropped("stack_unreadable", 1);
+                }
+            }
+        }
+    }
+
+    fn work(&mut self, job: Job) {
+        match job {
+            Job::Sample { sample, space } => {
+                self.shared.backlog.fetch_sub(sample.bytes(), Ordering::Relaxed);
+                let mut draft = self.user_stack(&sample, space.as_deref());
+                let flags = Flags::of(&sample.tag);
+                draft.kernel = self.kernel.frames(&sample.kernel, flags.is_cpu_sample());
+                draft.tag = sample.tag;
+                self.publish(draft);
+            }
+            Job::KernelStack { tag, leaf_first } => {
+                let kernel = self.kernel.frames(&leaf_first, false);
+                self.publish(Draft { tag, kernel, ..Draft::default() });
+            }
+            Job::KernelCode(code) => self.kernel.add(code),
+            Job::Flush(done) => {
+                let _ = done.send(());
+            }
+        }
+    }
+
+    fn user_stack(&mut self, sample: &Sample, space: Option<&AddressSpace>) -> Draft {
+        let mut draft = Draft::default();
+        let Some(registers) = sample.registers else { return draft };
+        let Some(space) = space else {
+            draft.is_truncated = true;
+            let hint = "it runs outside kprof's PID namespace: run kprof in the host's (hostPID)";
+            draft.hints.push(hint.into());
+            return draft;
+        };
+        let (sites, end) =
+            self.walker.walk(sample, registers, |address| self.sites.at(space, address));
+        for site in sites.iter().rev() {
+            draft.user.extend_from_slice(&site.frames);
+            if let Some(hint) = site.hint.as_ref().filter(|hint| !draft.hints.contains(hint)) {
+                draft.hints.push(hint.clone());
+            }
+        }
+        draft.is_truncated = end != End::Root;
+        let outermost = draft.user.first().and_then(|frame| frame.module.as_ref());
+        let hint = match (end, outermost) {
+            (End::Root, _) => None,
+            (End::TooDeep, _) => Some(
+                "some stacks are deeper than the part that is copied: build with \
+                 -fno-omit-frame-pointer"
+                    .into(),
+            ),
+            (End::Lost, Some(module)) => Some(
+                format!(
+                    "unwinding stops in {module}: build it with unwind tables or frame pointers"
+                )
+                .into(),
+            ),
+            (End::Lost, None) if space.mappings.is_empty() => Some(
+                "a process's memory map could not be read: it was gone or stuck, or kprof lacks \
+                 CAP_SYS_PTRACE"
+                    .into(),
+            ),
+            (End::Lost, None) => None,
+        };
+        draft.hints.extend(hint);
+        draft
+    }
+
+    fn publish(&self, draft: Draft) {
+        let marker = draft.is_truncated.then(|| Frame::new("[truncated]", FrameKind::Marker));
+        let frames = marker.into_iter().chain(draft.user).chain(draft.kernel).collect();
+        let Draft { tag, hints, is_truncated, .. } = draft;
+        let mut batch = lock(&self.shared.batch);
+        if batch.captures.len() < self.limits.captures {
+            batch.captures.push(Capture { tag, frames, complete: !is_truncated, hints });
+        } else {
+            drop(batch);
+            self.shared.count_dropped("stack_backlog_full", 1);
+        }
+    }
+}
