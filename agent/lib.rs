@@ -8,6 +8,7 @@ mod collect;
 mod export;
 mod finding;
 mod http;
+mod probe;
 mod profile;
 mod server;
 mod stack;
