@@ -9,9 +9,11 @@ mod export;
 mod finding;
 mod http;
 mod probe;
+mod memory;
 mod profile;
 mod server;
 mod stack;
+mod store;
 mod text;
 mod workload;
 

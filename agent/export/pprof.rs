@@ -28,6 +28,9 @@ struct Document {
     time_ns: u64,
     #[prost(uint64, tag = "10")]
     duration_ns: u64,
+    /// Pyroscope names a profile's type after it.
+    #[prost(message, optional, tag = "11")]
+    period_type: Option<ValueType>,
 }
 
 #[derive(Message)]
@@ -119,6 +122,7 @@ pub fn write(
         view => (view.name(), "count"),
     };
     let sample_type = ValueType { name: encoder.string(name), unit: encoder.string(unit) };
+    encoder.document.period_type = Some(ValueType { ..sample_type });
     encoder.document.sample_types.push(sample_type);
     for &(profile, factor) in profiles {
         encoder.add(profile, selection, factor);

@@ -1,4 +1,6 @@
 //! The HTTP servers of `kprof view` and `kprof agent`.
 
+pub mod api;
 pub mod assets;
 pub mod guard;
+mod metrics;

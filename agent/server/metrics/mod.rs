@@ -1,0 +1,191 @@
+//! Running totals over the agent's windows, for Prometheus.
+
+mod exposition;
+mod series;
+mod workloads;
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use crate::profile::{DentryTable, Mode, ProbeState, Profile};
+use crate::store;
+use exposition::Exposition;
+use series::Labels;
+use workloads::Workloads;
+
+pub use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
+
+/// A series that has not grown for this long is dropped.
+const EXPIRY: Duration = Duration::from_secs(300);
+
+pub struct Metrics(Mutex<Totals>);
+
+struct Totals {
+    workloads: Workloads,
+    windows: u64,
+    dropped: BTreeMap<String, u64>,
+    pushes: u64,
+    probes: Vec<ProbeState>,
+    dentry_table: Option<DentryTable>,
+    cpu_ns: u64,
+    bpf_ns: Option<u64>,
+    memory_bytes: Option<u64>,
+}
+
+impl Metrics {
+    pub fn new(window: Duration) -> Self {
+        let expiry_windows = (EXPIRY.div_duration_f64(window) as u32).max(3);
+        Metrics(Mutex::new(Totals {
+            workloads: Workloads::new(expiry_windows),
+            windows: 0,
+            dropped: BTreeMap::new(),
+            pushes: 0,
+            probes: Vec::new(),
+            dentry_table: None,
+            cpu_ns: 0,
+            bpf_ns: None,
+            memory_bytes: None,
+        }))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Totals> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn observe(&self, window: &Profile) {
+        let findings = crate::finding::evaluate(window);
+        window.dropped.iter().for_each(|(cause, &count)| self.count_dropped(cause, count));
+        self.set_probes(&window.probes);
+        let mut totals = self.lock();
+        totals.workloads.observe(window, &findings);
+        totals.windows += 1;
+        totals.dentry_table = window.host.dentry_table;
+        totals.cpu_ns += window.cost.cpu_ns;
+        if let Some(bpf_ns) = window.cost.bpf_ns {
+            *totals.bpf_ns.get_or_insert(0) += bpf_ns;
+        }
+        totals.memory_bytes = Some(window.cost.memory_bytes);
+    }
+
+    pub fn set_probes(&self, probes: &[ProbeState]) {
+        self.lock().probes = probes.to_vec();
+    }
+
+    pub fn count_dropped(&self, cause: &str, count: u64) {
+        let mut totals = self.lock();
+        let total = totals.dropped.entry(cause.to_owned()).or_default();
+        *total = total.saturating_add(count);
+    }
+
+    pub fn count_push(&self) {
+        self.lock().pushes += 1;
+    }
+
+    pub fn render(&self, store: store::Status, is_ready: bool) -> Result<String, std::fmt::Error> {
+        let mut out = Exposition::default();
+        let version = vec![("version", env!("CARGO_PKG_VERSION").into())];
+        out.gauge("build_info", "The agent's version.", [(version, 1.0)]);
+        out.gauge(
+            "ready",
+            "1 while a probe is attached and collection runs.",
+            single(is_ready.into()),
+        );
+        self.lock().expose(&mut out, store.lost_windows);
+        expose_store(&mut out, &store);
+        out.into_text()
+    }
+}
+
+impl Totals {
+    fn expose(&self, out: &mut Exposition, lost_windows: u64) {
+        self.workloads.expose(out);
+        let table = self.dentry_table.iter();
+        let load =
+            table.map(|table| (Labels::new(), table.dentries as f64 / table.buckets.max(1) as f64));
+        out.gauge("dentries_per_bucket", "The load of the host's dentry hash table.", load);
+
+        let probes = self.probes.iter().map(|probe| {
+            let labels =
+                vec![("probe", probe.name.as_str().into()), ("mode", probe.mode.name().into())];
+            (labels, f64::from(probe.mode != Mode::Off))
+        });
+        out.gauge("probe_up", "1 if the probe is on.", probes);
+        let dropped = self.dropped.iter().map(|(cause, &count)| (cause.as_str(), count));
+        let dropped = dropped.chain([("unsaved_windows", lost_windows)]);
+        let dropped = dropped.map(|(cause, count)| (vec![("cause", cause.into())], count as f64));
+        out.counter("dropped", "Data that was lost, by cause.", dropped);
+        out.counter("windows", "Windows recorded.", single(self.windows));
+        out.counter("pushes", "Profiles that Pyroscope accepted.", single(self.pushes));
+
+        let seconds = |ns: u64| (Labels::new(), ns as f64 / 1e9);
+        out.counter(
+            "agent_cpu_seconds",
+            "CPU time of the agent's process.",
+            [seconds(self.cpu_ns)],
+        );
+        out.counter(
+            "agent_bpf_seconds",
+            "Time in the agent's BPF programs.",
+            self.bpf_ns.map(seconds),
+        );
+        let memory = self.memory_bytes.into_iter().flat_map(single);
+        out.gauge("agent_memory_bytes", "The agent's resident memory and BPF maps.", memory);
+    }
+}
+
+fn expose_store(out: &mut Exposition, store: &store::Status) {
+    let is_writable = single(store.problem.is_none().into());
+    out.gauge(
+        "store_writable",
+        "0 while history cannot be written, as on a full disk.",
+        is_writable,
+    );
+    out.gauge("store_bytes", "The size of the history database.", single(store.disk_bytes));
+    let unsaved = single(store.unsaved_windows as u64);
+    out.gauge("store_unsaved_windows", "Windows that wait in memory for the disk.", unsaved);
+    out.counter("store_damaged", "Damaged databases set aside.", single(store.databases_set_aside));
+}
+
+fn single(value: u64) -> [(Labels, f64); 1] {
+    [(Labels::new(), value as f64)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::synthetic::{hostile, incident, large};
+
+    fn text(metrics: &Metrics) -> String {
+        metrics.render(store::Status::default(), true).unwrap()
+    }
+
+    #[test]
+    fn lost_time_adds_up_and_expires_with_its_workloads() {
+        let metrics = Metrics::new(Duration::from_secs(100));
+        (0..2).for_each(|_| metrics.observe(&incident()));
+        let line = "kprof_lost_seconds_total{victim=\"/shop/api\",victim_name=\"api\",\
+            culprit=\"/batch/indexer\",culprit_name=\"indexer\",resource=\"lock\",\
+            basis=\"measured\",source=\"neighbour\"} 6.4\n";
+        assert!(text(&metrics).contains(line), "{}", text(&metrics));
+        assert!(!text(&metrics).contains("dentry_lookups"), "what is not measured is absent");
+        (0..3).for_each(|_| metrics.observe(&hostile()));
+        assert!(!text(&metrics).contains("/shop/api"));
+        assert!(
+            text(&metrics).lines().all(|line| line.starts_with("kprof_") || line.starts_with('#'))
+        );
+    }
+
+    #[test]
+    fn thousands_of_workloads_make_a_bounded_number_of_series_with_the_true_total() {
+        let (metrics, profile) = (Metrics::new(Duration::from_secs(10)), large(3000, 12_000, 1));
+        metrics.observe(&profile);
+        let text = text(&metrics);
+        let lost = text.lines().filter(|line| line.starts_with("kprof_lost_seconds_total"));
+        let lost: Vec<f64> =
+            lost.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect();
+        let truth: u64 = profile.blame.iter().map(|row| row.lost_ns).sum();
+        assert!(lost.len() <= 1003 && text.lines().count() < 4000);
+        assert!((lost.iter().sum::<f64>() - truth as f64 / 1e9).abs() < 1e-6);
+    }
+}

@@ -1,0 +1,205 @@
+//! The metrics that are labelled by workload, and so have to be bounded.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::exposition::Exposition;
+use super::series::{Labels, Series};
+use crate::finding::Finding;
+use crate::profile::{Basis, Identity, Profile, Resource, View, WorkloadId, counter};
+
+const MAX_LOST_SERIES: usize = 1000;
+const MAX_COUNTER_SERIES: usize = 500;
+const MAX_FINDING_SERIES: usize = 200;
+const MAX_INFO_SERIES: usize = 1000;
+const MAX_LABEL_BYTES: usize = 512;
+const OTHER: &str = "(other)";
+
+/// A workload's counter, its metric, and the help text.
+const COUNTERS: [(&str, &str, &str); 7] = [
+    (counter::CPU_USER_NS, "cpu_user_seconds", "CPU time in user space."),
+    (counter::CPU_KERNEL_NS, "cpu_kernel_seconds", "CPU time in the kernel."),
+    (counter::FADVISE_CALLS, "fadvise_calls", "Calls of posix_fadvise."),
+    (counter::FADVISE_REDUNDANT, "fadvise_redundant_calls", "Calls that covered nothing new."),
+    (counter::LRU_DRAINS, "lru_drains", "Drains of every CPU's LRU lists."),
+    (counter::D_LOOKUPS, "dentry_lookups", "Look-ups in the dentry hash table."),
+    (counter::NEGATIVE_DENTRIES, "negative_dentries", "Negative dentries created."),
+];
+const HARDWARE_EVENTS: [&str; 4] =
+    [counter::CYCLES, counter::INSTRUCTIONS, counter::BRANCHES, counter::BRANCH_MISSES];
+
+pub struct Workloads {
+    lost: Series,
+    counters: [Series; COUNTERS.len()],
+    events: Series,
+    /// These two are of the latest window.
+    findings: BTreeSet<Labels>,
+    identities: Vec<Labels>,
+}
+
+/// A workload's cgroup and name, as label values.
+type Who = [Arc<str>; 2];
+
+impl Workloads {
+    pub fn new(expiry_windows: u32) -> Self {
+        Workloads {
+            lost: Series::new(MAX_LOST_SERIES, expiry_windows),
+            counters: COUNTERS.map(|_| Series::new(MAX_COUNTER_SERIES, expiry_windows)),
+            events: Series::new(MAX_LOST_SERIES, expiry_windows),
+            findings: BTreeSet::new(),
+            identities: Vec::new(),
+        }
+    }
+
+    pub fn observe(&mut self, window: &Profile, findings: &[Finding]) {
+        let identities = || window.workloads.iter().map(|workload| &workload.identity);
+        let who: Vec<Who> = identities().map(|it| [value(&it.cgroup), value(&it.name)]).collect();
+        add_lost(&mut self.lost, window, &who);
+
+        let counted = |name: &str| -> Vec<(Labels, u64)> {
+            let amounts = window.workload_ids().zip(&who).filter_map(|(id, [cgroup, label])| {
+                let amount = window.counter(id, name).filter(|&amount| amount > 0)?;
+                Some((vec![("cgroup", cgroup.clone()), ("name", label.clone())], amount))
+            });
+            amounts.collect()
+        };
+        for (series, (name, ..)) in self.counters.iter_mut().zip(COUNTERS) {
+            series.add_window(counted(name), without_workloads);
+        }
+        let events = perf_events(window).into_iter().flat_map(|event| {
+            let mut amounts = counted(event);
+            amounts.iter_mut().for_each(|(labels, _)| labels.push(("event", value(event))));
+            amounts
+        });
+        self.events.add_window(events, without_workloads);
+
+        self.findings = finding_labels(findings, &who).take(MAX_FINDING_SERIES).collect();
+        let named = identities().filter(|it| it.pod.is_some() || it.container_id.is_some());
+        self.identities = named.take(MAX_INFO_SERIES).map(identity_labels).collect();
+    }
+
+    pub fn expose(&self, out: &mut Exposition) {
+        let totals = |series: &Series, per_unit: f64| -> Vec<(Labels, f64)> {
+            series
+                .totals()
+                .map(|(labels, total)| (labels.clone(), total as f64 / per_unit))
+                .collect()
+        };
+        let help = "Thread time that a victim lost on a resource to a culprit.";
+        out.counter("lost_seconds", help, totals(&self.lost, 1e9));
+        for (series, (counter, metric, help)) in self.counters.iter().zip(COUNTERS) {
+            out.counter(
+                metric,
+                help,
+                totals(series, if counter.ends_with("_ns") { 1e9 } else { 1.0 }),
+            );
+        }
+        out.counter("perf_events", "Events of a perf counter.", totals(&self.events, 1.0));
+        let one = |labels: &Labels| (labels.clone(), 1.0);
+        out.gauge(
+            "finding",
+            "1 for each finding of the latest window.",
+            self.findings.iter().map(one),
+        );
+        let help = "The names of each container and pod in the latest window.";
+        out.gauge("workload_info", help, self.identities.iter().map(one));
+    }
+}
+
+/// Keeps the end of a long text, which is what tells cgroups apart.
+fn value(text: &str) -> Arc<str> {
+    let start = text.len().saturating_sub(MAX_LABEL_BYTES);
+    let kept = (start..).find_map(|start| text.get(start..)).unwrap_or_default();
+    kept.replace(char::is_control, "\u{fffd}").into()
+}
+
+fn without_workloads(mut labels: Labels) -> Labels {
+    for (name, value) in &mut labels {
+        if !matches!(*name, "resource" | "basis" | "source" | "event") {
+            *value = OTHER.into();
+        }
+    }
+    labels
+}
+
+fn parties(victim: Option<&Who>, culprit: Option<&Who>) -> Labels {
+    let values = [victim, culprit].map(|who| who.cloned().unwrap_or_default());
+    let names = ["victim", "victim_name", "culprit", "culprit_name"];
+    names.into_iter().zip(values.into_iter().flatten()).collect()
+}
+
+fn add_lost(series: &mut Series, window: &Profile, who: &[Who]) {
+    let mut totals: FxHashMap<(WorkloadId, Option<WorkloadId>, Resource, Basis), u64> =
+        FxHashMap::default();
+    for row in &window.blame {
+        let key = (row.cause.victim, row.cause.culprit, row.cause.resource, row.cause.basis);
+        let total = totals.entry(key).or_default();
+        *total = total.saturating_add(row.lost_ns);
+    }
+    let mut lines: Vec<_> = totals.into_iter().collect();
+    lines.sort_unstable_by_key(|&(_, lost_ns)| std::cmp::Reverse(lost_ns));
+    // A crowded CPU gives a line for nearly every pair. Most are too small to earn a series.
+    let mut small: FxHashMap<[&str; 3], u64> = FxHashMap::default();
+    let mut amounts = Vec::new();
+    let labelled = |mut labels: Labels, kind: [&str; 3]| {
+        labels.extend(["resource", "basis", "source"].into_iter().zip(kind.map(Arc::from)));
+        labels
+    };
+    for ((victim, culprit, resource, basis), lost_ns) in lines {
+        let source =
+            culprit.map_or("unknown", |id| if id == victim { "self" } else { "neighbour" });
+        let kind = [resource.name(), basis.name(), source];
+        if amounts.len() < 2 * MAX_LOST_SERIES {
+            let parties = parties(Some(&who[victim as usize]), culprit.map(|id| &who[id as usize]));
+            amounts.push((labelled(parties, kind), lost_ns));
+        } else {
+            let total = small.entry(kind).or_default();
+            *total = total.saturating_add(lost_ns);
+        }
+    }
+    series.add_window(amounts, without_workloads);
+    for (kind, lost_ns) in small {
+        series.add_overflow(without_workloads(labelled(parties(None, None), kind)), lost_ns);
+    }
+}
+
+fn perf_events(window: &Profile) -> FxHashSet<&str> {
+    let sampled = window.samples.iter().filter_map(|sample| match &sample.origin.view {
+        View::Counter(name) => Some(&**name),
+        _ => None,
+    });
+    sampled.chain(HARDWARE_EVENTS).collect()
+}
+
+/// One set for each victim of each finding, most severe first.
+fn finding_labels(findings: &[Finding], who: &[Who]) -> impl Iterator<Item = Labels> {
+    let find = move |cgroup: &String| {
+        let cgroup = value(cgroup);
+        who.iter().find(|[known, _]| *known == cgroup)
+    };
+    findings.iter().flat_map(move |finding| {
+        let culprit = finding.culprit.as_ref().and_then(find);
+        let no_victim = finding.victims.is_empty().then_some(None);
+        finding.victims.iter().map(find).chain(no_victim).map(move |victim| {
+            let mut labels = parties(victim, culprit);
+            labels
+                .extend([("id", finding.id.into()), ("severity", finding.severity.name().into())]);
+            labels
+        })
+    })
+}
+
+/// Prefixed, since Prometheus gives every series the `namespace` and `pod` of the agent itself.
+fn identity_labels(identity: &Identity) -> Labels {
+    let optional = [
+        ("workload_namespace", &identity.namespace),
+        ("workload_pod", &identity.pod),
+        ("workload_container", &identity.container),
+        ("workload_owner", &identity.owner),
+    ];
+    let optional = optional.map(|(name, text)| (name, value(text.as_deref().unwrap_or_default())));
+    let known = [("cgroup", value(&identity.cgroup)), ("name", value(&identity.name))];
+    known.into_iter().chain(optional).collect()
+}

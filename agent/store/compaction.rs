@@ -1,0 +1,88 @@
+//! Rolls windows up into minutes, ten minutes and hours, and deletes what is past the limits.
+
+use anyhow::Result;
+
+use super::budget::{Budget, Merger, follows};
+use super::database::{self, Database, Span};
+use super::{Limits, SECOND, Store, encode};
+
+const MINUTE: u64 = 60 * SECOND;
+const HOUR: u64 = 60 * MINUTE;
+
+struct Rollup {
+    span_ns: u64,
+    slice_ns: u64,
+    /// How long the spans that it was made from are kept beside it.
+    detail_kept_ns: u64,
+}
+
+/// Levels 1 and up.
+const ROLLUPS: [Rollup; 3] = [
+    Rollup { span_ns: MINUTE, slice_ns: 10 * SECOND, detail_kept_ns: HOUR },
+    Rollup { span_ns: 10 * MINUTE, slice_ns: MINUTE, detail_kept_ns: 24 * HOUR },
+    Rollup { span_ns: HOUR, slice_ns: 10 * MINUTE, detail_kept_ns: 7 * 24 * HOUR },
+];
+
+impl Store {
+    /// Makes at most one roll-up at each level, so that a backlog never delays the next window.
+    pub(super) fn compact(&self) -> Result<()> {
+        for (level, rollup) in ROLLUPS.iter().enumerate() {
+            let roots = self.with_database(|database| database.roots())?;
+            let children = complete_group(&roots, level, rollup.span_ns);
+            if !children.is_empty() {
+                self.roll_up(children, rollup)?;
+            }
+        }
+        Ok(self.with_database(|database| prune(database, &self.limits))?)
+    }
+
+    fn roll_up(&self, children: &[Span], rollup: &Rollup) -> Result<()> {
+        let budget =
+            Budget { slice_ns: rollup.slice_ns, workloads: 1500, lines: 4000, favoured: None };
+        let mut merger = Merger::new(budget);
+        for child in children {
+            merger.add(&self.load(child)?);
+        }
+        let (first, last) = (children[0], children[children.len() - 1]);
+        let span = Span { level: first.level + 1, start_unix_ns: first.start_unix_ns, ..last };
+        let file = encode(&merger.finish())?;
+        self.with_database(|database| database.insert(&span, &file, children))?;
+        crate::memory::release_free();
+        Ok(())
+    }
+}
+
+/// The oldest run of spans at `level` that nothing more can join. A run ends with its period of
+/// the clock, and at a restart or a clock step, so a roll-up never has a hole in it.
+fn complete_group(roots: &[Span], level: usize, period_ns: u64) -> &[Span] {
+    let Some(first) = roots.iter().position(|span| span.level == level) else { return &[] };
+    let spans = &roots[first..];
+    let joins = |earlier: &Span, later: &Span| {
+        follows(earlier.end_unix_ns, later.start_unix_ns)
+            && earlier.start_unix_ns / period_ns == later.start_unix_ns / period_ns
+    };
+    let run = spans.chunk_by(|a, b| b.level == level && joins(a, b)).next().unwrap_or_default();
+    match spans.get(run.len()) {
+        Some(next) if !joins(&run[run.len() - 1], next) => run,
+        _ => &[],
+    }
+}
+
+fn prune(database: &Database, limits: &Limits) -> database::Result<()> {
+    let now_ns = database.recorded_ns()?;
+    if let Some(cutoff) = now_ns.checked_sub(limits.age_ns) {
+        database.delete_before(cutoff)?;
+    }
+    for (level, rollup) in (1..).zip(&ROLLUPS) {
+        if let Some(cutoff) = now_ns.checked_sub(rollup.detail_kept_ns) {
+            database.delete_detail_before(level, cutoff)?;
+        }
+    }
+    // The log, and the next window, need room too.
+    let room = limits.disk_bytes.saturating_sub(2 * database::LOG_BYTES);
+    while database.used_bytes()? > room && database.delete_least_needed()? {}
+    if database.file_bytes()? > room + database::LOG_BYTES / 2 {
+        database.release_free_pages()?;
+    }
+    Ok(())
+}

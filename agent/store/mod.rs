@@ -1,0 +1,257 @@
+//! The agent's history: windows and their roll-ups, each a profile file inside one SQLite database.
+
+mod budget;
+mod compaction;
+mod database;
+mod read;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::fs::{DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result, bail};
+use rustix::fs::{Access, FlockOperation};
+use rustix::io::Errno;
+use tracing::{info, warn};
+
+use crate::profile::{Profile, file};
+use budget::Budget;
+use database::{Database, Span};
+pub use read::{Range, RangeTooLong};
+
+pub const SECOND: u64 = 1_000_000_000;
+/// What is held in memory while the disk refuses writes.
+const MAX_UNSAVED_BYTES: usize = 8 << 20;
+const WINDOW_BUDGET: Budget =
+    Budget { slice_ns: 0, workloads: 4000, lines: 10_000, favoured: None };
+
+pub struct Limits {
+    /// Counted in time recorded, so neither a clock step nor downtime erases history.
+    pub age_ns: u64,
+    pub disk_bytes: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Status {
+    /// The earliest and latest moments in history, in Unix nanoseconds.
+    pub extent: Option<(u64, u64)>,
+    pub disk_bytes: u64,
+    /// Why writing fails, while it does.
+    pub problem: Option<String>,
+    pub unsaved_windows: usize,
+    pub lost_windows: u64,
+    pub databases_set_aside: u64,
+}
+
+struct Unsaved {
+    span: Span,
+    duration_ns: u64,
+    file: Arc<[u8]>,
+}
+
+#[derive(Default)]
+struct State {
+    database: Option<Database>,
+    unsaved: VecDeque<Unsaved>,
+    lost_windows: u64,
+    databases_set_aside: u64,
+}
+
+/// One thread appends; any number read.
+pub struct Store {
+    directory: PathBuf,
+    limits: Limits,
+    state: Mutex<State>,
+    /// Apart from the state, so that health checks never wait for the disk.
+    status: Mutex<Status>,
+    _claim: File,
+}
+
+impl Store {
+    /// A full disk is no failure: the store starts, and says so in its status.
+    pub fn open(directory: &Path, limits: Limits) -> Result<Store> {
+        let store = Store {
+            _claim: claim(directory)?,
+            directory: directory.to_owned(),
+            limits,
+            state: Mutex::default(),
+            status: Mutex::default(),
+        };
+        let opened = store.with_database(|_| Ok(()));
+        if let Err(newer @ database::Error::Newer(_)) = opened {
+            bail!("cannot use {}: {newer}", directory.join(database::FILE_NAME).display());
+        }
+        store.publish_status(opened.map_err(Into::into));
+        Ok(store)
+    }
+
+    /// A window that cannot be written waits in memory, where readers see it too.
+    pub fn append(&self, window: Profile) -> Result<()> {
+        let window = budget::fit(window, WINDOW_BUDGET);
+        let starts = window.slices.iter().map(|slice| slice.start_unix_ns);
+        let ends = window.slices.iter().map(budget::end_of);
+        let Some((start_unix_ns, end_unix_ns)) = starts.min().zip(ends.max()) else {
+            return Ok(());
+        };
+        let span = Span { start_unix_ns, end_unix_ns, ..Span::default() };
+        let file = encode(&window)?.into();
+        self.lock().unsaved.push_back(Unsaved { span, duration_ns: window.duration_ns(), file });
+        drop(window);
+        self.publish_status(self.save().and_then(|()| self.compact()));
+        Ok(())
+    }
+
+    /// Fails if windows are left that could not be written.
+    pub fn close(&self) -> Result<()> {
+        self.save().with_context(|| {
+            let lost = self.lock().unsaved.len();
+            format!("the last {lost} windows could not be written to {}", self.directory.display())
+        })?;
+        // What this leaves in the log is still read at the next start.
+        let _ = self.with_database(|database| database.checkpoint());
+        Ok(())
+    }
+
+    pub fn status(&self) -> Status {
+        self.status.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn save(&self) -> Result<()> {
+        let mut state = self.lock();
+        while let Some(window) = state.unsaved.pop_front() {
+            let saved = self.run(&mut state, |database| {
+                let recorded_ns = database.recorded_ns()?.saturating_add(window.duration_ns);
+                database.insert(&Span { recorded_ns, ..window.span }, &window.file, &[])
+            });
+            if let Err(error) = saved {
+                state.unsaved.push_front(window);
+                state.bound_unsaved();
+                return Err(error.into());
+            }
+        }
+        Ok(())
+    }
+
+    fn load(&self, span: &Span) -> Result<Profile> {
+        Ok(decode(&self.with_database(|database| database.file(span))?.unwrap_or_default()))
+    }
+
+    fn with_database<T>(
+        &self,
+        work: impl Fn(&mut Database) -> database::Result<T>,
+    ) -> database::Result<T> {
+        self.run(&mut self.lock(), work)
+    }
+
+    /// Opens the database if it is not open, and starts a new one if it proves damaged.
+    fn run<T>(
+        &self,
+        state: &mut State,
+        work: impl Fn(&mut Database) -> database::Result<T>,
+    ) -> database::Result<T> {
+        let attempt = |slot: &mut Option<Database>| match slot {
+            Some(database) => work(database),
+            None => work(slot.insert(Database::open(&self.directory)?)),
+        };
+        let how = match attempt(&mut state.database) {
+            Err(database::Error::Damaged(how)) => how,
+            outcome => return outcome,
+        };
+        state.database = None;
+        let aside = database::set_aside(&self.directory).map_err(|error| {
+            database::Error::Unavailable(format!("it is damaged and cannot be set aside: {error}"))
+        })?;
+        state.databases_set_aside += 1;
+        warn!(
+            "the history is damaged ({how}); it is kept as {}, and a new one begins",
+            aside.display()
+        );
+        attempt(&mut state.database)
+    }
+
+    fn publish_status(&self, written: Result<()>) {
+        let status = self.lock().status(written.err().map(|error| format!("{error:#}")));
+        let directory = self.directory.display();
+        match (&self.status().problem, &status.problem) {
+            (None, Some(problem)) => warn!(
+                "cannot write history to {directory}: {problem}; recent windows are kept in memory \
+                 until there is space on that disk"
+            ),
+            (Some(_), None) => info!("history is being written to {directory} again"),
+            _ => {}
+        }
+        *self.status.lock().unwrap_or_else(PoisonError::into_inner) = status;
+    }
+}
+
+impl State {
+    fn bound_unsaved(&mut self) {
+        while self.unsaved.iter().map(|window| window.file.len()).sum::<usize>() > MAX_UNSAVED_BYTES
+        {
+            self.unsaved.pop_front();
+            self.lost_windows += 1;
+        }
+    }
+
+    fn status(&self, problem: Option<String>) -> Status {
+        let database = self.database.as_ref();
+        let mut spans = database.and_then(|database| database.roots().ok()).unwrap_or_default();
+        spans.extend(self.unsaved.iter().map(|window| window.span));
+        let oldest = spans.iter().map(|span| span.start_unix_ns).min();
+        Status {
+            extent: oldest.zip(spans.iter().map(|span| span.end_unix_ns).max()),
+            disk_bytes: database.and_then(|database| database.file_bytes().ok()).unwrap_or(0),
+            problem,
+            unsaved_windows: self.unsaved.len(),
+            lost_windows: self.lost_windows,
+            databases_set_aside: self.databases_set_aside,
+        }
+    }
+}
+
+/// Locks the directory itself, which needs no space and ends with the process, however it ends.
+fn claim(directory: &Path) -> Result<File> {
+    let open = || -> std::io::Result<File> {
+        // Stacks show what tenants run.
+        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+        rustix::fs::access(directory, Access::WRITE_OK)?;
+        File::open(directory)
+    };
+    let shown = directory.display();
+    let handle = open().with_context(|| {
+        format!("cannot keep history in {shown} (give a writable directory as --data-dir)")
+    })?;
+    match rustix::fs::flock(&handle, FlockOperation::NonBlockingLockExclusive) {
+        Err(Errno::WOULDBLOCK) => {
+            bail!(
+                "another kprof agent is already using {shown}; stop it, or give another --data-dir"
+            )
+        }
+        locked => {
+            locked.with_context(|| format!("cannot lock {shown} (give a local --data-dir)"))?
+        }
+    }
+    Ok(handle)
+}
+
+fn encode(profile: &Profile) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file::encode(profile, &mut bytes)?;
+    Ok(bytes)
+}
+
+/// A span that has rotted, or was deleted a moment ago, costs only its own time and is counted.
+fn decode(bytes: &[u8]) -> Profile {
+    file::decode(bytes).unwrap_or_else(|_| Profile {
+        dropped: [("unreadable_spans".to_owned(), 1)].into(),
+        ..Profile::default()
+    })
+}

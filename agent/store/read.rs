@@ -1,0 +1,112 @@
+//! Answers a range of time from the fewest spans that still give good detail.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::budget::{Budget, Merger};
+use super::database::{self, Database, Span};
+use super::{SECOND, Store, decode};
+use crate::profile::Profile;
+
+/// Roll-ups give way to their children while the answer takes no more spans than this.
+const AFFORDABLE_SPANS: usize = 36;
+const TIMELINE_SLICES: u64 = 360;
+const MAX_RECORDED_NS: u64 = 8 * 86_400 * SECOND;
+
+#[derive(Debug)]
+pub struct RangeTooLong;
+
+impl std::fmt::Display for RangeTooLong {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("the range holds more than 8 days of history; ask for a shorter one")
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Range {
+    pub from_unix_ns: u64,
+    pub to_unix_ns: u64,
+    /// Takes the windows at the edges whole, which keeps counters exact.
+    pub whole_windows: bool,
+}
+
+impl Range {
+    fn overlaps(&self, span: &Span) -> bool {
+        span.start_unix_ns < self.to_unix_ns && span.end_unix_ns > self.from_unix_ns
+    }
+
+    fn cuts(&self, span: &Span) -> bool {
+        span.start_unix_ns < self.from_unix_ns || span.end_unix_ns > self.to_unix_ns
+    }
+}
+
+/// A span, with its file if that is not on disk yet.
+type Part = (Span, Option<Arc<[u8]>>);
+
+impl Store {
+    /// `None` where nothing was recorded. If detail has to go, that of `favoured` goes last.
+    pub fn read(&self, range: Range, favoured: Option<&str>) -> Result<Option<Profile>> {
+        let parts = self.plan(range)?;
+        let total_ns = parts.iter().fold(0u64, |total, (span, _)| {
+            total.saturating_add(span.end_unix_ns.saturating_sub(span.start_unix_ns))
+        });
+        anyhow::ensure!(total_ns <= MAX_RECORDED_NS, RangeTooLong);
+        let slice_ns = total_ns / TIMELINE_SLICES;
+        let mut merger = Merger::new(Budget { slice_ns, workloads: 4000, lines: 20_000, favoured });
+        for (span, unsaved) in &parts {
+            let profile = match unsaved {
+                Some(file) => decode(file),
+                None => self.load(span)?,
+            };
+            if range.cuts(span) && !(range.whole_windows && span.level == 0) {
+                merger.add(&profile.between(range.from_unix_ns, range.to_unix_ns));
+            } else {
+                merger.add(&profile);
+            }
+        }
+        Ok(Some(merger.finish()).filter(|profile| !profile.slices.is_empty()))
+    }
+
+    /// What to read, oldest first.
+    fn plan(&self, range: Range) -> Result<Vec<Part>> {
+        // One lock for both, or a window that is being saved could be missed or counted twice.
+        let mut state = self.lock();
+        let saved = match state.database {
+            Some(_) => self.run(&mut state, |database| choose(database, range))?,
+            None => Vec::new(),
+        };
+        let unsaved = state.unsaved.iter().filter(|window| range.overlaps(&window.span));
+        let unsaved = unsaved.map(|window| (window.span, Some(Arc::clone(&window.file))));
+        let mut parts: Vec<_> = saved.into_iter().map(|span| (span, None)).chain(unsaved).collect();
+        parts.sort_by_key(|(span, _)| span.start_unix_ns);
+        Ok(parts)
+    }
+}
+
+fn choose(database: &Database, range: Range) -> database::Result<Vec<Span>> {
+    let mut chosen = Vec::new();
+    let mut open = database.roots()?;
+    while let Some(span) = open.pop() {
+        if range.overlaps(&span) {
+            let children = if range.cuts(&span) { database.children(&span)? } else { Vec::new() };
+            if children.is_empty() { chosen.push(span) } else { open.extend(children) }
+        }
+    }
+    for level in (1..=chosen.iter().map(|span| span.level).max().unwrap_or(0)).rev() {
+        let mut finer = Vec::new();
+        for span in &chosen {
+            let children = if span.level == level { database.children(span)? } else { Vec::new() };
+            if children.is_empty() {
+                finer.push(*span)
+            } else {
+                finer.extend(children)
+            }
+            if finer.len() > AFFORDABLE_SPANS {
+                return Ok(chosen);
+            }
+        }
+        chosen = finer;
+    }
+    Ok(chosen)
+}

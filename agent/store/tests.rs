@@ -1,0 +1,185 @@
+use std::fs;
+use std::time::Instant;
+
+use super::*;
+use crate::profile::Slice;
+use crate::profile::synthetic::{incident, large, weights};
+
+/// On the hour.
+const START: u64 = 1_700_002_800;
+const ALL: Range = Range { from_unix_ns: 0, to_unix_ns: u64::MAX, whole_windows: false };
+const LOST_IN_A_WINDOW: u64 = 3_200_000_000;
+
+fn open(directory: &Path) -> Store {
+    Store::open(directory, Limits { age_ns: 7 * 86_400 * SECOND, disk_bytes: 1 << 30 }).unwrap()
+}
+
+/// Stretches a profile over `seconds`, from `offset` seconds after `START`.
+fn timed(mut profile: Profile, offset: i64, seconds: u64) -> Profile {
+    let duration_ns = seconds * SECOND / profile.slices.len() as u64;
+    let start = START.saturating_add_signed(offset) * SECOND;
+    for (index, slice) in (0..).zip(&mut profile.slices) {
+        *slice = Slice { start_unix_ns: start + index * duration_ns, duration_ns };
+    }
+    profile
+}
+
+fn fill(store: &Store, offsets: std::ops::Range<i64>, seconds: u64) {
+    for offset in offsets.step_by(seconds as usize) {
+        store.append(timed(incident(), offset, seconds)).unwrap();
+    }
+    assert_eq!(store.status().problem, None);
+}
+
+fn range(from: u64, to: u64) -> Range {
+    Range { from_unix_ns: (START + from) * SECOND, to_unix_ns: (START + to) * SECOND, ..ALL }
+}
+
+/// Seconds recorded, and windows' worth of blame.
+fn totals(store: &Store, range: Range) -> (u64, f64) {
+    let profile = store.read(range, None).unwrap().unwrap_or_default();
+    let lost: u64 = profile.blame.iter().map(|row| row.lost_ns).sum();
+    (profile.duration_ns() / SECOND, lost as f64 / LOST_IN_A_WINDOW as f64)
+}
+
+#[test]
+fn any_range_is_counted_once_through_every_level_of_roll_up() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = open(directory.path());
+    fill(&store, 0..7300, 20);
+    let roots = store.with_database(|database| database.roots()).unwrap();
+    assert_eq!(roots.iter().map(|span| span.level).collect::<Vec<_>>(), [3, 3, 1, 0, 0]);
+    assert_eq!(totals(&store, ALL), (7300, 365.0));
+    for (from, to) in [(0, 3600), (70, 6995), (3590, 3610), (7205, 7210), (600, 900)] {
+        assert_eq!(totals(&store, range(from, to)), (to - from, (to - from) as f64 / 20.0));
+    }
+    // The windows of the first minute are gone, so a moment in it has the roll-up's resolution.
+    assert_eq!(totals(&store, range(12, 13)), (10, 0.5));
+    assert_eq!(totals(&store, Range { whole_windows: true, ..range(7205, 7210) }), (20, 1.0));
+    assert_eq!(store.read(range(8000, 9000), None).unwrap(), None);
+}
+
+#[test]
+fn a_clock_step_neither_overwrites_nor_expires_history() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = open(directory.path());
+    let year = 365 * 86_400;
+    for offsets in [0..200, 100..300, year..year + 100, -year..100 - year, 300..400] {
+        fill(&store, offsets, 20);
+    }
+    assert_eq!(totals(&store, ALL), (700, 35.0));
+    assert_eq!(totals(&store, range(0, 100)), (100, 5.0));
+    assert_eq!(totals(&store, range(100, 200)), (200, 10.0), "this time was lived twice");
+}
+
+#[test]
+fn the_oldest_history_goes_at_the_age_limit() {
+    let directory = tempfile::tempdir().unwrap();
+    let limits = Limits { age_ns: 300 * SECOND, disk_bytes: 1 << 30 };
+    let store = Store::open(directory.path(), limits).unwrap();
+    fill(&store, 0..1020, 20);
+    assert_eq!(store.status().extent, Some(((START + 720) * SECOND, (START + 1020) * SECOND)));
+}
+
+#[test]
+fn detail_goes_before_history_at_the_disk_limit() {
+    let directory = tempfile::tempdir().unwrap();
+    let limits = Limits { age_ns: u64::MAX, disk_bytes: 4 << 20 };
+    let store = Store::open(directory.path(), limits).unwrap();
+    let window = large(20, 2000, 9);
+    assert!(encode(&window).unwrap().len() * 180 > 4 << 20);
+    for index in 0..180 {
+        store.append(timed(window.clone(), index * 10, 10)).unwrap();
+        let files = fs::read_dir(directory.path()).unwrap();
+        assert!(files.map(|file| file.unwrap().metadata().unwrap().len()).sum::<u64>() <= 4 << 20);
+    }
+    assert_eq!(totals(&store, ALL).0, 1800);
+}
+
+#[test]
+fn a_damaged_database_is_set_aside_untouched() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("history.db");
+    let damages: [fn(&mut Vec<u8>); 3] =
+        [|bytes| bytes[..16].fill(7), |bytes| bytes[8192..].fill(7), |bytes| bytes.truncate(9000)];
+    for (number, damage) in (1..).zip(damages) {
+        let store = open(directory.path());
+        fill(&store, 0..100, 10);
+        store.close().unwrap();
+        drop(store);
+        let mut bytes = fs::read(&path).unwrap();
+        damage(&mut bytes);
+        fs::write(&path, &bytes).unwrap();
+        let store = open(directory.path());
+        assert_eq!((store.status().databases_set_aside, store.status().problem), (1, None));
+        assert_eq!(fs::read(path.with_extension(format!("db.damaged-{number}"))).unwrap(), bytes);
+    }
+}
+
+#[test]
+fn a_rotten_window_costs_only_itself() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = open(directory.path());
+    fill(&store, 0..30, 10);
+    let other = rusqlite::Connection::open(directory.path().join("history.db")).unwrap();
+    other.execute("UPDATE profiles SET file = x'00' WHERE span = 2", []).unwrap();
+    fill(&store, 30..700, 10);
+    assert_eq!(totals(&store, ALL), (690, 69.0));
+    let profile = store.read(ALL, None).unwrap().unwrap();
+    assert_eq!(profile.dropped["unreadable_spans"], 1);
+    assert_eq!(profile.host, incident().host);
+}
+
+#[test]
+fn a_newer_database_is_refused_and_left_alone() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("history.db");
+    rusqlite::Connection::open(&path).unwrap().pragma_update(None, "user_version", 2).unwrap();
+    let before = fs::read(&path).unwrap();
+    let refused = Store::open(directory.path(), Limits { age_ns: 1, disk_bytes: 1 });
+    assert!(refused.err().unwrap().to_string().contains("newer kprof"));
+    assert_eq!(fs::read(&path).unwrap(), before);
+}
+
+#[test]
+fn the_first_version_of_the_database_is_still_read() {
+    let directory = tempfile::tempdir().unwrap();
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/history-v1.db");
+    fs::copy(fixture, directory.path().join("history.db")).unwrap();
+    let store = open(directory.path());
+    assert_eq!(weights(&store.read(range(20, 40), None).unwrap().unwrap()), weights(&incident()));
+    fill(&store, 80..140, 20);
+    assert_eq!(totals(&store, ALL), (140, 7.0));
+}
+
+#[test]
+#[ignore = "benchmark"]
+fn bench_an_hour_of_history() {
+    for workloads in [200, 500] {
+        let directory = tempfile::tempdir().unwrap();
+        let store = open(directory.path());
+        let mut storing = std::time::Duration::ZERO;
+        for index in 0..400 {
+            let mut window = large(workloads, 2000, index * 10 + 9);
+            for workload in &mut window.workloads {
+                (0..8).for_each(|n| workload.count(&format!("counter_{n}"), index + n));
+                (10..18).for_each(|n| workload.tally("latency", &(1 << n).to_string(), index));
+            }
+            let window = timed(window, index as i64 * 10, 10);
+            let started = Instant::now();
+            store.append(window).unwrap();
+            storing += started.elapsed();
+        }
+        let started = Instant::now();
+        let hour = store.read(range(315, 3915), None).unwrap().unwrap();
+        let findings = crate::finding::evaluate(&hour).len();
+        println!(
+            "{workloads} workloads, 2,000 stacks in each 10 s window: {:.1?} to store a window, {} \
+             on disk; an hour read and judged in {:.0?} ({} stacks, {findings} findings)",
+            storing / 400,
+            crate::text::bytes(store.status().disk_bytes),
+            started.elapsed(),
+            hour.stacks.len(),
+        );
+    }
+}
