@@ -1,5 +1,7 @@
 //! The command line: one file for each command.
 
+mod completions;
+mod man;
 mod output_args;
 mod report;
 
@@ -23,11 +25,17 @@ struct Cli {
 enum Command {
     /// Print or export a recorded profile
     Report(report::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+    /// Print the manual page
+    Man(man::Args),
 }
 
 fn dispatch(command: Command) -> Result<()> {
     match command {
         Command::Report(args) => report::run(args),
+        Command::Completions(args) => completions::run(args),
+        Command::Man(args) => man::run(args),
     }
 }
 

@@ -1,0 +1,16 @@
+# The image holds one static binary and nothing else.
+FROM docker.io/library/rust:1-bookworm AS build
+RUN apt-get update && apt-get install -y --no-install-recommends clang libelf-dev zlib1g-dev
+WORKDIR /src
+COPY . .
+RUN packaging/build-static /out
+
+# `--build-context binary=dist` takes the binary from `make static`, and skips the build above.
+FROM scratch AS binary
+COPY --from=build /out/kprof /kprof
+
+FROM scratch
+COPY --from=binary /kprof /usr/local/bin/kprof
+ENV PATH=/usr/local/bin
+ENTRYPOINT ["/usr/local/bin/kprof"]
+CMD ["agent"]

@@ -1,0 +1,74 @@
+# kprof beside one application: it reports on its own pod, and seeks culprits on the whole node.
+# It needs no hostPID and no RBAC. Other pods are named and blamed, but their user frames are not.
+#
+#   kubectl create secret generic kprof-token --from-literal=token="$(openssl rand -hex 32)"
+#   kubectl apply -f sidecar.yaml
+#   kubectl port-forward watched 7476
+#
+# The namespace must allow hostPath volumes and the capabilities, which kprof.yaml explains.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: watched
+spec:
+  # Shows kprof the application's processes.
+  shareProcessNamespace: true
+  automountServiceAccountToken: false
+  enableServiceLinks: false
+  containers:
+    # Stands in for your application. It wants more CPU than its limit, so there is a finding.
+    - name: app
+      image: busybox:stable
+      command: [sh, -c, "while :; do :; done"]
+      resources:
+        limits: {cpu: 50m, memory: 32Mi}
+    - name: kprof
+      image: kprof:0.1.0
+      imagePullPolicy: IfNotPresent
+      args: [agent, --pod, $(POD_UID), --max-disk, 200MiB]
+      env:
+        - name: POD_UID
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.uid
+        - name: KPROF_LISTEN
+          value: ":7476"
+        # The application shares the pod's loopback, so even that needs a token.
+        - name: KPROF_TOKEN_FILE
+          value: /etc/kprof/token
+      ports:
+        - name: kprof
+          containerPort: 7476
+      # It has no readiness probe, since a profiler must never take its pod out of service.
+      resources:
+        requests: {cpu: 50m, memory: 128Mi}
+        limits: {cpu: "1", memory: 384Mi}
+      securityContext:
+        runAsUser: 0
+        allowPrivilegeEscalation: false
+        readOnlyRootFilesystem: true
+        seccompProfile: {type: RuntimeDefault}
+        seLinuxOptions: {type: spc_t}
+        capabilities:
+          drop: [ALL]
+          add: [BPF, PERFMON, SYSLOG, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE]
+      volumeMounts:
+        - {name: token, mountPath: /etc/kprof, readOnly: true}
+        - {name: history, mountPath: /var/lib/kprof}
+        - {name: cgroups, mountPath: /host/cgroup, readOnly: true}
+        - {name: tracing, mountPath: /sys/kernel/tracing, readOnly: true}
+        - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
+        - {name: container-logs, mountPath: /var/log/containers, readOnly: true}
+  volumes:
+    - name: token
+      secret: {secretName: kprof-token, defaultMode: 0400}
+    - name: history
+      emptyDir: {sizeLimit: 256Mi}
+    - name: cgroups
+      hostPath: {path: /sys/fs/cgroup, type: Directory}
+    - name: tracing
+      hostPath: {path: /sys/kernel/tracing, type: Directory}
+    - name: pod-logs
+      hostPath: {path: /var/log/pods, type: Directory}
+    - name: container-logs
+      hostPath: {path: /var/log/containers, type: Directory}
