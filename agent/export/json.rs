@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Subject;
 use super::losses::Losses;
-use crate::finding::Finding;
+use crate::finding::{Finding, MitigationSamples};
 use crate::profile::*;
 
 pub const SCHEMA: u32 = 1;
@@ -61,6 +61,7 @@ struct WorkloadReport<'a> {
     counters: BTreeMap<&'a str, Option<u64>>,
     branch_miss_rate: Option<f64>,
     ipc: Option<f64>,
+    mitigation_kernel_share: Option<f64>,
     tallies: &'a BTreeMap<String, BTreeMap<String, u64>>,
     gauges: &'a BTreeMap<String, u64>,
     stack_quality: StackQuality<'a>,
@@ -77,7 +78,8 @@ impl<'a> Report<'a> {
     pub fn without_ledger(subject: &'a Subject) -> Self {
         let profile = &*subject.profile;
         let Host { name, kernel, cpus, facts, dentry_table } = &profile.host;
-        let workloads = profile.workload_ids().zip(Losses::of(profile));
+        let workloads =
+            profile.workload_ids().zip(Losses::of(profile)).zip(MitigationSamples::of(profile));
         let estimated = profile.measured.iter().filter(|(_, it)| **it == Precision::Estimate);
         let dropped = profile.dropped.iter().map(|(cause, &count)| (cause.as_str(), count));
         Report {
@@ -87,7 +89,9 @@ impl<'a> Report<'a> {
             host: HostReport { name, kernel, cpus: *cpus, facts, dentry_table: *dentry_table },
             findings: &subject.findings,
             blame: Vec::new(),
-            workloads: workloads.map(|(id, losses)| workload(profile, id, &losses)).collect(),
+            workloads: workloads
+                .map(|((id, losses), cpu)| workload(profile, id, &losses, &cpu))
+                .collect(),
             estimated_counters: estimated.map(|(name, _)| name.as_str()).collect(),
             probes: &profile.probes,
             dropped: [("stacks", 0)].into_iter().chain(dropped).collect(),
@@ -112,7 +116,12 @@ impl<'a> Report<'a> {
     }
 }
 
-fn workload<'a>(profile: &'a Profile, id: WorkloadId, losses: &Losses) -> WorkloadReport<'a> {
+fn workload<'a>(
+    profile: &'a Profile,
+    id: WorkloadId,
+    losses: &Losses,
+    cpu: &MitigationSamples,
+) -> WorkloadReport<'a> {
     let workload = profile.workload(id);
     // Far more than any host has counters; it bounds the report of a crafted file.
     let measured = profile.measured.keys().take(256).map(String::as_str);
@@ -128,6 +137,7 @@ fn workload<'a>(profile: &'a Profile, id: WorkloadId, losses: &Losses) -> Worklo
         counters: names.map(|name| (name, profile.counter(id, name))).collect(),
         branch_miss_rate: profile.ratio(id, counter::BRANCH_MISSES, counter::BRANCHES),
         ipc: profile.ratio(id, counter::INSTRUCTIONS, counter::CYCLES),
+        mitigation_kernel_share: cpu.share_of_kernel(),
         tallies: &workload.tallies,
         gauges: &workload.gauges,
         stack_quality: StackQuality {

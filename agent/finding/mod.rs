@@ -1,8 +1,15 @@
 //! Verdicts over a profile. Each rule is a pure function in a file of its own.
 
+mod mitigation_code;
+mod mitigation_tax;
+mod sandboxed;
+#[cfg(test)]
+mod sketch;
+
 use serde::Serialize;
 
 use crate::profile::{Basis, Profile, Resource};
+pub use mitigation_code::MitigationSamples;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -39,7 +46,7 @@ impl Severity {
     }
 }
 
-const RULES: &[fn(&Profile) -> Vec<Finding>] = &[];
+const RULES: &[fn(&Profile) -> Vec<Finding>] = &[mitigation_tax::evaluate, sandboxed::evaluate];
 
 /// Every finding, most severe first.
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {

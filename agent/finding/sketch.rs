@@ -1,0 +1,59 @@
+//! Small profiles for the tests of rules that read counters and CPU samples.
+
+use crate::profile::*;
+
+pub struct Sketch(Builder);
+
+impl Sketch {
+    pub fn new(duration_ns: u64) -> Self {
+        let mut builder = Builder::default();
+        builder.profile.slices.push(Slice { start_unix_ns: 0, duration_ns });
+        Sketch(builder)
+    }
+
+    pub fn profile(&self) -> &Profile {
+        &self.0.profile
+    }
+
+    fn workload(&mut self, cgroup: &str) -> WorkloadId {
+        let identity =
+            Identity { cgroup: cgroup.into(), name: cgroup.into(), ..Identity::default() };
+        let id = self.0.workload(&identity);
+        self.0.workload_mut(id).selected = true;
+        id
+    }
+
+    pub fn fact(&mut self, name: &str, value: &str) {
+        self.0.profile.host.facts.insert(name.into(), value.into());
+    }
+
+    pub fn count(&mut self, cgroup: &str, counters: &[(&str, u64)]) {
+        let id = self.workload(cgroup);
+        for &(name, value) in counters {
+            self.0.profile.measured.insert(name.into(), Precision::Exact);
+            self.0.workload_mut(id).count(name, value);
+        }
+    }
+
+    /// `folded` is as in the folded format, with `module!` before a frame that needs one.
+    pub fn sample(&mut self, cgroup: &str, process: &str, folded: &str, value: u64) {
+        let frame = |text: &str| match (text.strip_suffix("_[k]"), text.split_once('!')) {
+            (Some(name), _) => Frame::new(name, FrameKind::Kernel),
+            (_, Some((module, name))) => {
+                Frame { module: Some(module.into()), ..Frame::new(name, FrameKind::User) }
+            }
+            _ => Frame::new(text, FrameKind::User),
+        };
+        let stack = self.0.stack_of(&folded.split(';').map(frame).collect::<Vec<_>>());
+        let workload = self.workload(cgroup);
+        let origin = Origin {
+            view: View::Cpu,
+            workload,
+            peer: None,
+            resource: None,
+            process: process.into(),
+            stack,
+        };
+        self.0.add_sample(Sample { slice: 0, origin, value });
+    }
+}
