@@ -14,6 +14,7 @@ mod profile;
 mod server;
 mod stack;
 mod store;
+mod tax;
 mod text;
 mod workload;
 

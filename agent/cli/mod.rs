@@ -4,6 +4,7 @@ mod completions;
 mod man;
 mod output_args;
 mod report;
+mod tax;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -29,6 +30,12 @@ enum Command {
     Completions(completions::Args),
     /// Print the manual page
     Man(man::Args),
+    /// Measure what seccomp, speculation mitigations and container runtimes cost on this host
+    Tax(tax::Args),
+    #[command(hide = true)]
+    TaxWorker(crate::tax::WorkerArgs),
+    #[command(hide = true)]
+    StackHelper(crate::stack::HelperArgs),
 }
 
 fn dispatch(command: Command) -> Result<()> {
@@ -36,6 +43,9 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Report(args) => report::run(args),
         Command::Completions(args) => completions::run(args),
         Command::Man(args) => man::run(args),
+        Command::Tax(args) => tax::run(args),
+        Command::TaxWorker(args) => crate::tax::run_worker(args),
+        Command::StackHelper(args) => crate::stack::run_helper(args),
     }
 }
 

@@ -73,7 +73,8 @@ impl Binary {
         let open = |root: &Root, path: &str| Elf::parse(root.open(path)?).filter(is_useful);
         let by_build_id = self.build_id.as_ref().and_then(|id| {
             let path = format!("/usr/lib/debug/.build-id/{}/{}.debug", &id[..2], &id[2..]);
-            let debug = open(root, &path).or_else(|| open(&Root::at("/")?, &path))?;
+            let on_host = Root::at("/").and_then(|host| open(&host, &path));
+            let debug = on_host.map(Elf::trusted).or_else(|| open(root, &path))?;
             (debug.build_id == self.elf.build_id).then_some(debug)
         });
         by_build_id.or_else(|| {

@@ -49,6 +49,8 @@ pub struct Elf {
     pub symtab: Option<SymbolSections>,
     pub dynsym: Option<SymbolSections>,
     pub entry: u64,
+    /// It is from the host's own debug directory, so the other files that it names may be opened.
+    pub is_trusted: bool,
     code: Vec<Extent>,
     sections: Vec<(&'static str, Extent)>,
 }
@@ -97,6 +99,7 @@ impl Elf {
             build_id: notes.take(16).find_map(|notes| build_id(&file, notes)),
             symtab: symbols(elf::SHT_SYMTAB),
             dynsym: symbols(elf::SHT_DYNSYM),
+            is_trusted: false,
             entry: header.e_entry.get(LE),
             code: code.map(of_segment).take(16).collect(),
             sections: wanted.take(WANTED.len()).collect(),
@@ -108,6 +111,10 @@ impl Elf {
         let mut file = File::from(rustix::fs::memfd_create("elf", MemfdFlags::CLOEXEC).ok()?);
         file.write_all(bytes).ok()?;
         Elf::parse(file)
+    }
+
+    pub fn trusted(self) -> Elf {
+        Elf { is_trusted: true, ..self }
     }
 
     pub fn section(&self, name: &str) -> Option<Extent> {

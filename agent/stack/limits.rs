@@ -1,6 +1,6 @@
 //! The budget of every buffer and cache.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
@@ -29,6 +29,16 @@ pub struct Limits {
     pub indexing_share: f64,
     /// Entries of all perf maps.
     pub jit_symbols: usize,
+    /// Helper processes that read DWARF, the memory of each, and the largest `.debug_info`.
+    pub dwarf_readers: usize,
+    pub dwarf_reader_bytes: usize,
+    pub debug_info_bytes: u64,
+    /// How long stacks wait for debuginfod, in all.
+    pub download_wait: Duration,
+    /// Helper processes that poll Python and Ruby.
+    pub pollers: usize,
+    pub poll_hertz: u32,
+    pub samples_before_polling: u32,
 }
 
 impl Limits {
@@ -45,7 +55,14 @@ impl Limits {
                 table_bytes: 10 * MIB,
                 section_bytes: 16 * MIB,
                 indexing_share: 0.003,
-                jit_symbols: 200_000,
+                jit_symbols: 150_000,
+                dwarf_readers: 2,
+                dwarf_reader_bytes: 16 * MIB,
+                debug_info_bytes: 1 << 20,
+                download_wait: Duration::ZERO,
+                pollers: 4,
+                poll_hertz: 7,
+                samples_before_polling: 8,
             }
         } else {
             Limits {
@@ -60,8 +77,38 @@ impl Limits {
                 section_bytes: 128 * MIB,
                 indexing_share: 0.25,
                 jit_symbols: 2_000_000,
+                dwarf_readers: 24,
+                dwarf_reader_bytes: 1024 * MIB,
+                debug_info_bytes: 512 << 20,
+                download_wait: Duration::from_secs(4),
+                pollers: 32,
+                poll_hertz: 101,
+                samples_before_polling: 3,
             }
         }
+    }
+}
+
+/// Holds some work to a share of all time, after an allowance.
+pub struct TimeBudget {
+    share: f64,
+    /// When the time spent so far will have been earned.
+    paid_at: Instant,
+}
+
+impl TimeBudget {
+    const ALLOWANCE: Duration = Duration::from_secs(10);
+
+    pub fn new(share: f64) -> Self {
+        TimeBudget { share, paid_at: Instant::now() }
+    }
+
+    /// `None` while the budget is used up.
+    pub fn spend<T>(&mut self, work: impl FnOnce() -> T) -> Option<T> {
+        let now = Instant::now();
+        let result = (self.paid_at <= now + Self::ALLOWANCE.div_f64(self.share)).then(work)?;
+        self.paid_at = self.paid_at.max(now) + now.elapsed().div_f64(self.share);
+        Some(result)
     }
 }
 

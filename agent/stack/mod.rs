@@ -7,12 +7,17 @@
 mod address_space;
 mod binaries;
 mod call_frames;
+mod debuginfod;
+mod dwarf;
 mod elf;
 mod go;
+mod helper;
 mod inspect;
+mod interpreter;
 mod kernel;
 mod limits;
 mod perf_map;
+mod poller;
 mod procfs;
 mod record;
 mod resolver;
@@ -33,6 +38,7 @@ use std::thread;
 use anyhow::{Context, Result};
 
 use crate::profile::Frame;
+pub use helper::{HelperArgs, run_helper};
 use limits::Limits;
 use resolver::{Job, Resolver};
 use ring::Ring;

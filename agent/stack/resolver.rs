@@ -6,6 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use super::address_space::AddressSpace;
+use super::interpreter::Interpreters;
 use super::kernel::Kernel;
 use super::limits::Limits;
 use super::record::{KernelCode, Sample};
@@ -37,13 +38,21 @@ pub struct Resolver {
     kernel: Kernel,
     sites: Sites,
     walker: Walker,
+    interpreters: Interpreters,
 }
 
 impl Resolver {
     pub fn new(limits: Limits, shared: Arc<Shared>) -> Self {
         let kernel = Kernel::load();
         lock(&shared.batch).kernel_names_missing = kernel.why_names_are_missing();
-        Resolver { limits, shared, kernel, sites: Sites::new(limits), walker: Walker::default() }
+        Resolver {
+            limits,
+            shared,
+            kernel,
+            sites: Sites::new(limits),
+            walker: Walker::default(),
+            interpreters: Interpreters::new(limits),
+        }
     }
 
     pub fn run(mut self, inbox: &mpsc::Receiver<Vec<Job>>) {
@@ -59,18 +68,28 @@ impl Resolver {
                     self.shared.count_dropped("stack_unreadable", 1);
                 }
             }
+            self.publish_held(false);
+            self.sites.stop_idle_helpers();
         }
+    }
+
+    fn publish_held(&mut self, all: bool) {
+        self.interpreters.release(all).into_iter().for_each(|draft| self.publish(draft));
     }
 
     fn work(&mut self, job: Job) {
         match job {
-            Job::Sample { sample, space } => {
+            Job::Sample { mut sample, space } => {
                 self.shared.backlog.fetch_sub(sample.bytes(), Ordering::Relaxed);
                 let mut draft = self.user_stack(&sample, space.as_deref());
                 let flags = Flags::of(&sample.tag);
                 draft.kernel = self.kernel.frames(&sample.kernel, flags.is_cpu_sample());
-                draft.tag = sample.tag;
-                self.publish(draft);
+                draft.tag = std::mem::take(&mut sample.tag);
+                let ready = match space.filter(|_| flags.is_cpu_sample()) {
+                    Some(space) => self.interpreters.hold(&sample, &space, draft),
+                    None => Some(draft),
+                };
+                ready.into_iter().for_each(|draft| self.publish(draft));
             }
             Job::KernelStack { tag, leaf_first } => {
                 let kernel = self.kernel.frames(&leaf_first, false);
@@ -78,6 +97,7 @@ impl Resolver {
             }
             Job::KernelCode(code) => self.kernel.add(code),
             Job::Flush(done) => {
+                self.publish_held(true);
                 let _ = done.send(());
             }
         }

@@ -3,20 +3,20 @@
 use std::num::NonZeroUsize;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use lru::LruCache;
 use rustc_hash::FxBuildHasher;
 
 use super::address_space::{AddressSpace, Contents, Mapping};
 use super::binaries::Binary;
-use super::limits::Limits;
+use super::debuginfod::Debuginfod;
+use super::dwarf::Dwarf;
+use super::limits::{Limits, TimeBudget};
 use super::perf_map::PerfMaps;
 use super::tables::Tables;
 use super::unwind::Step;
 use crate::profile::{Frame, FrameKind};
 
-const INDEXING_ALLOWANCE: Duration = Duration::from_secs(10);
 /// The start-up code of a program or of the dynamic loader fits in this much.
 const ENTRY_CODE_BYTES: u64 = 64;
 
@@ -56,11 +56,14 @@ impl Site {
 
 pub struct Sites {
     limits: Limits,
-    known: LruCache<(u64, u64), Rc<Site>, FxBuildHasher>,
+    /// By binary, whether it had its debug file yet, and address.
+    known: LruCache<(u64, bool, u64), Rc<Site>, FxBuildHasher>,
     tables: LruCache<u64, Rc<Tables>>,
     table_bytes: usize,
-    /// When the time spent on indexing so far will have been earned.
-    indexing_paid_at: Instant,
+    indexing: TimeBudget,
+    dwarf: Dwarf,
+    reading_dwarf: TimeBudget,
+    debuginfod: Option<Debuginfod>,
     perf_maps: PerfMaps,
 }
 
@@ -72,7 +75,10 @@ impl Sites {
             known: LruCache::with_hasher(capacity, FxBuildHasher),
             tables: LruCache::unbounded(),
             table_bytes: 0,
-            indexing_paid_at: Instant::now(),
+            indexing: TimeBudget::new(limits.indexing_share),
+            dwarf: Dwarf::new(limits),
+            reading_dwarf: TimeBudget::new(limits.indexing_share / 2.0),
+            debuginfod: Debuginfod::from_environment(limits.download_wait),
             perf_maps: PerfMaps::new(limits.jit_symbols),
         }
     }
@@ -114,7 +120,7 @@ impl Sites {
 
     fn in_binary(&mut self, binary: &Arc<Binary>, mapping: &Mapping, at: u64) -> Option<Rc<Site>> {
         let address = binary.elf.address_of(mapping.file_offset(at))?;
-        if let Some(site) = self.known.get(&(binary.id, address)) {
+        if let Some(site) = self.known.get(&(binary.id, binary.debug.get().is_some(), address)) {
             return Some(site.clone());
         }
         let Some(tables) = self.tables_of(binary) else {
@@ -123,7 +129,7 @@ impl Sites {
             return Some(Site::without_tables(frame, Some(hint.into())));
         };
         let site = Rc::new(self.describe(binary, &tables, address));
-        self.known.put((binary.id, address), site.clone());
+        self.known.put((binary.id, tables.has_debug_file, address), site.clone());
         Some(site)
     }
 
@@ -133,14 +139,13 @@ impl Sites {
         if let Some(tables) = self.tables.get(&binary.id).filter(is_current) {
             return Some(tables.clone());
         }
-        // More binaries than the cache holds would otherwise be indexed over and over.
-        let (now, share) = (Instant::now(), self.limits.indexing_share);
-        if self.indexing_paid_at > now + INDEXING_ALLOWANCE.div_f64(share) {
-            return None;
+        let is_stripped = binary.elf.symtab.is_none() && binary.debug.get().is_none();
+        if let Some(debuginfod) = self.debuginfod.as_mut().filter(|_| is_stripped) {
+            debuginfod.fetch(binary);
         }
-        let tables = Rc::new(Tables::index(binary, self.limits.section_bytes));
-        self.indexing_paid_at = self.indexing_paid_at.max(now) + now.elapsed().div_f64(share);
-
+        // More binaries than the cache holds would otherwise be indexed over and over.
+        let limit = self.limits.section_bytes;
+        let tables = Rc::new(self.indexing.spend(|| Tables::index(binary, limit))?);
         self.table_bytes += tables.bytes;
         self.table_bytes -= self.tables.put(binary.id, tables.clone()).map_or(0, |old| old.bytes);
         while self.table_bytes > self.limits.table_bytes && self.tables.len() > 1 {
@@ -164,15 +169,63 @@ impl Sites {
         } else if let Some(name) = tables.symbol(binary, address) {
             (frame.name, frame.named) = (name.into(), true);
         }
-        let frames = vec![frame];
-        let hint = (!frames[0].named && &*binary.name != "[vdso]").then(|| {
-            let name = &binary.name;
-            format!("{name} is stripped: install its debug symbols, or set DEBUGINFOD_URLS").into()
-        });
+        let mut frames = vec![frame];
+        let has_lines = self.add_dwarf(binary, tables, address, &mut frames).is_some();
+        let name = &binary.name;
+        let hint = if !frames[0].named && &**name != "[vdso]" {
+            Some(format!("{name} is stripped: install its debug symbols, or set DEBUGINFOD_URLS"))
+        } else {
+            (!has_lines && frames[0].line.is_none()).then(|| {
+                format!(
+                    "{name} shows no source lines: its DWARF is malformed or over kprof's limits"
+                )
+            })
+        };
+        let hint = hint.map(Arc::from);
         let is_root = ROOT_FUNCTIONS.contains(&&*frames[0].name)
             || (address.wrapping_sub(binary.elf.entry) < ENTRY_CODE_BYTES
                 && matches!(step, Step::FramePointer));
         Site { frames, address, step, is_root, hint }
+    }
+
+    /// `None` where there is DWARF that cannot be read.
+    fn add_dwarf(
+        &mut self,
+        binary: &Binary,
+        tables: &Tables,
+        address: u64,
+        frames: &mut Vec<Frame>,
+    ) -> Option<()> {
+        let mut files = binary.debug.get().into_iter().chain([&binary.elf]);
+        let Some(elf) = files.find(|elf| elf.debug_info().is_some()) else { return Some(()) };
+        if tables.is_dwarf_unreadable.get() {
+            return None;
+        }
+        let positions = self.reading_dwarf.spend(|| self.dwarf.find(binary.id, elf, address))?;
+        tables.is_dwarf_unreadable.set(positions.is_none());
+        let mut positions = positions?.into_iter();
+        let Some(outer) = positions.next() else { return Some(()) };
+        let mut function = frames.pop()?;
+        if !function.named && !outer.function.is_empty() {
+            (function.name, function.named) = (outer.function.into(), true);
+        }
+        if outer.line.is_some() {
+            (function.file, function.line) = (outer.file.map(Arc::from), outer.line);
+        }
+        frames.push(function.clone());
+        frames.extend(positions.filter(|call| !call.function.is_empty()).map(|call| Frame {
+            name: call.function.into(),
+            file: call.file.map(Arc::from),
+            line: call.line,
+            named: true,
+            inlined: true,
+            ..function.clone()
+        }));
+        Some(())
+    }
+
+    pub fn stop_idle_helpers(&mut self) {
+        self.dwarf.stop_idle();
     }
 }
 

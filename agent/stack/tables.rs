@@ -1,5 +1,6 @@
 //! All that one binary says about its own code.
 
+use std::cell::Cell;
 use std::io::Read;
 
 use super::binaries::Binary;
@@ -22,6 +23,7 @@ pub struct Tables {
     /// Best first.
     symbols: Vec<(SymbolTable, Home)>,
     pub has_debug_file: bool,
+    pub is_dwarf_unreadable: Cell<bool>,
     pub bytes: usize,
 }
 
@@ -50,7 +52,14 @@ impl Tables {
         bytes +=
             call_frames.bytes() + symbols.iter().map(|(table, _)| table.bytes()).sum::<usize>();
         let has_debug_file = debug.is_some();
-        Tables { call_frames, go: GoTable::find_in(elf), symbols, has_debug_file, bytes }
+        Tables {
+            call_frames,
+            go: GoTable::find_in(elf),
+            symbols,
+            has_debug_file,
+            is_dwarf_unreadable: Cell::new(false),
+            bytes,
+        }
     }
 
     pub fn symbol(&self, binary: &Binary, address: u64) -> Option<String> {
