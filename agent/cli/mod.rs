@@ -1,8 +1,12 @@
 //! The command line: one file for each command.
 
+mod collect_args;
 mod completions;
+mod interrupt;
 mod man;
 mod output_args;
+mod record;
+mod recording;
 mod report;
 mod tax;
 
@@ -24,6 +28,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Record the host, write a profile and print who slows whom
+    Record(record::Args),
     /// Print or export a recorded profile
     Report(report::Args),
     /// Print a shell's completion script
@@ -40,6 +46,7 @@ enum Command {
 
 fn dispatch(command: Command) -> Result<()> {
     match command {
+        Command::Record(args) => record::run(args),
         Command::Report(args) => report::run(args),
         Command::Completions(args) => completions::run(args),
         Command::Man(args) => man::run(args),

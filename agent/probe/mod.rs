@@ -1,2 +1,18 @@
+//! The kernel side: choosing, loading and attaching the BPF programs, and reading what they keep.
+
+pub mod catalog;
+pub mod dentry_table;
 pub mod event;
+pub mod feeds;
 pub mod host_mitigations;
+pub mod ladder;
+pub mod ledger;
+pub mod object;
+pub mod perf;
+pub mod privileges;
+pub mod samplers;
+mod skeleton;
+mod tracefs;
+pub mod trial;
+
+pub use skeleton::types;

@@ -27,6 +27,10 @@ impl Builder {
         id
     }
 
+    pub fn has_workload(&self, cgroup: &str) -> bool {
+        self.workloads.contains_key(cgroup)
+    }
+
     pub fn workload_mut(&mut self, id: WorkloadId) -> &mut Workload {
         &mut self.profile.workloads[id as usize]
     }

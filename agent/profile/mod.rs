@@ -3,6 +3,7 @@
 mod builder;
 pub mod cgroup_path;
 pub mod counter;
+mod dentries;
 pub mod file;
 mod merge;
 mod model;

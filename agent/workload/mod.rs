@@ -1,9 +1,13 @@
 //! From a cgroup id to a path, and from a path to a container, pod or service.
 
+mod hierarchy;
 mod names;
+mod registry;
 mod shape;
 mod target;
 
+pub use hierarchy::{Hierarchy, Layout};
 pub use names::Names;
+pub use registry::{Registry, Resolved};
 pub use shape::identify;
 pub use target::Target;

@@ -1,0 +1,139 @@
+//! The flags of every command that runs the probes.
+
+use std::time::Duration;
+
+use clap::builder::{NonEmptyStringValueParser, RangedI64ValueParser};
+
+use crate::collect::Options;
+use crate::probe::catalog::{PROBES, Tier};
+use crate::probe::event::Event;
+use crate::probe::ladder::Request;
+use crate::workload::Target;
+
+#[derive(clap::Args, Clone)]
+pub struct CollectArgs {
+    /// A victim, by cgroup: a path under /sys/fs/cgroup, or as in /proc/PID/cgroup
+    #[arg(long, value_name = "PATH", env = "KPROF_CGROUP", help_heading = "Targets (default: the whole host)", value_parser = NonEmptyStringValueParser::new())]
+    cgroup: Vec<String>,
+    /// A victim, by one of its processes
+    #[arg(
+        long,
+        short,
+        value_name = "N",
+        env = "KPROF_PID",
+        value_delimiter = ',',
+        help_heading = "Targets (default: the whole host)"
+    )]
+    pid: Vec<u32>,
+    /// A victim, by its container's id, a prefix of that, or its name
+    #[arg(
+        long,
+        value_name = "ID_OR_NAME",
+        env = "KPROF_CONTAINER",
+        value_delimiter = ',',
+        help_heading = "Targets (default: the whole host)"
+    )]
+    container: Vec<String>,
+    /// A victim, by its pod's name or UID
+    #[arg(
+        long,
+        value_name = "[NAMESPACE/]NAME",
+        env = "KPROF_POD",
+        value_delimiter = ',',
+        help_heading = "Targets (default: the whole host)"
+    )]
+    pod: Vec<String>,
+
+    /// CPU samples a second, on each CPU
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 99, env = "KPROF_FREQUENCY", help_heading = "Probes", value_parser = RangedI64ValueParser::<u32>::new().range(1..=10_000))]
+    frequency: u32,
+    /// Only these, each of which must attach [default: all that work]
+    #[arg(long, value_name = "A,B", env = "KPROF_PROBES", value_delimiter = ',', help_heading = "Probes", value_parser = parse_probe)]
+    probes: Vec<String>,
+    /// Also count a perf event, such as page-faults or cache-misses
+    #[arg(long, value_name = "EVENT", env = "KPROF_COUNTER", value_delimiter = ',', help_heading = "Probes", value_parser = Event::parse)]
+    counter: Vec<Event>,
+    /// Force how fadvise and dentry are probed [default: the best that works]
+    #[arg(long, env = "KPROF_TIER", help_heading = "Probes")]
+    tier: Option<Tier>,
+    /// Take fewer stacks or shed probes past this share of all CPUs' time
+    #[arg(long, value_name = "PERCENT", default_value = "10", env = "KPROF_MAX_OVERHEAD", help_heading = "Probes", value_parser = parse_percent)]
+    max_overhead: f64,
+    /// Report each BPF program's runs and time, which slows all BPF on the host a little
+    #[arg(long, env = "KPROF_PROGRAM_STATS", help_heading = "Probes")]
+    program_stats: bool,
+    /// Entries in each CPU's ledger; raise it if reports show ledger_overflow [default: by CPUs]
+    #[arg(long, value_name = "N", env = "KPROF_LEDGER_ENTRIES", help_heading = "Probes", value_parser = RangedI64ValueParser::<u32>::new().range(16..=65_536))]
+    ledger_entries: Option<u32>,
+}
+
+impl CollectArgs {
+    pub fn options(&self, continuous: bool) -> Options {
+        let cgroups = self.cgroup.iter().cloned().map(Target::Cgroup);
+        let pids = self.pid.iter().copied().map(Target::Pid);
+        let containers = self.container.iter().cloned().map(Target::Container);
+        let pods = self.pod.iter().cloned().map(Target::Pod);
+        Options {
+            targets: cgroups.chain(pids).chain(containers).chain(pods).collect(),
+            request: Request {
+                probes: self.probes.iter().filter(|name| !name.is_empty()).cloned().collect(),
+                counters: self.counter.clone(),
+                tier: self.tier,
+                frequency: self.frequency,
+            },
+            continuous,
+            max_overhead: self.max_overhead,
+            program_stats: self.program_stats,
+            ledger_entries: self.ledger_entries,
+        }
+    }
+}
+
+/// An empty name is what a trailing comma leaves.
+fn parse_probe(typed: &str) -> Result<String, String> {
+    let name = typed.trim().to_lowercase();
+    if name.is_empty() || PROBES.iter().any(|probe| probe.name == name) {
+        return Ok(name);
+    }
+    Err(format!("the probes are {}", PROBES.each_ref().map(|probe| probe.name).join(", ")))
+}
+
+fn parse_percent(typed: &str) -> Result<f64, String> {
+    let value = typed.trim().trim_end_matches('%').trim_end().parse::<f64>().ok();
+    let share = value.filter(|&value| value > 0.0 && value <= 100.0).map(|value| value / 100.0);
+    share.ok_or("give a percentage above 0 and up to 100, such as 5".into())
+}
+
+/// A length of time above zero. A bare number is in seconds.
+pub fn parse_duration(typed: &str) -> Result<Duration, String> {
+    const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+    let text = typed.trim().to_lowercase();
+    let parsed = match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(&text).ok(),
+    };
+    let valid = parsed.filter(|length| !length.is_zero() && *length <= LONGEST);
+    valid.ok_or("give a length of time above zero, such as 10s, 1.5m, 500ms or 1h30m".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_read_as_people_type_them() {
+        for (typed, ms) in [
+            ("10", 10_000),
+            ("1.5s", 1_500),
+            (" 2 min ", 120_000),
+            ("10S", 10_000),
+            ("1m30s", 90_000),
+            ("0.25", 250),
+        ] {
+            assert_eq!(parse_duration(typed), Ok(Duration::from_millis(ms)), "{typed}");
+        }
+        for typed in ["", "0", "0s", "-5", "ten", "5x", "nan", "inf", "1e30", "1,5s"] {
+            assert!(parse_duration(typed).is_err(), "{typed}");
+        }
+    }
+}

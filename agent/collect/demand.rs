@@ -1,0 +1,73 @@
+//! Decides when the programs that are too costly to leave on are attached.
+
+use std::time::{Duration, Instant};
+
+use crate::probe::dentry_table::DentryGauge;
+use crate::probe::ladder::Ladder;
+use crate::probe::ledger::Entry;
+use crate::probe::types::{activity, feature, kind};
+use crate::profile::Mode;
+
+/// Look-ups are timed in one slice out of this many.
+const LOOKUP_TIMING_CYCLE: u32 = 5;
+/// New negative dentries a second that make it worth finding out whose they are.
+const DENTRY_GROWTH: f64 = 500.0;
+/// How long a hook stays after its cause was last seen, since attaching patches kernel code.
+const LINGER: Duration = Duration::from_secs(10);
+/// The dentry hook starts out attached, to catch a flood from the first moment.
+const FIRST_LOOK: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Demand {
+    slices: u32,
+    negative_dentries: Option<(Instant, u64)>,
+    dentries_until: Option<Instant>,
+    allocations_until: Option<Instant>,
+}
+
+impl Demand {
+    /// Without function probes, slab allocations are watched while negative dentries multiply.
+    pub fn watch_dentries(&mut self, ladder: &mut Ladder, gauge: &DentryGauge) {
+        if ladder.rung("dentry").is_none_or(|rung| rung.mode != Mode::Tracepoint) {
+            return;
+        }
+        let (now, Some(table)) = (Instant::now(), gauge.read()) else { return };
+        let until = self.dentries_until.get_or_insert(now + FIRST_LOOK);
+        if let Some((then, before)) = self.negative_dentries.replace((now, table.negative)) {
+            let interval = (now - then).as_secs_f64().max(0.1);
+            if table.negative.saturating_sub(before) as f64 >= DENTRY_GROWTH * interval {
+                *until = now + LINGER;
+            }
+        }
+        ladder.set_on_demand("dentry", now < *until);
+    }
+
+    /// Page allocations are watched while someone reclaims for more than its own limit.
+    pub fn after_slice(&mut self, entries: &[Entry]) {
+        let shows_pressure = |Entry { key, .. }: &Entry| match key.kind() {
+            kind::KIND_RECLAIM => key.culprit != key.victim,
+            kind::KIND_RUN_QUEUE => key.culprit.activity() == activity::ACTIVITY_KSWAPD,
+            _ => false,
+        };
+        if entries.iter().any(shows_pressure) {
+            self.allocations_until = Some(Instant::now() + LINGER);
+        }
+        self.slices = self.slices.wrapping_add(1);
+    }
+
+    pub fn before_slice(&mut self, ladder: &mut Ladder) {
+        ladder.set_on_demand(
+            "reclaim",
+            self.allocations_until.is_some_and(|until| Instant::now() < until),
+        );
+        if ladder.rung("dentry").is_some_and(|rung| rung.mode != Mode::Tracepoint) {
+            let timing =
+                ladder.set_on_demand("dentry", self.slices.is_multiple_of(LOOKUP_TIMING_CYCLE));
+            let bit = feature::FEATURE_LOOKUP_TIMING.0;
+            ladder.object.update_control(|control| {
+                control.features =
+                    if timing { control.features | bit } else { control.features & !bit };
+            });
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Which BPF programs each probe needs, from its best tier to its last resort.
+
+use super::skeleton::types::feature;
+use crate::profile::Mode;
+
+/// How a function is observed, best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Tier {
+    Fentry,
+    Kprobe,
+    /// Tracepoints and sampling
+    Tracepoint,
+    /// The same without tracefs, through the hook that every system call passes
+    SysEnter,
+}
+
+pub struct Probe {
+    pub name: &'static str,
+    /// Tells the programs that probes share to do this one's part.
+    pub feature: u32,
+    pub rungs: &'static [Rung],
+}
+
+pub struct Rung {
+    pub tier: Tier,
+    pub mode: Mode,
+    pub required: &'static [&'static str],
+    pub extras: &'static [Extra],
+    /// Too costly to leave attached. The collector says when they are needed.
+    pub on_demand: &'static [&'static str],
+    /// What the best tier has and this one lacks.
+    pub lacks: Option<&'static str>,
+}
+
+/// Programs that a probe can do without.
+pub struct Extra {
+    pub programs: &'static [&'static str],
+    pub without: Option<&'static str>,
+}
+
+impl Rung {
+    const fn new(tier: Tier, mode: Mode, required: &'static [&'static str]) -> Self {
+        Rung { tier, mode, required, extras: &[], on_demand: &[], lacks: None }
+    }
+
+    const fn traced(required: &'static [&'static str]) -> Self {
+        Rung::new(Tier::Tracepoint, Mode::Tracepoint, required)
+    }
+
+    pub fn programs(&self) -> impl Iterator<Item = &'static str> {
+        let extras = self.extras.iter().flat_map(|extra| extra.programs);
+        self.required.iter().chain(extras).chain(self.on_demand).copied()
+    }
+}
+
+/// Attached whichever probes run.
+pub const COMMON: [&str; 5] =
+    ["cgroup_made", "cgroup_renamed", "cgroup_removed", "task_made", "cpu_plugged"];
+pub const SWEEP: &str = "task_sweep";
+pub const CPU_SAMPLER: &str = "cpu_sample";
+pub const COUNTER_SAMPLER: &str = "counter_sample";
+pub const DRAIN_COUNTERS: [&str; 3] = ["drain_fentry", "drain_kprobe", "drain_traced"];
+
+const NO_DRAINS: Option<&str> =
+    Some("LRU drains are not counted: this kernel has no hook for them");
+const TRACED_DRAINS: &[Extra] = &[Extra { programs: &["drain_traced"], without: NO_DRAINS }];
+const KWORKERS: Extra = Extra {
+    programs: &["work_queued", "work_started", "work_ended"],
+    without: Some("kworkers are not traced back to the workloads that they serve"),
+};
+
+pub static PROBES: [Probe; 11] = [
+    Probe {
+        name: "cpu",
+        feature: 0,
+        rungs: &[Rung::new(Tier::Tracepoint, Mode::PerfEvent, &[CPU_SAMPLER])],
+    },
+    Probe {
+        name: "fadvise",
+        feature: 0,
+        rungs: &[
+            Rung {
+                extras: &[Extra { programs: &["drain_fentry"], without: NO_DRAINS }],
+                ..Rung::new(Tier::Fentry, Mode::Fentry, &["fadvise_fexit", "fadvise_fentry"])
+            },
+            Rung {
+                extras: &[Extra { programs: &["drain_kprobe"], without: NO_DRAINS }],
+                ..Rung::new(Tier::Kprobe, Mode::Kprobe, &["fadvise_kret", "fadvise_kprobe"])
+            },
+            Rung {
+                extras: TRACED_DRAINS,
+                lacks: Some("a system-call tracepoint slows every system call a little"),
+                ..Rung::traced(&["fadvise_exit", "fadvise_enter"])
+            },
+            Rung {
+                tier: Tier::SysEnter,
+                extras: TRACED_DRAINS,
+                lacks: Some("two programs run for every system call"),
+                ..Rung::traced(&["fadvise_any_out", "fadvise_any_in"])
+            },
+        ],
+    },
+    Probe {
+        name: "lock",
+        feature: feature::FEATURE_LOCK.0,
+        rungs: &[Rung {
+            extras: &[KWORKERS],
+            ..Rung::traced(&["lock_end", "lock_begin", "task_waking"])
+        }],
+    },
+    Probe {
+        name: "dentry",
+        feature: 0,
+        rungs: &[
+            Rung {
+                on_demand: &["d_rcu_fexit", "d_ref_fexit"],
+                ..Rung::new(
+                    Tier::Fentry,
+                    Mode::Fentry,
+                    &["d_rcu_fentry", "d_ref_fentry", "d_alloc_fexit"],
+                )
+            },
+            Rung {
+                on_demand: &["d_rcu_kret", "d_ref_kret"],
+                ..Rung::new(
+                    Tier::Kprobe,
+                    Mode::Kprobe,
+                    &["d_rcu_kprobe", "d_ref_kprobe", "d_alloc_kret"],
+                )
+            },
+            Rung {
+                on_demand: &["d_alloc_traced"],
+                lacks: Some(
+                    "look-ups are not counted or timed, and negative dentries are counted only \
+                     while they multiply",
+                ),
+                ..Rung::traced(&[])
+            },
+        ],
+    },
+    Probe {
+        name: "sched",
+        feature: feature::FEATURE_SCHED.0,
+        rungs: &[Rung {
+            extras: &[KWORKERS],
+            ..Rung::traced(&["sched_switched", "sched_woken", "sched_migrated"])
+        }],
+    },
+    Probe {
+        name: "reclaim",
+        feature: feature::FEATURE_RECLAIM.0,
+        rungs: &[Rung {
+            extras: &[
+                Extra { programs: &["memcg_end", "memcg_begin"], without: None },
+                Extra { programs: &["compact_end", "compact_begin"], without: None },
+            ],
+            on_demand: &["page_allocated"],
+            ..Rung::traced(&["direct_end", "direct_begin"])
+        }],
+    },
+    Probe {
+        name: "journal",
+        feature: feature::FEATURE_JOURNAL.0,
+        rungs: &[Rung {
+            extras: &[Extra {
+                programs: &["journal_data"],
+                without: Some("only metadata, not file data, tells who filled a journal"),
+            }],
+            ..Rung::traced(&[
+                "journal_commit",
+                "journal_handle",
+                "sched_switched",
+                "sched_woken",
+                "task_waking",
+            ])
+        }],
+    },
+    Probe {
+        name: "softirq",
+        feature: 0,
+        rungs: &[Rung {
+            extras: &[Extra {
+                programs: &["softirq_packet"],
+                without: Some("packets from a network card are not traced to their receiver"),
+            }],
+            ..Rung::traced(&["softirq_exited", "softirq_entered", "softirq_raised"])
+        }],
+    },
+    Probe {
+        name: "ipi",
+        feature: 0,
+        rungs: &[
+            Rung {
+                extras: &[Extra { programs: IPI_VECTORS, without: None }],
+                ..Rung::traced(&["ipi_returned", "ipi_called", "ipi_queued"])
+            },
+            Rung {
+                lacks: Some("the senders of cross-CPU calls are not known"),
+                ..Rung::traced(IPI_VECTORS)
+            },
+        ],
+    },
+    Probe {
+        name: "counters",
+        feature: 0,
+        rungs: &[Rung::new(Tier::Tracepoint, Mode::PerfEvent, &[COUNTER_SAMPLER])],
+    },
+    Probe { name: "mitigation", feature: 0, rungs: &[Rung::traced(&["mitigation_exit"])] },
+];
+
+const IPI_VECTORS: &[&str] = &["ipi_many_out", "ipi_single_out", "ipi_many_in", "ipi_single_in"];
+
+/// What brings a missing tracepoint.
+pub fn provider_of(tracepoint: &str) -> Option<&'static str> {
+    match tracepoint.split('_').next()? {
+        "contention" => Some("Linux 5.19 or later"),
+        "csd" => Some("Linux 6.5 or later"),
+        "jbd2" => Some("an ext4 filesystem mounted before kprof starts"),
+        _ => None,
+    }
+}

@@ -1,0 +1,73 @@
+//! What this process may do, and what the host must have, before anything is loaded.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
+
+pub const BTF: &str = "/sys/kernel/btf/vmlinux";
+
+/// The capabilities that loading needs and this process lacks.
+pub fn missing_capabilities() -> Vec<&'static str> {
+    let needed = [(CapabilitySet::BPF, "CAP_BPF"), (CapabilitySet::PERFMON, "CAP_PERFMON")];
+    let missing = needed.into_iter().filter(|&(it, _)| !has(it) && !has(CapabilitySet::SYS_ADMIN));
+    missing.map(|(_, name)| name).collect()
+}
+
+pub fn has(capability: CapabilitySet) -> bool {
+    capabilities(None).is_ok_and(|held| held.effective.contains(capability))
+}
+
+pub fn check() -> Result<()> {
+    let missing = missing_capabilities();
+    if !missing.is_empty() {
+        bail!(
+            "recording needs {}; run kprof with sudo, or grant CAP_BPF and CAP_PERFMON, with \
+             CAP_SYS_PTRACE, CAP_DAC_READ_SEARCH and CAP_SYSLOG for symbols",
+            missing.join(" and ")
+        );
+    }
+    if !fs::metadata(BTF).is_ok_and(|file| file.len() > 0) {
+        bail!(
+            "there is no BTF at {BTF}; boot a kernel built with CONFIG_DEBUG_INFO_BTF=y, or in a \
+             container mount the host's /sys/kernel/btf"
+        );
+    }
+    Ok(())
+}
+
+/// Each CPU takes several descriptors. Where the limit cannot be raised, a small host still fits.
+pub fn raise_file_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    let wanted = 1024 + 16 * u64::from(super::perf::possible_cpus().unwrap_or(1));
+    if limit.current.is_some_and(|current| current < wanted) {
+        limit.current = Some(limit.maximum.map_or(wanted, |maximum| maximum.min(wanted)));
+        let _ = setrlimit(Resource::Nofile, limit);
+    }
+}
+
+pub fn sysctl(name: &str) -> Option<String> {
+    let path = Path::new("/proc/sys").join(name.replace('.', "/"));
+    Some(fs::read_to_string(path).ok()?.trim().to_owned())
+}
+
+/// The kernel's lockdown level, if it can be told.
+pub fn lockdown() -> Option<String> {
+    let levels = fs::read_to_string("/sys/kernel/security/lockdown").ok()?;
+    Some(levels.split_once('[')?.1.split_once(']')?.0.to_owned())
+}
+
+pub fn perf_refusal() -> String {
+    match sysctl("kernel.perf_event_paranoid").and_then(|level| level.parse::<i32>().ok()) {
+        Some(level @ 3..) if !has(CapabilitySet::SYS_ADMIN) => {
+            format!("perf events need CAP_SYS_ADMIN while kernel.perf_event_paranoid is {level}")
+        }
+        _ => {
+            "perf events were refused; grant CAP_PERFMON, and allow perf_event_open in any seccomp \
+              or security profile"
+                .into()
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! The compiled BPF object, and the types that it shares with C.
+
+// Generated code.
+#[allow(clippy::all, clippy::undocumented_unsafe_blocks, unused)]
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/kprof.skel.rs"));
+}
+
+pub use generated::{KprofSkel, KprofSkelBuilder, types};
+
+/// A C structure in which any bytes are a valid value.
+///
+/// # Safety
+/// The type must hold nothing but integers and arrays of them.
+pub unsafe trait Plain: Copy {
+    /// `None` if there are too few bytes.
+    fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let bytes = bytes.get(..size_of::<Self>())?;
+        // SAFETY: there are enough bytes, and the trait promises that any are valid.
+        Some(unsafe { bytes.as_ptr().cast::<Self>().read_unaligned() })
+    }
+}
+
+// SAFETY: integers only.
+unsafe impl Plain for types::tag {}
+// SAFETY: integers only.
+unsafe impl Plain for types::tag_with_path {}
+// SAFETY: integers only.
+unsafe impl Plain for types::sleeper {}
+// SAFETY: integers only.
+unsafe impl Plain for types::entry {}

@@ -1,0 +1,156 @@
+//! Every cgroup's path and workload by its id, kept for a while after the cgroup is removed.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use rustc_hash::FxHashMap;
+
+use super::target::Selector;
+use super::{Layout, Names, Target, identify};
+use crate::probe::ledger::Party;
+use crate::profile::Identity;
+
+const RESCAN_INTERVAL: Duration = Duration::from_secs(60);
+
+pub struct Registry {
+    pub layout: Layout,
+    names: Names,
+    selectors: Vec<Selector>,
+    cgroups: FxHashMap<Party, Cgroup>,
+    scanned_at: Instant,
+    /// Counts the calls of [`Registry::expire`].
+    age: u32,
+}
+
+struct Cgroup {
+    path: String,
+    removed_at_age: Option<u32>,
+}
+
+pub struct Resolved {
+    pub identity: Identity,
+    pub selected: bool,
+}
+
+impl Registry {
+    pub fn new(targets: &[Target], may_wait: bool) -> Result<Self> {
+        let mut layout = Layout::discover();
+        if layout.identifying().is_empty() {
+            bail!(
+                "no cgroup filesystem is mounted; in a container, mount the host's /sys/fs/cgroup"
+            );
+        }
+        if let Some(index) = targets.iter().find_map(|target| target.only_in(&layout)) {
+            layout.v1 = Some(layout.all[index].clone());
+            layout.prefer_v1 = true;
+        }
+        let mut registry = Registry {
+            layout,
+            names: Names::new(),
+            selectors: Vec::new(),
+            cgroups: FxHashMap::default(),
+            scanned_at: Instant::now(),
+            age: 0,
+        };
+        if !targets.is_empty() {
+            registry.select(targets, may_wait)?;
+        }
+        Ok(registry)
+    }
+
+    fn select(&mut self, targets: &[Target], may_wait: bool) -> Result<()> {
+        self.scan();
+        let mut identities: Vec<_> =
+            self.cgroups.values().map(|it| (it.path.as_str(), identify(&it.path))).collect();
+        if targets.iter().any(|target| matches!(target, Target::Container(_) | Target::Pod(_))) {
+            // The first round asks the sources, and the second reads their answers.
+            for _ in 0..2 {
+                self.names.ready();
+                identities.iter_mut().for_each(|(_, identity)| self.names.enrich(identity));
+            }
+        }
+        let known: Vec<_> = identities.iter().map(|(path, identity)| (*path, identity)).collect();
+        let resolve = |target: &Target| target.resolve(&self.layout, &known, may_wait);
+        self.selectors = targets.iter().map(resolve).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    /// Reads the hierarchies whose ids the probes report: those that name workloads, and those
+    /// that own quotas and limits.
+    pub fn scan(&mut self) {
+        let owners = ["cpu", "memory"].map(|controller| self.layout.with_controller(controller));
+        let mut hierarchies = self.layout.identifying();
+        hierarchies.extend(owners.into_iter().flatten());
+        hierarchies.sort_by_key(|hierarchy| hierarchy.number);
+        hierarchies.dedup_by_key(|hierarchy| hierarchy.number);
+        for hierarchy in hierarchies {
+            for (id, path) in hierarchy.walk() {
+                let party = Party::of_cgroup(hierarchy.number, id);
+                self.cgroups.entry(party).or_insert(Cgroup { path, removed_at_age: None });
+            }
+        }
+        // A host with no v2 mount still has its root, which is where unnamed tasks are.
+        self.cgroups
+            .entry(Party::of_cgroup(0, 1))
+            .or_insert(Cgroup { path: "/".into(), removed_at_age: None });
+        self.scanned_at = Instant::now();
+    }
+
+    /// Catches up after the kernel has dropped some changes.
+    pub fn rescan(&mut self) {
+        if self.scanned_at.elapsed() < RESCAN_INTERVAL && self.age > 0 {
+            return;
+        }
+        let mut earlier = std::mem::take(&mut self.cgroups);
+        self.scan();
+        earlier.values_mut().for_each(|gone| _ = gone.removed_at_age.get_or_insert(self.age));
+        earlier.extend(std::mem::take(&mut self.cgroups));
+        self.cgroups = earlier;
+    }
+
+    /// A cgroup has a new path, or none any more.
+    pub fn update(&mut self, party: Party, path: Option<String>) {
+        match (path, self.cgroups.get_mut(&party)) {
+            (Some(path), _) => {
+                _ = self.cgroups.insert(party, Cgroup { path, removed_at_age: None })
+            }
+            (None, Some(cgroup)) => cgroup.removed_at_age = Some(self.age),
+            (None, None) => {}
+        }
+    }
+
+    /// Forgets the cgroups that were already gone at the last call.
+    pub fn expire(&mut self) {
+        self.cgroups.retain(|_, cgroup| cgroup.removed_at_age.is_none_or(|age| age == self.age));
+        self.age = self.age.wrapping_add(1);
+    }
+
+    pub fn is_whole_host(&self) -> bool {
+        self.selectors.is_empty()
+    }
+
+    pub fn path(&self, party: Party) -> Option<&str> {
+        Some(&self.cgroups.get(&party)?.path)
+    }
+
+    pub fn resolve(&self, path: &str) -> Resolved {
+        let mut identity = identify(path);
+        self.names.enrich(&mut identity);
+        let matches = |selector: &Selector| selector.matches(path, &identity);
+        Resolved {
+            selected: self.selectors.is_empty() || self.selectors.iter().any(matches),
+            identity,
+        }
+    }
+
+    /// The live cgroups that the targets select. Empty when the target is the whole host.
+    pub fn targeted(&self) -> Vec<Party> {
+        let live = self
+            .cgroups
+            .iter()
+            .filter(|(_, it)| !self.selectors.is_empty() && it.removed_at_age.is_none());
+        live.filter(|(_, cgroup)| self.resolve(&cgroup.path).selected)
+            .map(|(&party, _)| party)
+            .collect()
+    }
+}

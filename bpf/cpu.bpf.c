@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// CPU time by workload, user and kernel apart.
+// Hooks: a cpu-clock perf event on each CPU, cpuhp_exit.
+#include "ledger.h"
+#include "settings.h"
+
+#define FOCUS_GAIN 16
+
+// The targets' cgroups, whose samples get a stack that many times as often.
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, 64);
+    __type(key, u64);
+    __type(value, u8);
+} kprof_focus SEC(".maps");
+
+SEC("perf_event")
+int cpu_sample(struct overflow_context *ctx) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct cpu_state *cpu = this_cpu();
+    if (!cpu)
+        return 0;
+    struct key key = {};
+    u32 capture_flags = CAPTURE_CPU_SAMPLE;
+    if (IN_USER_MODE(ctx->regs)) {
+        // Tasks outside our PID namespace escape the sweep, and this is a safe place to allocate.
+        ensure_state(task);
+        key.victim = party_of(task);
+        key.meta = meta(KIND_CPU, 0, settings_of(task));
+    } else if (in_foreign_softirq(cpu)) {
+        key.victim = cpu->softirq_owner ?: ROOT_CGROUP_ID;
+        key.meta = meta(KIND_CPU, FLAG_KERNEL_MODE | FLAG_INTERRUPT, 0);
+        capture_flags = CAPTURE_INTERRUPT;
+    } else if (task->pid) {
+        struct task_state *state = state_of(task);
+        bool timed = cpu->spin_lock || (state && (state->lock || state->reclaim.since));
+        u32 flags = FLAG_KERNEL_MODE | (timed ? FLAG_ALREADY_BOOKED : 0);
+        key.victim = party_of(task);
+        key.culprit = is_kernel_thread(task) ? actor_of(task, state) : 0;
+        key.meta = meta(KIND_CPU, flags, settings_of(task));
+    } else {
+        return 0;
+    }
+    book(key.victim, key.culprit, key.meta, 0, 0);
+
+    u32 stride = control.sample_stride;
+    if (stride > 1 && bpf_map_lookup_elem(&kprof_focus, &key.victim))
+        stride /= FOCUS_GAIN;
+    if (stride <= 1 || bpf_get_prandom_u32() % stride == 0)
+        capture(ctx, &key, 1, capture_flags);
+    return 0;
+}
+
+// Perf events die with their CPU, and user space opens them again.
+SEC("raw_tp/cpuhp_exit")
+int cpu_plugged(u64 *ctx) {
+    count(0, meta(KIND_HOTPLUG, 0, ctx[0]), 0);
+    return 0;
+}

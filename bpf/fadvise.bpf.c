@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// Calls of posix_fadvise: advice, bytes, time, file, redundancy and LRU drains.
+// Hooks: generic_fadvise and lru_add_drain_all, or else the system call's tracepoints.
+#include "ledger.h"
+
+#define POSIX_FADV_DONTNEED 4
+#define PAGE_BYTES 4096
+#define SMALL_ADVANCE (256 * 1024)
+
+// How a call to drop pages compares with the last one on the same file.
+static __always_inline u32 judge_progress(u64 inode, u64 start, u64 end) {
+    struct cpu_state *cpu = this_cpu();
+    if (!cpu || !inode)
+        return 0;
+    struct advised_file *last = &cpu->advised_files[hash(inode) % ADVISED_FILES];
+    u32 flags = 0;
+    // A range that moves backwards is a new pass, or a new file at the old one's address.
+    if (last->inode == inode && start >= last->start && end >= last->end) {
+        u64 fresh = max(start, last->end);
+        flags |= end / PAGE_BYTES <= fresh / PAGE_BYTES ? FLAG_REDUNDANT : 0;
+        flags |= elapsed(fresh, end) < SMALL_ADVANCE ? FLAG_SMALL : 0;
+    }
+    *last = (struct advised_file){inode, start, end};
+    return flags;
+}
+
+static __always_inline int begin_fadvise(void *ctx, struct file *file, s64 offset, s64 length,
+                                         u32 advice) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct inode *inode = BPF_CORE_READ(file, f_inode);
+    u64 size = BPF_CORE_READ(inode, i_size);
+    u64 start = offset > 0 ? offset : 0;
+    u64 end = length > 0 ? start + length : size; // zero means "to the end"
+    end = size ? min(end, size) : start;
+    u32 flags = advice == POSIX_FADV_DONTNEED ? judge_progress((u64)inode, start, end) : 0;
+
+    struct key key = {party_of(task), 0, meta(KIND_FADVISE, flags, min(advice, 8))};
+    u64 due = book(key.victim, 0, key.meta, elapsed(start, end), EVENT_WEIGHT);
+    if (due)
+        capture_with_path(ctx, &key, due, BPF_CORE_READ(file, f_path.dentry));
+    struct task_state *state = ensure_state(task);
+    if (state)
+        state->fadvise_since = bpf_ktime_get_ns();
+    return 0;
+}
+
+static __always_inline int end_fadvise(void) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_state *state = state_of(task);
+    if (!state || !state->fadvise_since)
+        return 0;
+    u64 spent = elapsed(state->fadvise_since, bpf_ktime_get_ns());
+    state->fadvise_since = 0;
+    count(party_of(task), meta(KIND_FADVISE_TIME, 0, 0), spent);
+    return 0;
+}
+
+static __always_inline int count_drain(void) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_state *state = state_of(task);
+    count(party_of(task), meta(KIND_LRU_DRAIN, state && state->fadvise_since ? FLAG_FADVISE : 0, 0),
+          0);
+    return 0;
+}
+
+static __always_inline struct file *file_of(u32 descriptor) {
+    struct fdtable *table = bpf_get_current_task_btf()->files->fdt;
+    if (descriptor >= table->max_fds)
+        return 0;
+    return (void *)read_word((u64)BPF_CORE_READ(table, fd) + descriptor * sizeof(void *));
+}
+
+SEC("fentry/generic_fadvise")
+int fadvise_fentry(u64 *ctx) {
+    return begin_fadvise(ctx, (void *)address_of((void *)ctx[0]), ctx[1], ctx[2], ctx[3]);
+}
+
+SEC("fexit/generic_fadvise")
+int fadvise_fexit(u64 *ctx) {
+    return end_fadvise();
+}
+
+SEC("fentry/lru_add_drain_all")
+int drain_fentry(u64 *ctx) {
+    return count_drain();
+}
+
+SEC("kprobe/generic_fadvise")
+int fadvise_kprobe(u64 *regs) {
+    return begin_fadvise(regs, (void *)ARG1(regs), ARG2(regs), ARG3(regs), ARG4(regs));
+}
+
+SEC("kretprobe/generic_fadvise")
+int fadvise_kret(u64 *regs) {
+    return end_fadvise();
+}
+
+SEC("kprobe/lru_add_drain_all")
+int drain_kprobe(u64 *regs) {
+    return count_drain();
+}
+
+// The event's fields follow a header and the system call's number.
+SEC("tracepoint/syscalls/sys_enter_fadvise64")
+int fadvise_enter(u64 *event) {
+    return begin_fadvise(event, file_of(event[2]), event[3], event[4], event[5]);
+}
+
+SEC("tracepoint/syscalls/sys_exit_fadvise64")
+int fadvise_exit(u64 *event) {
+    return end_fadvise();
+}
+
+SEC("raw_tp/mm_lru_add_drain_all_tp")
+int drain_traced(u64 *ctx) {
+    return count_drain();
+}
+
+// The last resort, without tracefs: these two run for every system call.
+SEC("raw_tp/sys_enter")
+int fadvise_any_in(u64 *ctx) {
+    if (ctx[1] != NR_FADVISE)
+        return 0;
+    u64 regs = ctx[0];
+    if (!is_64_bit_call(regs))
+        return 0;
+    return begin_fadvise(ctx, file_of(syscall_argument(regs, 0)), syscall_argument(regs, 1),
+                         syscall_argument(regs, 2), syscall_argument(regs, 3));
+}
+
+SEC("raw_tp/sys_exit")
+int fadvise_any_out(u64 *ctx) {
+    return end_fadvise();
+}

@@ -1,0 +1,405 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// The few kernel structures that the probes read, and every difference between kernels and
+// architectures. libbpf relocates the field offsets when it loads the programs.
+#pragma once
+
+typedef unsigned char __u8, u8;
+typedef unsigned short __u16, u16, __be16;
+typedef unsigned int __u32, u32, __be32, __wsum;
+typedef unsigned long long __u64, u64;
+typedef int __s32;
+typedef long long __s64, s64;
+typedef _Bool bool;
+#define true 1
+#define false 0
+
+#include <bpf/bpf_helpers.h>
+#include <bpf/bpf_core_read.h>
+
+#define BPF_MAP_TYPE_HASH 1
+#define BPF_MAP_TYPE_ARRAY 2
+#define BPF_MAP_TYPE_PERF_EVENT_ARRAY 4
+#define BPF_MAP_TYPE_LRU_HASH 9
+#define BPF_MAP_TYPE_RINGBUF 27
+#define BPF_MAP_TYPE_TASK_STORAGE 29
+#define BPF_F_NO_PREALLOC 1
+#define BPF_F_MMAPABLE (1 << 10)
+#define BPF_F_CURRENT_CPU 0xffffffffULL
+#define BPF_LOCAL_STORAGE_GET_F_CREATE 1
+#define BPF_RB_NO_WAKEUP 1
+
+#define PF_KSWAPD 0x00020000
+#define PF_KTHREAD 0x00200000
+#define TASK_INTERRUPTIBLE 0x1
+#define TASK_UNINTERRUPTIBLE 0x2
+#define TASK_WAKEKILL 0x100
+#define TASK_NOLOAD 0x400
+#define KERNEL_STACK_BYTES 16384
+#define ROOT_CGROUP_ID 1
+#define MAX_CGROUP_DEPTH 12
+#define UNLIMITED_QUOTA (~0ULL)
+
+#define MICROSECOND 1000ULL
+#define MILLISECOND 1000000ULL
+#define SECOND 1000000000ULL
+
+#define READ_ONCE(x) (*(volatile typeof(x) *)&(x))
+#define WRITE_ONCE(x, value) (READ_ONCE(x) = (value))
+
+static __always_inline u64 min(u64 a, u64 b) {
+    return a < b ? a : b;
+}
+
+static __always_inline u64 max(u64 a, u64 b) {
+    return a > b ? a : b;
+}
+
+// Zero where clocks or races put the end before the start.
+static __always_inline u64 elapsed(u64 from, u64 to) {
+    return to > from ? to - from : 0;
+}
+
+static __always_inline u32 hash(u64 value) {
+    return (value * 0x9e3779b97f4a7c15ULL) >> 32;
+}
+
+// Saved registers, as words. The layouts are part of each architecture's ABI.
+#if defined(__TARGET_ARCH_x86)
+#define REGISTER_WORDS 21
+#define ARG1(regs) ((regs)[14])
+#define ARG2(regs) ((regs)[13])
+#define ARG3(regs) ((regs)[12])
+#define ARG4(regs) ((regs)[11])
+#define SYSCALL_ARGUMENT_WORDS                                                                     \
+    { 14, 13, 12, 7 }
+#define SYSCALL_NUMBER_WORD 15
+#define RETURN_VALUE(regs) ((regs)[10])
+#define IN_USER_MODE(regs) (((regs)[17] & 3) != 0)
+#define MODE_WORD 17
+#define IS_64_BIT_MODE(word) (((word)&0xffff) == 0x33)
+#define NR_FADVISE 221
+#elif defined(__TARGET_ARCH_arm64)
+#define REGISTER_WORDS 34
+#define ARG1(regs) ((regs)[0])
+#define ARG2(regs) ((regs)[1])
+#define ARG3(regs) ((regs)[2])
+#define ARG4(regs) ((regs)[3])
+#define SYSCALL_ARGUMENT_WORDS                                                                     \
+    { 0, 1, 2, 3 }
+#define SYSCALL_NUMBER_WORD 35
+#define RETURN_VALUE(regs) ((regs)[0])
+#define IN_USER_MODE(regs) (((regs)[33] & 0xf) == 0)
+#define MODE_WORD 33
+#define IS_64_BIT_MODE(word) (((word)&0x10) == 0)
+#define NR_FADVISE 223
+#else
+#error "kprof supports x86-64 and arm64"
+#endif
+
+struct overflow_context {
+    u64 regs[REGISTER_WORDS];
+    u64 sample_period;
+};
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+typedef struct {
+    s64 counter;
+} atomic_long_t;
+
+struct kernfs_node {
+    u64 id;
+};
+
+struct cgroup_root {
+    int hierarchy_id;
+};
+
+struct cgroup {
+    struct kernfs_node *kn;
+    struct cgroup_root *root;
+};
+
+struct cgroup_subsys_state {
+    struct cgroup *cgroup;
+    struct cgroup_subsys_state *parent;
+};
+
+struct css_set {
+    struct cgroup_subsys_state *subsys[1];
+    struct cgroup *dfl_cgrp;
+};
+
+struct page_counter {
+    atomic_long_t usage;
+    unsigned long high;
+    unsigned long max;
+};
+
+struct mem_cgroup {
+    struct cgroup_subsys_state css;
+    struct page_counter memory;
+};
+
+struct cfs_bandwidth {
+    s64 period;
+    u64 quota;
+    int nr_throttled;
+    u64 throttled_time;
+};
+
+struct task_group {
+    struct cgroup_subsys_state css;
+    struct task_group *parent;
+    struct cfs_bandwidth cfs_bandwidth;
+};
+
+struct rq {
+    u64 clock;
+    u64 clock_task;
+    u64 clock_pelt;
+    unsigned long lost_idle_time;
+    u64 prev_steal_time_rq;
+    int cpu;
+};
+
+struct cfs_rq {
+    struct rq *rq;
+    struct task_group *tg;
+    int throttled;
+    int throttle_count;
+    u64 throttled_clock_self; // since 6.5
+    u64 throttled_clock_self_time;
+    u64 throttled_clock_pelt; // since 5.19
+    u64 throttled_clock_pelt_time;
+    u64 throttled_clock_task;
+    u64 throttled_clock_task_time;
+};
+
+struct sched_entity {
+    struct sched_entity *parent;
+    struct cfs_rq *cfs_rq;
+};
+
+struct sched_info {
+    u64 run_delay;
+    u64 last_queued;
+};
+
+struct mutex {
+    atomic_long_t owner;
+};
+
+struct rw_semaphore {
+    atomic_long_t count;
+    atomic_long_t owner;
+};
+
+struct mm_struct {
+    struct rw_semaphore mmap_lock;
+};
+
+struct super_block {
+    u32 s_dev;
+};
+
+struct inode {
+    struct super_block *i_sb;
+    s64 i_size;
+};
+
+struct address_space {
+    struct inode *host;
+};
+
+struct folio {
+    unsigned int _nr_pages;       // since 6.15
+    unsigned int _folio_nr_pages; // since 6.1
+};
+
+struct qstr {
+    const unsigned char *name;
+};
+
+struct hlist_bl_node {
+    struct hlist_bl_node **pprev;
+};
+
+struct dentry {
+    struct hlist_bl_node d_hash;
+    struct dentry *d_parent;
+    struct qstr d_name;
+    struct inode *d_inode;
+};
+
+struct path {
+    struct dentry *dentry;
+};
+
+struct file {
+    struct path f_path;
+    struct inode *f_inode;
+};
+
+struct fdtable {
+    unsigned int max_fds;
+    struct file **fd;
+};
+
+struct files_struct {
+    struct fdtable *fdt;
+};
+
+struct kmem_cache {
+    unsigned int object_size;
+    const char *name;
+};
+
+struct sock_cgroup_data {
+    struct cgroup *cgroup;
+};
+
+struct sock {
+    struct sock_cgroup_data sk_cgrp_data;
+};
+
+struct __call_single_node {
+    unsigned int u_flags;
+};
+
+struct __call_single_data {
+    struct __call_single_node node;
+};
+
+struct seccomp {
+    int mode;
+};
+
+struct sigset {
+    unsigned long sig[1];
+};
+
+struct sigpending {
+    struct sigset signal;
+};
+
+struct signal_struct {
+    struct sigpending shared_pending;
+};
+
+struct task_struct {
+    unsigned int __state;
+    unsigned int flags;
+    unsigned long atomic_flags;
+    int pid;
+    void *stack;
+    char comm[16];
+    struct task_struct *group_leader;
+    struct sched_entity se;
+    struct sched_info sched_info;
+    struct mm_struct *mm;
+    struct files_struct *files;
+    struct css_set *cgroups;
+    struct seccomp seccomp;
+    struct sigpending pending;
+    struct signal_struct *signal;
+};
+
+struct bpf_iter_meta {
+    struct seq_file *seq;
+};
+
+struct bpf_iter__task {
+    struct bpf_iter_meta *meta;
+    struct task_struct *task;
+};
+
+#pragma clang attribute pop
+
+enum cgroup_subsys_id {
+    memory_cgrp_id,
+};
+
+// A pointer as a plain number, which the verifier lets us hash and compare. It sees the difference
+// of two pointers as one, and the current task's address is to be had in both forms.
+static __always_inline u64 address_of(const void *pointer) {
+    u64 distance = (const char *)pointer - (const char *)bpf_get_current_task_btf();
+    barrier_var(distance);
+    return distance + bpf_get_current_task();
+}
+
+// Zero where the address cannot be read.
+static __always_inline u64 read_word(u64 address) {
+    u64 word = 0;
+    bpf_probe_read_kernel(&word, sizeof(word), (void *)address);
+    return word;
+}
+
+static __always_inline u64 syscall_argument(u64 regs, int position) {
+    const int words[] = SYSCALL_ARGUMENT_WORDS;
+    return read_word(regs + words[position] * sizeof(u64));
+}
+
+// 32-bit programs number their system calls differently.
+static __always_inline bool is_64_bit_call(u64 regs) {
+    return IS_64_BIT_MODE(read_word(regs + MODE_WORD * sizeof(u64)));
+}
+
+static __always_inline bool is_kernel_thread(struct task_struct *task) {
+    return task->flags & PF_KTHREAD; // the idle task too
+}
+
+static __always_inline bool is_uninterruptible(struct task_struct *task) {
+    return (task->__state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD)) == TASK_UNINTERRUPTIBLE;
+}
+
+static __always_inline bool may_be_woken_by_signal(struct task_struct *task) {
+    return (task->__state & (TASK_INTERRUPTIBLE | TASK_WAKEKILL)) &&
+           (task->pending.signal.sig[0] | task->signal->shared_pending.signal.sig[0]);
+}
+
+static __always_inline struct rq *run_queue_of(struct task_struct *task) {
+    return task->se.cfs_rq->rq;
+}
+
+static __always_inline u64 stolen_time(struct rq *rq) {
+    return bpf_core_field_exists(rq->prev_steal_time_rq) ? rq->prev_steal_time_rq : 0;
+}
+
+static __always_inline bool has_cpu_quotas(void) {
+    return bpf_core_type_exists(struct cfs_bandwidth) &&
+           bpf_core_field_exists(((struct cfs_rq *)0)->throttle_count);
+}
+
+// All the time for which a group has been held on one CPU, by its own quota or an ancestor's.
+static __always_inline u64 throttled_time(struct cfs_rq *queue, u64 clock) {
+    if (!has_cpu_quotas())
+        return 0;
+    if (bpf_core_field_exists(queue->throttled_clock_self)) {
+        u64 since = queue->throttled_clock_self;
+        return queue->throttled_clock_self_time + (since ? elapsed(since, clock) : 0);
+    }
+    struct rq *rq = queue->rq;
+    bool held = queue->throttle_count;
+    if (bpf_core_field_exists(queue->throttled_clock_pelt)) {
+        u64 now = rq->clock_pelt - rq->lost_idle_time + elapsed(rq->clock, clock);
+        return queue->throttled_clock_pelt_time +
+               (held ? elapsed(queue->throttled_clock_pelt, now) : 0);
+    }
+    return queue->throttled_clock_task_time +
+           (held ? elapsed(queue->throttled_clock_task, rq->clock_task) : 0);
+}
+
+static __always_inline u64 pages_in_folio(struct folio *folio) {
+    const u64 head_page_flag = 1 << 6; // since 6.6, before which ext4 has no large folios
+    if (!bpf_core_field_exists(folio->_nr_pages) || !(read_word((u64)folio) & head_page_flag))
+        return 1;
+    return BPF_CORE_READ(folio, _nr_pages);
+}
+
+static __always_inline struct cgroup_subsys_state *controller_of(struct task_struct *task,
+                                                                 u32 controller) {
+    u64 controllers = (u64)BPF_CORE_READ(task, cgroups);
+    controllers += bpf_core_field_offset(((struct css_set *)0)->subsys);
+    return (void *)read_word(controllers + controller * sizeof(void *));
+}

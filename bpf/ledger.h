@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// Exact totals, and the choice of which events also get a stack.
+//
+// Each CPU has two open-addressed tables in one array that user space maps. The epoch's parity
+// picks the table being written; user space empties the other. So a booking takes no lock, calls no
+// map helper and touches no cache line of another CPU.
+#pragma once
+#include "state.h"
+
+const volatile u32 possible_cpus = 1;
+const volatile u32 table_entries = 1024; // a power of two
+// A stack is due when the weight since the last one is this small a fraction of the entry's total,
+// so a storm of n events costs about log n stacks.
+const volatile u32 stack_growth_shift = 4;
+
+#define PROBES_PER_KEY 8
+#define CLAIMED (~0ULL)
+// What an event with no length of its own weighs when it competes with waits for stacks.
+#define EVENT_WEIGHT (20 * MICROSECOND)
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(map_flags, BPF_F_MMAPABLE);
+    __uint(max_entries, 1); // user space sets the size of all tables
+    __type(key, u32);
+    __type(value, struct entry);
+} kprof_ledger SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
+    __type(key, u32);
+    __type(value, u32);
+} kprof_stacks SEC(".maps");
+
+static __always_inline u64 meta(enum kind kind, u32 flags, u32 detail) {
+    return kind | (u64)flags << FLAGS_SHIFT | (u64)detail << DETAIL_SHIFT;
+}
+
+static __always_inline struct entry *find_entry(u32 base, u64 victim, u64 culprit, u64 what) {
+    u32 start = hash((victim * 0xff51afd7ed558ccdULL ^ culprit) * 0xc4ceb9fe1a85ec53ULL ^
+                     (what + (what >> 20)));
+    for (u32 probe = 0; probe < PROBES_PER_KEY; probe++) {
+        u32 index = base + ((start + probe) & (table_entries / 2 - 1));
+        struct entry *entry = bpf_map_lookup_elem(&kprof_ledger, &index);
+        if (!entry)
+            return 0;
+        u64 found = READ_ONCE(entry->key.meta);
+        if (found == what && entry->key.victim == victim && entry->key.culprit == culprit)
+            return entry;
+        // An interrupt may book in the middle of this.
+        if (!found && !__sync_val_compare_and_swap(&entry->key.meta, 0, CLAIMED)) {
+            WRITE_ONCE(entry->key.victim, victim);
+            WRITE_ONCE(entry->key.culprit, culprit);
+            WRITE_ONCE(entry->key.meta, what);
+            return entry;
+        }
+    }
+    return 0;
+}
+
+// The least weight that earns a stack now. It rises from 1 µs to 16 ms as the budget is spent.
+static __always_inline u64 price_of_stack(struct cpu_state *cpu) {
+    u32 epoch = control.epoch, budget = control.stack_budget;
+    if (cpu->budget_epoch != epoch) {
+        cpu->budget_epoch = epoch;
+        cpu->stacks_taken = 0;
+    }
+    u32 taken = cpu->stacks_taken;
+    return taken >= 2 * budget ? ~0ULL : MICROSECOND << min(taken * 14 / budget, 14);
+}
+
+// Adds an event to the ledger. Returns the weight that a stack taken now stands for, or zero if
+// none is due. It is a global function so that the verifier checks it once.
+__noinline u64 book(u64 victim, u64 culprit, u64 what, u64 amount, u64 weight) {
+    const u64 no_event = meta(0, FLAG_NO_EVENT, 0), overflow = meta(0, FLAG_OVERFLOW, 0);
+    u32 cpu_id = bpf_get_smp_processor_id();
+    u32 table = ((control.epoch & 1) * possible_cpus + cpu_id) * (table_entries + KIND_COUNT);
+    bool is_event = !(what & no_event);
+    what &= ~no_event;
+
+    // Pairs can outnumber workloads by far, so they have a half to themselves. When it is full, a
+    // victim keeps its total and loses the culprit; when both are, only the host's total is left.
+    struct entry *entry = 0;
+    if (culprit && culprit != victim) {
+        entry = find_entry(table + table_entries / 2, victim, culprit, what);
+        what |= entry ? 0 : overflow;
+        culprit = 0;
+    }
+    entry = entry ?: find_entry(table, victim, culprit, what);
+    if (!entry) {
+        u32 index = table + table_entries + (u8)what;
+        entry = bpf_map_lookup_elem(&kprof_ledger, &index);
+        if (!entry)
+            return 0;
+        what = (u8)what | overflow;
+        entry->key.meta = what;
+    }
+    __sync_fetch_and_add(&entry->amount, amount);
+    if (is_event)
+        __sync_fetch_and_add(&entry->events, 1);
+    if (!weight || (what & overflow))
+        return 0;
+
+    u64 total = entry->weight += weight;
+    u64 pending = total - entry->sampled;
+    if (pending < total >> stack_growth_shift)
+        return 0;
+    struct cpu_state *cpu = cpu_state(cpu_id);
+    if (!cpu)
+        return 0;
+    u64 price = price_of_stack(cpu);
+    bool first_and_affordable = pending == total && cpu->stacks_taken < control.stack_budget;
+    if (pending < price && !first_and_affordable)
+        return 0;
+    cpu->stacks_taken++;
+    entry->sampled = total;
+    return pending;
+}
+
+static __always_inline void count(u64 party, u64 what, u64 amount) {
+    book(party, 0, what, amount, 0);
+}
+
+static __always_inline void count_drop(enum drop_cause cause) {
+    count(0, meta(KIND_DROPPED, 0, cause), 0);
+}
+
+static __always_inline void fill_tag(struct tag *tag, struct task_struct *task,
+                                     const struct key *key, u64 weight) {
+    tag->epoch = control.epoch;
+    tag->key = *key;
+    tag->key.meta &= ~meta(0, FLAG_NO_EVENT, 0);
+    tag->weight = weight;
+    BPF_CORE_READ_STR_INTO(&tag->process, task, group_leader, comm);
+}
+
+// perf adds the call chain, the registers and a copy of the user stack. Reading user memory from
+// here instead can deadlock kernels with hardened usercopy.
+static __always_inline void send_stack(void *ctx, void *tag, u32 size) {
+    if (bpf_perf_event_output(ctx, &kprof_stacks, BPF_F_CURRENT_CPU, tag, size))
+        count_drop(DROP_STACK);
+}
+
+static __noinline void capture(void *ctx, const struct key *key, u64 weight, u32 flags) {
+    struct tag tag = {.flags = flags};
+    fill_tag(&tag, (void *)bpf_get_current_task(), key, weight);
+    send_stack(ctx, &tag, sizeof(tag));
+}
+
+static __always_inline void book_with_stack(void *ctx, u64 victim, u64 culprit, u64 what,
+                                            u64 amount, u64 weight) {
+    u64 due = book(victim, culprit, what, amount, weight);
+    if (due)
+        capture(ctx, &(struct key){victim, culprit, what}, due, 0);
+}
+
+// Also sends the last names of a path, as far up as its filesystem's root.
+static __noinline void capture_with_path(void *ctx, const struct key *key, u64 weight,
+                                         struct dentry *dentry) {
+    struct tag_with_path tagged = {};
+    fill_tag(&tagged.tag, (void *)bpf_get_current_task(), key, weight);
+    for (int depth = 0; depth <= PATH_DEPTH && dentry; depth++) {
+        struct dentry *parent = BPF_CORE_READ(dentry, d_parent);
+        if (parent == dentry)
+            tagged.tag.flags |= CAPTURE_WHOLE_PATH;
+        if (parent == dentry || depth == PATH_DEPTH)
+            break;
+        bpf_probe_read_kernel_str(&tagged.path[depth * PATH_NAME_BYTES], PATH_NAME_BYTES,
+                                  BPF_CORE_READ(dentry, d_name.name));
+        dentry = parent;
+    }
+    send_stack(ctx, &tagged, sizeof(tagged));
+}
+
+// No hook runs in a task as its wait for a CPU ends, so its stack is taken when it leaves the CPU,
+// under a ticket, and weighed when the length of the wait is known.
+static __always_inline u64 new_ticket(struct cpu_state *cpu) {
+    return (u64)(bpf_get_smp_processor_id() + 1) << 32 | ++cpu->tickets;
+}
+
+static __always_inline void weigh_ticket(struct task_state *state, u64 victim, enum kind kind,
+                                         u64 lost) {
+    state->recent_loss += lost;
+    if (state->ticket && lost)
+        book(victim, state->ticket, meta(KIND_TICKET, 0, kind), lost * state->ticket_scale, 0);
+}

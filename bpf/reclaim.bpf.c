@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// Time that a task spends freeing memory before it may allocate, and who allocates meanwhile.
+// Hooks: the vmscan and compaction begin and end tracepoints; mm_page_alloc under pressure.
+#include "ledger.h"
+
+// The nearest memory cgroup above a task that is at its limit.
+static __always_inline u64 memory_limit_owner(struct task_struct *task, u64 victim) {
+    if (!bpf_core_enum_value_exists(enum cgroup_subsys_id, memory_cgrp_id))
+        return 0;
+    struct mem_cgroup *group =
+        (void *)controller_of(task, bpf_core_enum_value(enum cgroup_subsys_id, memory_cgrp_id));
+    for (int level = 0; level < MAX_CGROUP_DEPTH && group; level++) {
+        u64 limit = min(BPF_CORE_READ(group, memory.max), BPF_CORE_READ(group, memory.high));
+        if (BPF_CORE_READ(group, memory.usage.counter) + 1024 >= limit - limit / 16) {
+            u64 owner = party_of_cgroup(BPF_CORE_READ(group, css.cgroup));
+            // Under v1 the task's own group may go by another path than its workload.
+            owner = owner >> HIERARCHY_SHIFT && !level ? victim : owner;
+            book(owner, limit, meta(KIND_MEMORY_LIMIT, 0, 0), 0, 0);
+            return owner;
+        }
+        group = (void *)BPF_CORE_READ(group, css.parent);
+    }
+    return 0;
+}
+
+// Returns the weight of the stack that is due, if any. `next` is as for take_span.
+static __always_inline u64 settle_reclaim(struct task_struct *task, struct task_state *state,
+                                          struct key *key, u64 now, u64 next) {
+    key->victim = party_of(task);
+    key->culprit =
+        state->reclaim_type == RECLAIM_CGROUP ? memory_limit_owner(task, key->victim) : 0;
+    key->meta = meta(KIND_RECLAIM, next ? FLAG_NO_EVENT : 0, state->reclaim_type);
+    u64 spent = take_span(state, &state->reclaim, now, next);
+    return book(key->victim, key->culprit, key->meta, spent, next ? 0 : spent);
+}
+
+static __always_inline int begin_reclaim(enum reclaim_type type) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_state *state = is_kernel_thread(task) ? 0 : state_of(task);
+    if (state && !state->reclaim_depth++) {
+        state->reclaim_type = type;
+        open_span(state, &state->reclaim, bpf_ktime_get_ns());
+    }
+    return 0;
+}
+
+static __always_inline int end_reclaim(void *ctx) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_state *state = state_of(task);
+    if (!state || !state->reclaim_depth || --state->reclaim_depth)
+        return 0;
+    struct key key;
+    u64 due = settle_reclaim(task, state, &key, bpf_ktime_get_ns(), 0);
+    if (due)
+        capture(ctx, &key, due, 0);
+    return 0;
+}
+
+SEC("raw_tp/mm_vmscan_direct_reclaim_begin")
+int direct_begin(u64 *ctx) {
+    return begin_reclaim(RECLAIM_DIRECT);
+}
+
+SEC("raw_tp/mm_vmscan_direct_reclaim_end")
+int direct_end(u64 *ctx) {
+    return end_reclaim(ctx);
+}
+
+SEC("raw_tp/mm_vmscan_memcg_reclaim_begin")
+int memcg_begin(u64 *ctx) {
+    return begin_reclaim(RECLAIM_CGROUP);
+}
+
+SEC("raw_tp/mm_vmscan_memcg_reclaim_end")
+int memcg_end(u64 *ctx) {
+    return end_reclaim(ctx);
+}
+
+SEC("raw_tp/mm_compaction_begin")
+int compact_begin(u64 *ctx) {
+    return begin_reclaim(RECLAIM_COMPACTION);
+}
+
+SEC("raw_tp/mm_compaction_end")
+int compact_end(u64 *ctx) {
+    return end_reclaim(ctx);
+}
+
+SEC("raw_tp/mm_page_alloc")
+int page_allocated(u64 *ctx) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct cpu_state *cpu = this_cpu();
+    if (!ctx[0] || !cpu || is_kernel_thread(task) || in_foreign_softirq(cpu))
+        return 0;
+    u64 pages = 1ULL << (ctx[1] & 31);
+    book_with_stack(ctx, party_of(task), 0, meta(KIND_ALLOCATED, 0, 0), pages, pages * MICROSECOND);
+    return 0;
+}

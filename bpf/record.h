@@ -1,0 +1,207 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// What the probes hand to user space. The Rust side sees these types through the skeleton.
+#pragma once
+#include "kernel.h"
+
+// A "party" is a cgroup's id in the low bits, the number of its hierarchy (0 for v2) above them,
+// and at the top the kernel activity that stood in for it, if any. Zero is nobody known.
+enum party_layout {
+    HIERARCHY_SHIFT = 48,
+    ACTIVITY_SHIFT = 60,
+};
+
+enum activity {
+    ACTIVITY_OWN,
+    ACTIVITY_IDLE,
+    ACTIVITY_STEAL,
+    ACTIVITY_KERNEL_THREAD, // for the party, if there is one
+    ACTIVITY_SOFTIRQ,
+    ACTIVITY_LRU_DRAIN,
+    ACTIVITY_KSWAPD,
+    ACTIVITY_JOURNAL, // the low bits are a device
+};
+
+// What a ledger entry counts. `amount` is in nanoseconds unless it says otherwise.
+enum kind {
+    KIND_NONE,
+    KIND_CPU,      // samples; the culprit is whom a kernel thread worked for
+    KIND_COUNTER,  // amount: events; detail: the counter's number
+    KIND_SIGHTING, // a thread's mitigation settings
+    KIND_FADVISE,  // amount: bytes; detail: the advice
+    KIND_FADVISE_TIME,
+    KIND_LRU_DRAIN,
+    KIND_D_LOOKUP,
+    KIND_D_LOOKUP_TIME,
+    KIND_NEGATIVE_DENTRY,
+    KIND_LOCK,         // detail: the lock's type
+    KIND_HOLDER_DELAY, // time for which a lock's holder could not run
+    KIND_RUN_QUEUE,
+    KIND_LATENCY, // detail: log2 of a run-queue wait
+    KIND_THROTTLE,
+    KIND_QUOTA,        // culprit: microseconds of quota; detail: of period
+    KIND_BLOCKED,      // any other uninterruptible wait
+    KIND_JOURNAL,      // detail: the device
+    KIND_DIRTIED,      // amount: pages; detail: the device
+    KIND_RECLAIM,      // culprit: the limit's owner; detail: the kind of reclaim
+    KIND_MEMORY_LIMIT, // culprit: pages
+    KIND_ALLOCATED,    // amount: pages
+    KIND_SOFTIRQ,      // detail: the vector
+    KIND_IPI,
+    KIND_IPI_SENT,
+    KIND_TICKET,  // weight for a stack taken earlier; culprit: its number; detail: the kind it
+                  // serves
+    KIND_DROPPED, // detail: the cause
+    KIND_HOTPLUG, // detail: a CPU that came or went
+    KIND_COUNT,
+};
+
+enum flag {
+    FLAG_INFERRED = 1 << 0,
+    FLAG_AT_RELEASE = 1 << 1, // booked by the holder, so its stacks are the culprit's
+    FLAG_STILL_OPEN = 1 << 2,
+    FLAG_OVERFLOW = 1 << 3, // the ledger had no room for the full key
+    FLAG_FADVISE = 1 << 4,
+    FLAG_REDUNDANT = 1 << 5,
+    FLAG_SMALL = 1 << 6,
+    FLAG_MISS = 1 << 7,
+    FLAG_THROTTLED = 1 << 8,
+    FLAG_KERNEL_MODE = 1 << 9,
+    FLAG_INTERRUPT = 1 << 10,
+    FLAG_ALREADY_BOOKED = 1 << 11, // a sample inside a wait that is timed
+    FLAG_NO_EVENT = 1 << 15,       // a further part of an event; never stored
+};
+
+// The detail of samples and sightings.
+enum setting {
+    SETTING_SECCOMP_STRICT = 1 << 0,
+    SETTING_SECCOMP_FILTER = 1 << 1,
+    SETTING_SSBD = 1 << 3,
+    SETTING_SSBD_FORCED = 1 << 4,
+    SETTING_STIBP = 1 << 5,
+    SETTING_STIBP_FORCED = 1 << 6,
+};
+
+enum lock_type {
+    LOCK_SEMAPHORE,
+    LOCK_SPINLOCK,
+    LOCK_RWLOCK,
+    LOCK_MUTEX,
+    LOCK_RT_MUTEX,
+    LOCK_RWSEM,
+    LOCK_PERCPU_RWSEM,
+    LOCK_OWN_MMAP,
+};
+
+enum reclaim_type {
+    RECLAIM_DIRECT,
+    RECLAIM_CGROUP,
+    RECLAIM_COMPACTION,
+};
+
+enum drop_cause {
+    DROP_STACK,
+    DROP_CGROUP_NAME,
+    DROP_TASK_STATE,
+};
+
+enum meta_layout {
+    FLAGS_SHIFT = 8,
+    DETAIL_SHIFT = 32,
+};
+
+struct key {
+    u64 victim;
+    u64 culprit;
+    u64 meta; // kind, flags and detail; zero in a free entry
+};
+
+struct entry {
+    struct key key;
+    u64 amount;
+    u64 events;
+    u64 weight;  // what decides when a stack is due
+    u64 sampled; // the part of `weight` that stacks already stand for
+    u64 padding; // to one cache line
+};
+
+enum capture_flag {
+    CAPTURE_CPU_SAMPLE = 1 << 0,
+    CAPTURE_INTERRUPT = 1 << 1,
+    CAPTURE_WHOLE_PATH = 1 << 2,
+};
+
+enum path_layout {
+    PATH_DEPTH = 6,
+    PATH_NAME_BYTES = 40,
+};
+
+// Travels with each stack.
+struct tag {
+    u32 flags;
+    u32 epoch;
+    struct key key;
+    u64 weight;
+    u8 process[16];
+};
+
+struct tag_with_path {
+    struct tag tag;
+    u8 path[PATH_DEPTH * PATH_NAME_BYTES]; // the last name first
+};
+
+// The kernel stack of a task that is not running.
+struct sleeper {
+    struct tag tag;
+    u64 addresses[32];
+};
+
+struct cgroup_change {
+    u64 party;
+    u8 path[1024]; // cut after its NUL; empty for a removal
+};
+
+enum sweep {
+    SWEEP_START = 1 << 0,     // forget all that came before
+    SWEEP_ALL_WAITS = 1 << 1, // book open waits however young they are
+    SWEEP_SIGHTINGS = 1 << 2,
+};
+
+// The probes that shared hooks serve.
+enum feature {
+    FEATURE_LOCK = 1 << 0,
+    FEATURE_SCHED = 1 << 1,
+    FEATURE_JOURNAL = 1 << 2,
+    FEATURE_RECLAIM = 1 << 3,
+    FEATURE_LOOKUP_TIMING = 1 << 4,
+};
+
+// Written by user space alone.
+struct control {
+    u64 started_at;
+    u32 epoch;
+    u32 features;
+    u32 sweep;
+    u32 stack_budget;  // event stacks for each CPU and epoch
+    u32 sample_stride; // one CPU sample in this many gets a stack
+    u32 padding;
+};
+
+// Keeps types that no map or variable names in the object's BTF.
+struct exported_types {
+    enum party_layout party_layout;
+    enum activity activity;
+    enum kind kind;
+    enum flag flag;
+    enum setting setting;
+    enum lock_type lock_type;
+    enum reclaim_type reclaim_type;
+    enum drop_cause drop_cause;
+    enum meta_layout meta_layout;
+    enum capture_flag capture_flag;
+    enum path_layout path_layout;
+    enum sweep sweep;
+    enum feature feature;
+    struct tag_with_path tag_with_path;
+    struct sleeper sleeper;
+};
+const volatile struct exported_types exported_types = {};

@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// Who ran on each CPU lately, and the split of a wait among them.
+#pragma once
+#include "ledger.h"
+
+#define EXACT_RUNS 8
+#define SAMPLED_INSTANTS 4
+
+static __always_inline struct run *latest_run(struct cpu_state *cpu) {
+    return &cpu->runs[cpu->latest_run % RUNS];
+}
+
+static __always_inline void add_run(struct cpu_state *cpu, u64 party, u64 start, u64 stolen) {
+    u32 next = cpu->latest_run + 1;
+    cpu->runs[next % RUNS] = (struct run){start, stolen, party};
+    WRITE_ONCE(cpu->latest_run, next);
+}
+
+// A kernel thread has turned out to work for `party`.
+static __always_inline void relabel_run(struct cpu_state *cpu, struct task_struct *task,
+                                        u64 party) {
+    if (!enabled(FEATURE_SCHED))
+        return;
+    struct run *run = latest_run(cpu);
+    if (run->party == acting(ACTIVITY_KERNEL_THREAD, 0)) {
+        run->party = party;
+    } else if (run->party != party) {
+        struct rq *rq = run_queue_of(task);
+        add_run(cpu, party, rq->clock, stolen_time(rq));
+    }
+}
+
+// The latest run that began before `instant`, or the oldest one.
+__noinline u32 find_run(u32 cpu_id, u64 instant) {
+    struct cpu_state *cpu = cpu_state(cpu_id);
+    if (!cpu)
+        return 0;
+    u32 after = cpu->latest_run + 1;
+    // A binary search with no branch, which the verifier need not follow a thousand ways.
+    for (u32 step = RUNS / 2; step; step /= 2) {
+        s64 margin = instant - 1 - cpu->runs[(after - step) % RUNS].start;
+        barrier_var(margin);
+        after -= step & (margin >> 63);
+    }
+    return after - 1;
+}
+
+// Books `length` of a wait to one run, less the share that the hypervisor took from it.
+static __always_inline void book_run(u64 victim, struct cpu_state *cpu, u32 index, u64 length,
+                                     u64 clock, u64 stolen) {
+    struct run *run = &cpu->runs[index % RUNS];
+    if (index != cpu->latest_run) {
+        clock = cpu->runs[(index + 1) % RUNS].start;
+        stolen = cpu->runs[(index + 1) % RUNS].stolen_before;
+    }
+    u64 steal = elapsed(run->stolen_before, stolen);
+    if (steal && run->start) {
+        steal = length * min((steal << 10) / (elapsed(run->start, clock) + 1), 1 << 10) >> 10;
+        book(victim, acting(ACTIVITY_STEAL, 0), meta(KIND_RUN_QUEUE, 0, 0), steal, 0);
+        length -= steal;
+    }
+    book(victim, run->party, meta(KIND_RUN_QUEUE, 0, 0), length, 0);
+}
+
+struct run_queue_now {
+    u64 clock;
+    u64 stolen;
+    u32 cpu;
+};
+
+// Splits a wait among those who ran meanwhile: exactly for the last few runs, and by who ran at
+// evenly spread instants for the rest, which keeps the cost of one wait bounded.
+__noinline int split_wait(u64 victim, struct run_queue_now *now, u64 begin, u64 end) {
+    struct cpu_state *cpu = now ? cpu_state(now->cpu) : 0;
+    if (!cpu)
+        return 0;
+    u32 index = latest_run(cpu)->start < end ? cpu->latest_run : find_run(now->cpu, end);
+    for (int step = 0; step < EXACT_RUNS && begin < end; step++, index--) {
+        u64 start = max(cpu->runs[index % RUNS].start, begin);
+        if (start > end)
+            break;
+        book_run(victim, cpu, index, end - start, now->clock, now->stolen);
+        end = start;
+    }
+    if (begin >= end)
+        return 0;
+    u64 part = (end - begin) / SAMPLED_INSTANTS;
+    u64 instant = begin + 1 + (part * (hash(end) >> 22) >> 10);
+    for (int step = 0; step < SAMPLED_INSTANTS; step++, instant += part) {
+        index = find_run(now->cpu, instant);
+        if (cpu->runs[index % RUNS].start < instant)
+            book_run(victim, cpu, index, part, now->clock, now->stolen);
+        else
+            count(victim, meta(KIND_RUN_QUEUE, 0, 0), part); // older than the ring remembers
+    }
+    return 0;
+}

@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// Waits for a CPU, split into quota and neighbours, and uninterruptible waits that are no lock's.
+// The length of a wait comes from the scheduler's own accounts, so the common path reads no clock.
+// Hooks: sched_switch, sched_wakeup, sched_migrate_task.
+#include "quota.h"
+#include "runs.h"
+
+#define LONG_WAIT (100 * MICROSECOND)
+// About this many of a task's first departures in an epoch get a stack, then ever fewer.
+#define TICKETS_PER_TASK 4
+
+static __always_inline u64 delay_so_far(struct task_struct *task, u64 clock) {
+    u64 queued = task->sched_info.last_queued;
+    return task->sched_info.run_delay + (queued ? elapsed(queued, clock) : 0);
+}
+
+static __always_inline void begin_runnable(struct task_struct *task, struct task_state *state,
+                                           u64 clock) {
+    state->delay_seen = delay_so_far(task, clock);
+    begin_quota_watch(task, state, clock);
+}
+
+static __always_inline u32 log2_ceiling(u64 value) {
+    u32 bits = 1;
+    for (u32 shift = 32; shift; shift /= 2) {
+        s64 high = -(value >> shift);
+        barrier_var(high);
+        u32 step = shift & (high >> 63);
+        value >>= step;
+        bits += step;
+    }
+    return bits;
+}
+
+// Books what a runnable task has waited since it was last settled.
+static __noinline void settle_runnable(struct task_struct *task, struct task_state *state,
+                                       u64 clock) {
+    u64 delay = delay_so_far(task, clock);
+    u64 waited = elapsed(__sync_lock_test_and_set(&state->delay_seen, delay), delay);
+    if (!waited)
+        return;
+    if (waited >= LONG_WAIT) {
+        u64 now = bpf_ktime_get_ns();
+        waited = min(waited, elapsed(control.started_at, now));
+        state->delayed_until = now;
+        state->delayed_for = waited;
+    }
+    state->booked += waited;
+    u64 victim = party_of(task);
+    u64 held = book_throttle(task, state, victim, waited, clock), queued = waited - held;
+    if (waited >= LONG_WAIT)
+        state->delay_flags = held > queued ? FLAG_THROTTLED : 0;
+    if (held)
+        weigh_ticket(state, victim, KIND_THROTTLE, held);
+    if (!queued)
+        return;
+    weigh_ticket(state, victim, KIND_RUN_QUEUE, queued);
+    count(victim, meta(KIND_LATENCY, 0, log2_ceiling(queued | 1023)), 0);
+
+    struct cfs_rq *queue = task->se.cfs_rq;
+    struct run_queue_now now = {clock, stolen_time(queue->rq), queue->rq->cpu};
+    u64 after_throttle = queued;
+    struct cpu_state *cpu = held ? cpu_state(now.cpu) : 0;
+    struct throttle *last = cpu ? throttle_slot(cpu, queue) : 0;
+    if (last && last->queue == (u64)queue) {
+        u64 released = last->start + elapsed(last->total_before, state->throttled_seen);
+        after_throttle = min(elapsed(released, clock), queued);
+        split_wait(victim, &now, last->start - (queued - after_throttle), last->start);
+    }
+    split_wait(victim, &now, clock - after_throttle, clock);
+}
+
+// Books an uninterruptible wait so far. `next` is as for take_span.
+static __always_inline void settle_blocked(struct task_struct *task, struct task_state *state,
+                                           u64 now, u64 next) {
+    u64 waited = take_span(state, &state->blocked, now, next), victim = party_of(task);
+    u32 device = state->journal_device;
+    enum kind kind = device ? KIND_JOURNAL : KIND_BLOCKED;
+    state->journal_device = 0;
+    if (!waited || (!device && !enabled(FEATURE_SCHED)))
+        return;
+    u32 flags = (state->fadvise_since ? FLAG_FADVISE : 0) | (next ? FLAG_NO_EVENT : 0);
+    count(victim, meta(kind, flags, device), waited);
+    weigh_ticket(state, victim, state->fadvise_since && !device ? KIND_LRU_DRAIN : kind, waited);
+}
+
+// Picks departures at random with a known chance, so that scaled weights are unbiased.
+static __always_inline void offer_ticket(void *ctx, struct cpu_state *cpu, struct task_state *state,
+                                         u64 clock, bool blocked) {
+    if (state->epoch != control.epoch) {
+        state->epoch = control.epoch;
+        state->departures[0] = state->departures[1] = 0;
+        state->recent_loss /= 2;
+    }
+    u32 departures = blocked ? ++state->departures[1] : ++state->departures[0];
+    if ((u64)hash(clock) * departures >> 32 >= TICKETS_PER_TASK)
+        return;
+    // Waits whose length is not known yet must leave room for those whose length is.
+    u64 price = price_of_stack(cpu);
+    if (cpu->stacks_taken >= control.stack_budget ||
+        state->recent_loss + (blocked ? LONG_WAIT : 0) < max(price, LONG_WAIT))
+        return;
+    cpu->stacks_taken++;
+    state->ticket = new_ticket(cpu);
+    state->ticket_scale = max(departures, TICKETS_PER_TASK);
+    capture(ctx, &(struct key){0, state->ticket, meta(KIND_TICKET, 0, 0)}, 0, 0);
+}
+
+SEC("tp_btf/sched_switch")
+int sched_switched(u64 *ctx) {
+    bool preempted = ctx[0];
+    struct task_struct *prev = (void *)ctx[1], *next = (void *)ctx[2];
+    struct cpu_state *cpu = this_cpu();
+    if (!cpu)
+        return 0;
+    struct rq *rq = run_queue_of(next);
+    u64 clock = rq->clock;
+    bool timing = enabled(FEATURE_SCHED);
+    if (cpu->started_at != control.started_at) {
+        cpu->started_at = control.started_at;
+        add_run(cpu, actor_of(prev, 0), 0, 0);
+    }
+    cpu->spin_lock = 0;
+
+    struct task_state *state = is_kernel_thread(prev) ? 0 : state_of(prev);
+    if (state) {
+        bool blocked = !preempted && is_uninterruptible(prev);
+        if (timing && (preempted || !prev->__state))
+            begin_runnable(prev, state, clock);
+        if (timing)
+            note_throttle(cpu, prev, clock);
+        if (blocked && !state->lock && !state->reclaim.since)
+            open_span(state, &state->blocked, bpf_ktime_get_ns());
+        offer_ticket(ctx, cpu, state, clock, blocked);
+    }
+
+    state = next->pid ? state_of(next) : 0;
+    if (!is_kernel_thread(next)) {
+        if (state && timing)
+            settle_runnable(next, state, clock);
+        if (state)
+            state->ticket = state->blocked.since = 0;
+        else if (timing)
+            count_drop(DROP_TASK_STATE);
+    }
+    // A kernel thread gets a run of its own, which relabel_run may rename.
+    u64 party = actor_of(next, state);
+    if (party != latest_run(cpu)->party || party >> ACTIVITY_SHIFT == ACTIVITY_KERNEL_THREAD)
+        add_run(cpu, party, clock, stolen_time(rq));
+    return 0;
+}
+
+SEC("tp_btf/sched_wakeup")
+int sched_woken(u64 *ctx) {
+    struct task_struct *task = (void *)ctx[0];
+    struct task_state *state = is_kernel_thread(task) ? 0 : state_of(task);
+    if (!state)
+        return 0;
+    if (state->blocked.since)
+        settle_blocked(task, state, bpf_ktime_get_ns(), 0);
+    begin_runnable(task, state, run_queue_of(task)->clock);
+    return 0;
+}
+
+// What a task has waited so far belongs to those on the CPU that it leaves.
+SEC("tp_btf/sched_migrate_task")
+int sched_migrated(u64 *ctx) {
+    struct task_struct *task = (void *)ctx[0];
+    struct task_state *state = task->__state || is_kernel_thread(task) ? 0 : state_of(task);
+    if (!state)
+        return 0;
+    settle_runnable(task, state, run_queue_of(task)->clock);
+    move_quota_watch(task, state);
+    return 0;
+}

@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// What several probes share: each task's state is made where allocating is safe, one program serves
+// sched_waking, and a sweep over all tasks books the waits that have not ended.
+// Hooks: task_newtask, sched_waking, the task iterator.
+#include "ledger.h"
+
+#define OLD_WAIT SECOND
+
+SEC("tp_btf/task_newtask")
+int task_made(u64 *ctx) {
+    ensure_state((void *)ctx[0]);
+    return 0;
+}
+
+SEC("tp_btf/sched_waking")
+int task_waking(u64 *ctx) {
+    struct task_struct *task = (void *)ctx[0];
+    struct task_state *state = state_of(task);
+    if (!state)
+        return 0;
+    if (state->lock && enabled(FEATURE_LOCK))
+        on_lock_release(ctx, task, state);
+    else if (state->blocked.since && enabled(FEATURE_JOURNAL))
+        on_journal_wake(ctx, state);
+    return 0;
+}
+
+struct wanted_stack {
+    struct key key;
+    u64 weight;
+};
+
+// Holders of locks that someone still waits for, by task address, until the sweep reaches them.
+struct {
+    __uint(type, BPF_MAP_TYPE_LRU_HASH);
+    __uint(max_entries, 1024);
+    __type(key, u64);
+    __type(value, struct wanted_stack);
+} kprof_holders SEC(".maps");
+
+static __noinline void send_sleeper(struct seq_file *output, struct task_struct *task,
+                                    const struct key *key, u64 weight) {
+    struct sleeper sleeper = {};
+    fill_tag(&sleeper.tag, task, key, weight);
+    bpf_get_task_stack(task, sleeper.addresses, sizeof(sleeper.addresses), 0);
+    bpf_seq_write(output, &sleeper, sizeof(sleeper));
+}
+
+// A wait that began without a ticket gets one now, with the kernel's part of its stack.
+static __always_inline void ensure_ticket(struct seq_file *output, struct task_struct *task,
+                                          struct task_state *state) {
+    struct cpu_state *cpu = this_cpu();
+    state->ticket_scale = TICKETS_PER_TASK;
+    if (state->ticket || !cpu)
+        return;
+    state->ticket = new_ticket(cpu);
+    send_sleeper(output, task, &(struct key){0, state->ticket, meta(KIND_TICKET, 0, 0)}, 0);
+}
+
+static __always_inline void settle_open_lock(struct task_struct *task, struct task_state *state,
+                                             u64 now) {
+    u32 flags;
+    u64 owner = owner_of(state->lock, state->lock_type, &flags);
+    owner = owner == address_of(task) ? 0 : owner;
+    struct wanted_stack holder = {
+        .key = {party_of(task), owner ? party_at(owner) : 0,
+                meta(KIND_LOCK, flags | FLAG_STILL_OPEN, state->lock_type)},
+        .weight = take_span(state, &state->lock_wait, now, now),
+    };
+    book(holder.key.victim, holder.key.culprit, holder.key.meta | meta(0, FLAG_NO_EVENT, 0),
+         holder.weight, 0);
+    weigh_ticket(state, holder.key.victim, KIND_LOCK, holder.weight);
+    holder.key.meta |= meta(0, FLAG_AT_RELEASE, 0);
+    if (owner)
+        bpf_map_update_elem(&kprof_holders, &owner, &holder, 0);
+}
+
+static __always_inline bool is_due(const struct span *span, u64 now) {
+    u64 since = READ_ONCE(span->since);
+    return since && ((control.sweep & SWEEP_ALL_WAITS) || elapsed(since, now) >= OLD_WAIT / 2);
+}
+
+static __always_inline u64 freshest_clock(struct task_struct *task) {
+    // An idle CPU's clock stands still.
+    return max(run_queue_of(task)->clock, run_queue_of(bpf_get_current_task_btf())->clock);
+}
+
+static __always_inline bool can_time_run_queues(void) {
+    return bpf_core_field_exists(((struct task_struct *)0)->sched_info.run_delay) &&
+           bpf_core_field_exists(((struct sched_entity *)0)->cfs_rq);
+}
+
+static __always_inline void start_afresh(struct task_struct *task, struct task_state *state,
+                                         u64 now) {
+    state->lock = state->lock_wait.since = state->blocked.since = 0;
+    state->reclaim_depth = state->reclaim.since = state->fadvise_since = 0;
+    if (is_kernel_thread(task) || !can_time_run_queues() || !enabled(FEATURE_SCHED))
+        return;
+    begin_runnable(task, state, freshest_clock(task));
+    // It may have hung long before the recording.
+    if (is_uninterruptible(task))
+        open_span(state, &state->blocked, now);
+}
+
+SEC("iter/task")
+int task_sweep(struct bpf_iter__task *ctx) {
+    struct seq_file *output = ctx->meta->seq;
+    struct task_struct *task = ctx->task;
+    struct task_state *state = task ? ensure_state(task) : 0;
+    if (!task || !state)
+        return 0;
+    u64 now = bpf_ktime_get_ns(), address = address_of(task);
+    if (control.sweep & SWEEP_SIGHTINGS)
+        sight(task);
+    if (control.sweep & SWEEP_START) {
+        start_afresh(task, state, now);
+        return 0;
+    }
+
+    struct wanted_stack *wanted = bpf_map_lookup_elem(&kprof_holders, &address);
+    if (wanted) {
+        send_sleeper(output, task, &wanted->key, wanted->weight);
+        bpf_map_delete_elem(&kprof_holders, &address);
+    }
+    if (is_kernel_thread(task))
+        return 0;
+
+    if (!task->__state) {
+        if (!can_time_run_queues() || !enabled(FEATURE_SCHED) || !task->sched_info.last_queued)
+            return 0;
+        u64 clock = freshest_clock(task);
+        if ((control.sweep & SWEEP_ALL_WAITS) ||
+            elapsed(task->sched_info.last_queued, clock) >= OLD_WAIT)
+            settle_runnable(task, state, clock);
+    } else if (state->lock && enabled(FEATURE_LOCK) && is_due(&state->lock_wait, now)) {
+        ensure_ticket(output, task, state);
+        settle_open_lock(task, state, now);
+    } else if (enabled(FEATURE_RECLAIM) && is_due(&state->reclaim, now)) {
+        settle_reclaim(task, state, &(struct key){}, now, now);
+    } else if (is_uninterruptible(task) && is_due(&state->blocked, now)) {
+        ensure_ticket(output, task, state);
+        settle_blocked(task, state, now, now);
+    }
+    return 0;
+}
