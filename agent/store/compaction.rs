@@ -8,6 +8,7 @@ use super::{Limits, SECOND, Store, encode};
 
 const MINUTE: u64 = 60 * SECOND;
 const HOUR: u64 = 60 * MINUTE;
+const LOW_DISK_BYTES: u64 = 16 << 20;
 
 struct Rollup {
     span_ns: u64,
@@ -33,7 +34,9 @@ impl Store {
                 self.roll_up(children, rollup)?;
             }
         }
-        Ok(self.with_database(|database| prune(database, &self.limits))?)
+        let disk = rustix::fs::statvfs(&self.directory);
+        let is_disk_low = disk.is_ok_and(|disk| disk.f_bavail * disk.f_frsize < LOW_DISK_BYTES);
+        Ok(self.with_database(|database| prune(database, &self.limits, is_disk_low))?)
     }
 
     fn roll_up(&self, children: &[Span], rollup: &Rollup) -> Result<()> {
@@ -68,7 +71,11 @@ fn complete_group(roots: &[Span], level: usize, period_ns: u64) -> &[Span] {
     }
 }
 
-fn prune(database: &Database, limits: &Limits) -> database::Result<()> {
+pub(super) fn prune(
+    database: &Database,
+    limits: &Limits,
+    is_disk_low: bool,
+) -> database::Result<()> {
     let now_ns = database.recorded_ns()?;
     if let Some(cutoff) = now_ns.checked_sub(limits.age_ns) {
         database.delete_before(cutoff)?;
@@ -80,7 +87,10 @@ fn prune(database: &Database, limits: &Limits) -> database::Result<()> {
     }
     // The log, and the next window, need room too.
     let room = limits.disk_bytes.saturating_sub(2 * database::LOG_BYTES);
-    while database.used_bytes()? > room && database.delete_least_needed()? {}
+    // On a disk smaller than the limit, history reuses its own pages and does not fill the rest.
+    let own_pages = database.file_bytes()?.max(LOW_DISK_BYTES) - 2 * database::LOG_BYTES;
+    let allowed = if is_disk_low { room.min(own_pages) } else { room };
+    while database.used_bytes()? > allowed && database.delete_least_needed()? {}
     if database.file_bytes()? > room + database::LOG_BYTES / 2 {
         database.release_free_pages()?;
     }

@@ -98,10 +98,14 @@ impl Database {
         connection.pragma_update(None, "cache_size", -512)?;
         let database = Database(connection);
         let is_new = database.check()?;
+        // Setting this writes, and a full disk must not keep existing history from being read.
+        if is_new {
+            database.0.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
+        }
         // Syncing only at checkpoints survives any crash of the process, and keeps kprof from
         // forcing a journal commit on its neighbours in every window.
         database.0.execute_batch(&format!(
-            "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;
+            "PRAGMA journal_mode = WAL;
              PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;
              PRAGMA wal_autocheckpoint = {}; PRAGMA journal_size_limit = {LOG_BYTES};",
             LOG_BYTES / 4096

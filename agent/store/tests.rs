@@ -97,6 +97,22 @@ fn detail_goes_before_history_at_the_disk_limit() {
 }
 
 #[test]
+fn on_a_nearly_full_disk_history_stops_growing_and_is_not_wiped() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = open(directory.path());
+    let sizes = store.with_database(|database| {
+        let mut sizes = Vec::new();
+        for recorded_ns in 1..100 {
+            database.insert(&Span { recorded_ns, ..Span::default() }, &[0; 512 << 10], &[])?;
+            compaction::prune(database, &store.limits, recorded_ns > 50)?;
+            sizes.push((database.file_bytes()? >> 20, database.used_bytes()? >> 20));
+        }
+        Ok(sizes)
+    });
+    assert!(sizes.unwrap()[50..].iter().all(|&(file, used)| file == 25 && used >= 22));
+}
+
+#[test]
 fn a_damaged_database_is_set_aside_untouched() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("history.db");
