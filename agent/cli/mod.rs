@@ -4,11 +4,13 @@ mod collect_args;
 mod completions;
 mod interrupt;
 mod man;
+mod diff;
 mod output_args;
 mod record;
 mod recording;
 mod report;
 mod tax;
+mod view;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -42,6 +44,10 @@ enum Command {
     TaxWorker(crate::tax::WorkerArgs),
     #[command(hide = true)]
     StackHelper(crate::stack::HelperArgs),
+    /// Show what changed between two profiles
+    Diff(diff::Args),
+    /// Explore a profile, or compare two, in a browser
+    View(view::Args),
 }
 
 fn dispatch(command: Command) -> Result<()> {
@@ -53,6 +59,8 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Tax(args) => tax::run(args),
         Command::TaxWorker(args) => crate::tax::run_worker(args),
         Command::StackHelper(args) => crate::stack::run_helper(args),
+        Command::Diff(args) => diff::run(args),
+        Command::View(args) => view::run(args),
     }
 }
 

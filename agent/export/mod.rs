@@ -2,6 +2,7 @@
 
 pub mod assets;
 mod columns;
+pub mod diff;
 mod folded;
 pub mod functions;
 mod html;
@@ -85,8 +86,8 @@ pub fn write(
         Format::Text => text::write(&subject(), selection, out),
         Format::Json => json::write(&json::Report::with_ledger(&subject()), out),
         Format::Folded => folded::write(&Paths::of(profile, selection), out),
-        Format::Pprof => pprof::write(&[(profile, 1.0)], selection, out),
-        Format::Svg => svg::write(&Paths::of(profile, selection), &selection.view, out),
+        Format::Pprof => pprof::write(&[(profile, selection, 1.0)], out),
+        Format::Svg => svg::write(Paths::of(profile, selection), &selection.view, out),
         Format::Html => html::write(&[subject()], out),
         Format::Kprof => file::encode(&selection.narrow(profile), out),
         Format::Ui => json::write_compact(&ui::Data::of(&subject()), out),

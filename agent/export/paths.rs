@@ -7,9 +7,10 @@ use rustc_hash::FxHashMap;
 use super::Selection;
 use crate::profile::{Frame, FrameKind, Profile};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize)]
 pub struct Label<'a> {
     pub name: &'a str,
+    #[serde(rename = "kernel")]
     pub is_kernel: bool,
 }
 

@@ -109,14 +109,10 @@ struct Encoder<'a> {
 }
 
 /// Each profile's values are multiplied by its factor, so a negative one gives a difference.
-pub fn write(
-    profiles: &[(&Profile, f64)],
-    selection: &Selection,
-    out: &mut dyn Write,
-) -> Result<()> {
+pub fn write(profiles: &[(&Profile, &Selection, f64)], out: &mut dyn Write) -> Result<()> {
     let mut encoder = Encoder::default();
     encoder.string("");
-    let (name, unit) = match &selection.view {
+    let (name, unit) = match &profiles[0].1.view {
         View::Cpu => ("samples", "count"),
         view @ (View::Wait | View::Cause) => (view.name(), "nanoseconds"),
         view => (view.name(), "count"),
@@ -124,7 +120,7 @@ pub fn write(
     let sample_type = ValueType { name: encoder.string(name), unit: encoder.string(unit) };
     encoder.document.period_type = Some(ValueType { ..sample_type });
     encoder.document.sample_types.push(sample_type);
-    for &(profile, factor) in profiles {
+    for &(profile, selection, factor) in profiles {
         encoder.add(profile, selection, factor);
     }
     let mut packed = GzEncoder::new(out, Compression::fast());

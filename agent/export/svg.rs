@@ -8,7 +8,7 @@ use inferno::flamegraph::{self, Options};
 
 use super::folded;
 use super::paths::Paths;
-use crate::profile::View;
+use crate::profile::{View, total};
 use crate::text::printable;
 
 const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="600" height="60">
@@ -16,22 +16,31 @@ const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="600" heigh
 </svg>
 "#;
 
-pub fn write(paths: &Paths, view: &View, out: &mut dyn Write) -> Result<()> {
-    // inferno adds the values up unchecked, and takes widths from the last column.
-    let sum = |side: usize| paths.rows.iter().map(|row| u128::from(row.values[side])).sum::<u128>();
+pub fn write(mut paths: Paths, view: &View, out: &mut dyn Write) -> Result<()> {
+    let sum = |side: usize| total(paths.rows.iter().map(|row| row.values[side]));
+    let [first, second] = [0, 1].map(sum);
+    // inferno adds the values up unchecked.
     anyhow::ensure!(
-        sum(0) + sum(1) < 1 << 62,
+        first.max(second) < 1 << 56,
         "the values in this view are too large to draw; use --format folded"
     );
-    if sum(paths.sides - 1) == 0 {
+    if first + second == 0 {
         return Ok(out.write_all(EMPTY.as_bytes())?);
     }
-    let mut lines = Vec::new();
-    folded::write(paths, &mut lines)?;
     let mut options = Options::default();
     options.title = format!("kprof: {}", printable(view.name()));
-    options.subtitle =
-        (paths.sides == 2).then(|| "Widths are after. Red grew; blue shrank.".into());
+    if paths.sides == 2 {
+        // Widths come from the last column. The larger side goes there, or what a fix removed
+        // would not be drawn at all.
+        options.negate_differentials = first > second;
+        if first > second {
+            paths.rows.iter_mut().for_each(|row| row.values.reverse());
+        }
+        let widths = if first > second { "before" } else { "after" };
+        options.subtitle = Some(format!("Widths are as {widths}. Red grew; blue shrank."));
+    }
+    let mut lines = Vec::new();
+    folded::write(&paths, &mut lines)?;
     options.count_name = view.unit().into();
     // This palette is the one that tells kernel frames from user frames.
     options.colors = Palette::Multi(MultiPalette::Java);

@@ -16,6 +16,7 @@ pub struct Data<'a> {
     report: Report<'a>,
     /// For each workload, the keys under which it is looked for in another profile.
     matches: Vec<[String; 2]>,
+    ns_per_sample: Option<f64>,
     /// Start and length, in milliseconds.
     slices: Vec<[f64; 2]>,
     /// Names in the other tables are indices into this. The first is empty.
@@ -94,6 +95,7 @@ impl<'a> Data<'a> {
         Data {
             report: Report::without_ledger(subject),
             matches: whole.match_keys(),
+            ns_per_sample: whole.ns_per_sample(),
             slices: profile.slices.iter().map(milliseconds).collect(),
             names: names.list,
             frames,

@@ -1,4 +1,4 @@
-//! Finds the same workload in two profiles, where cgroup paths and container ids differ.
+//! Lines up two profiles whose cgroup paths, container ids and sampling rates differ.
 
 use rustc_hash::FxHashMap;
 
@@ -19,6 +19,17 @@ impl Profile {
         }
         let keys = self.workloads.iter().zip(busiest);
         keys.map(|(it, (_, process))| [lasting_name(&it.identity), process.to_owned()]).collect()
+    }
+
+    /// The CPU time that one sample stands for, judged by the workloads that have samples.
+    pub fn ns_per_sample(&self) -> Option<f64> {
+        let mut samples = vec![0.0; self.workloads.len()];
+        for row in self.samples.iter().filter(|row| row.origin.view == View::Cpu) {
+            samples[row.origin.workload as usize] += row.value as f64;
+        }
+        let sampled = self.workload_ids().filter(|&id| samples[id as usize] > 0.0);
+        let ns = total(sampled.filter_map(|id| self.cpu_ns(id)));
+        (ns > 0).then(|| ns as f64 / samples.iter().sum::<f64>())
     }
 
     /// A name for each workload of both profiles; those that are the same workload share one.

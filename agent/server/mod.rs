@@ -4,3 +4,4 @@ pub mod api;
 pub mod assets;
 pub mod guard;
 mod metrics;
+pub mod view;

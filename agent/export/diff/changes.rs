@@ -1,0 +1,210 @@
+//! What differs between two profiles, largest change first. This is also the JSON of `kprof diff`.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::Comparison;
+use crate::export::json::SCHEMA;
+use crate::export::paths::{Label, Path, Paths};
+use crate::finding::Finding;
+use crate::profile::{Profile, Resource, WorkloadId, total};
+
+const MAX_PATHS: usize = 5;
+const MAX_FUNCTIONS: usize = 200;
+
+#[derive(Serialize)]
+pub struct Changes<'a> {
+    schema: u32,
+    view: &'a str,
+    unit: &'a str,
+    before_duration_ns: u64,
+    /// Every value below is for this length of time.
+    duration_ns: u64,
+    pub findings: Vec<FindingChange>,
+    pub paths: Vec<PathChange<'a>>,
+    pub functions: Vec<FunctionChange<'a>>,
+    pub blame: Vec<BlameChange<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct FindingChange {
+    /// `new`, `gone` or `still`.
+    pub change: &'static str,
+    #[serde(flatten)]
+    pub finding: Finding,
+}
+
+#[derive(Serialize)]
+pub struct PathChange<'a> {
+    /// The workload, the process, then the frames from the root.
+    pub path: Vec<Label<'a>>,
+    pub before: u64,
+    pub after: u64,
+}
+
+#[derive(Serialize)]
+pub struct FunctionChange<'a> {
+    #[serde(flatten)]
+    pub label: Label<'a>,
+    pub before: u64,
+    pub after: u64,
+    pub self_before: u64,
+    pub self_after: u64,
+}
+
+#[derive(Serialize)]
+pub struct BlameChange<'a> {
+    pub victim: &'a str,
+    pub culprit: Option<&'a str>,
+    pub resource: Resource,
+    /// `None` where that profile did not measure the resource.
+    pub before_ns: Option<u64>,
+    pub after_ns: Option<u64>,
+}
+
+impl<'a> Changes<'a> {
+    pub fn of(comparison: &'a Comparison) -> Self {
+        let paths = comparison.paths();
+        Changes {
+            schema: SCHEMA,
+            view: comparison.view().name(),
+            unit: comparison.view().unit(),
+            before_duration_ns: comparison.profiles[0].duration_ns(),
+            duration_ns: comparison.profiles[1].duration_ns(),
+            findings: findings(comparison),
+            paths: call_paths(&paths),
+            functions: functions(&paths),
+            blame: blame(comparison),
+        }
+    }
+}
+
+fn findings(comparison: &Comparison) -> Vec<FindingChange> {
+    let [before, after] = comparison.subjects().map(|subject| subject.findings);
+    let key = |side: usize, finding: &Finding| {
+        let cgroup = finding.culprit.as_ref().or(finding.victims.first());
+        let mut workloads = comparison.profiles[side].workloads.iter();
+        let id = workloads.position(|workload| Some(&workload.identity.cgroup) == cgroup);
+        (finding.id, id.map(|id| &comparison.names[side][id]))
+    };
+    let early: Vec<_> = before.iter().map(|finding| key(0, finding)).collect();
+    let late: Vec<_> = after.iter().map(|finding| key(1, finding)).collect();
+    let gone = before.into_iter().zip(&early).filter(|(_, key)| !late.contains(key));
+    let present = after.into_iter().zip(&late);
+    let mut changes: Vec<_> = present
+        .map(|(finding, key)| (if early.contains(key) { "still" } else { "new" }, finding))
+        .chain(gone.map(|(finding, _)| ("gone", finding)))
+        .map(|(change, finding)| FindingChange { change, finding })
+        .collect();
+    changes.sort_by_key(|it| (it.change == "still", std::cmp::Reverse(it.finding.severity)));
+    changes
+}
+
+/// How much a change stands out: its size, discounted where it is a small part of the whole, so
+/// that a path which vanished outranks the `main` above it.
+fn salience([before, after]: [u64; 2]) -> f64 {
+    let change = before.abs_diff(after) as f64;
+    change * change / before.max(after).max(1) as f64
+}
+
+fn add(sums: &mut [u64; 2], values: [u64; 2]) {
+    *sums = [0, 1].map(|side| sums[side].saturating_add(values[side]));
+}
+
+/// A few paths that share no stack. Each follows the change down until it scatters.
+fn call_paths<'a>(paths: &Paths<'a>) -> Vec<PathChange<'a>> {
+    let mut remaining: Vec<&Path> = paths.rows.iter().collect();
+    let mut found = Vec::new();
+    for _ in 0..MAX_PATHS {
+        let (mut rows, mut prefix) = (remaining.clone(), Vec::new());
+        let (mut values, mut peak) = ([0; 2], 0.0f64);
+        loop {
+            let mut children: BTreeMap<u32, [u64; 2]> = BTreeMap::new();
+            for row in &rows {
+                if let Some(&label) = row.labels.get(prefix.len()) {
+                    add(children.entry(label).or_default(), row.values);
+                }
+            }
+            // Changes in opposite directions cancel in a caller, so look through to the stacks.
+            let mut beneath: FxHashMap<u32, f64> = FxHashMap::default();
+            for row in rows.iter().filter(|row| row.labels.len() > prefix.len()) {
+                *beneath.entry(row.labels[prefix.len()]).or_default() += salience(row.values);
+            }
+            let promise =
+                |&(label, sums): &(u32, [u64; 2])| salience(sums).max(beneath[&label] / 4.0);
+            let best = children.into_iter().max_by(|a, b| promise(a).total_cmp(&promise(b)));
+            let Some((label, sums)) = best.filter(|best| promise(best) > peak / 2.0) else { break };
+            (values, peak) = (sums, peak.max(salience(sums)));
+            rows.retain(|row| row.labels.get(prefix.len()) == Some(&label));
+            prefix.push(label);
+        }
+        remaining.retain(|row| !row.labels.starts_with(&prefix));
+        if values[0] != values[1] {
+            let path = prefix.iter().map(|&label| paths.label(label)).collect();
+            found.push(PathChange { path, before: values[0], after: values[1] });
+        }
+    }
+    found.sort_by(|a, b| salience([b.before, b.after]).total_cmp(&salience([a.before, a.after])));
+    found
+}
+
+fn functions<'a>(paths: &Paths<'a>) -> Vec<FunctionChange<'a>> {
+    let mut sums = vec![([0; 2], [0; 2], usize::MAX); paths.labels.list.len()];
+    for (index, row) in paths.rows.iter().enumerate() {
+        let frames = &row.labels[2..];
+        for &label in frames {
+            let (_, totals, counted) = &mut sums[label as usize];
+            if std::mem::replace(counted, index) != index {
+                add(totals, row.values);
+            }
+        }
+        if let Some(&leaf) = frames.last() {
+            add(&mut sums[leaf as usize].0, row.values);
+        }
+    }
+    let mut changed: Vec<_> = paths.labels.list.iter().zip(sums).collect();
+    changed.retain(|(_, (own, totals, _))| totals[0] != totals[1] || own[0] != own[1]);
+    changed.sort_by(|(_, a), (_, b)| salience(b.1).total_cmp(&salience(a.1)));
+    let changed = changed.into_iter().take(MAX_FUNCTIONS);
+    changed
+        .map(|(&label, ([self_before, self_after], [before, after], _))| FunctionChange {
+            label,
+            before,
+            after,
+            self_before,
+            self_after,
+        })
+        .collect()
+}
+
+fn blame<'a>(comparison: &'a Comparison) -> Vec<BlameChange<'a>> {
+    let mut lines: BTreeMap<_, [u64; 2]> = BTreeMap::new();
+    for (side, profile) in comparison.profiles.into_iter().enumerate() {
+        let path = comparison.selections[side].path_in(profile);
+        let inside = profile.workloads_within(path.as_deref().unwrap_or("/"));
+        let is_inside = |id: WorkloadId| inside[id as usize];
+        let name = |id: WorkloadId| comparison.names[side][id as usize].as_str();
+        for row in &profile.blame {
+            let (victim, culprit) = (row.cause.victim, row.cause.culprit);
+            if is_inside(victim) || culprit.is_some_and(is_inside) {
+                let line = lines.entry((name(victim), culprit.map(name), row.cause.resource));
+                let lost = &mut line.or_default()[side];
+                *lost = total([*lost, row.lost_ns]);
+            }
+        }
+    }
+    let [early, late] = comparison.profiles;
+    let scale = comparison.time_scale();
+    let changes = lines.into_iter().map(|((victim, culprit, resource), [before, after])| {
+        let known = |profile: &Profile, ns| (ns > 0 || profile.measures(resource)).then_some(ns);
+        let before_ns = known(early, (before as f64 * scale).round() as u64);
+        BlameChange { victim, culprit, resource, before_ns, after_ns: known(late, after) }
+    });
+    let mut changes: Vec<_> = changes.filter(|line| line.before_ns != line.after_ns).collect();
+    changes.sort_by_key(|line| {
+        std::cmp::Reverse(line.before_ns.zip(line.after_ns).map(|(a, b)| a.abs_diff(b)))
+    });
+    changes
+}

@@ -1,0 +1,100 @@
+//! Two profiles compared. Workloads match by name, and the first is scaled to the second's length.
+
+mod changes;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::io::Write;
+
+use anyhow::{Result, bail};
+
+use super::paths::Paths;
+use super::{Format, Selection, Subject, folded, html, json, pprof, svg};
+use crate::profile::{Profile, View};
+use changes::Changes;
+
+pub struct Comparison<'a> {
+    /// Before, then after, as in every pair here.
+    profiles: [&'a Profile; 2],
+    selections: [Selection; 2],
+    names: [Vec<String>; 2],
+}
+
+impl<'a> Comparison<'a> {
+    /// The selection may use either profile's cgroup path.
+    pub fn new(before: &'a Profile, after: &'a Profile, selection: &Selection) -> Result<Self> {
+        selection.check(before).or_else(|_| selection.check(after))?;
+        let (profiles, names) = ([before, after], before.paired_names(after));
+        let selections = [0, 1].map(|side| {
+            let holds = |side: usize| {
+                let inside = profiles[side].workloads_within(&selection.path_in(profiles[side])?);
+                inside.iter().position(|&inside| inside)
+            };
+            let counterpart = holds(1 - side).filter(|_| holds(side).is_none()).and_then(|id| {
+                let id = names[side].iter().position(|name| *name == names[1 - side][id])?;
+                Some(profiles[side].workloads[id].identity.cgroup.clone())
+            });
+            Selection { cgroup: counterpart.or(selection.cgroup.clone()), ..selection.clone() }
+        });
+        Ok(Comparison { profiles, selections, names })
+    }
+
+    pub fn write(&self, format: Format, out: &mut dyn Write) -> Result<()> {
+        let [before, after] = self.profiles;
+        let [early, late] = &self.selections;
+        match format {
+            Format::Text => text::write(&Changes::of(self), self, out),
+            Format::Json => json::write(&Changes::of(self), out),
+            Format::Folded => folded::write(&self.paths(), out),
+            Format::Svg => svg::write(self.paths(), self.view(), out),
+            Format::Pprof => {
+                pprof::write(&[(before, early, -self.stack_scale()), (after, late, 1.0)], out)
+            }
+            Format::Html => html::write(&self.subjects(), out),
+            Format::Kprof | Format::Ui => {
+                bail!("a comparison is no profile; choose text, json, folded, pprof, svg or html")
+            }
+        }
+    }
+
+    fn view(&self) -> &View {
+        &self.selections[0].view
+    }
+
+    fn subjects(&self) -> [Subject<'a>; 2] {
+        [0, 1].map(|side| Subject::of(self.profiles[side], &self.selections[side]))
+    }
+
+    /// What makes a total of the first profile comparable with one of the second.
+    fn time_scale(&self) -> f64 {
+        let [before, after] = self.profiles.map(|profile| profile.duration_ns().max(1) as f64);
+        after / before
+    }
+
+    /// The same for stacks, where CPU samples may also have been taken at different rates.
+    fn stack_scale(&self) -> f64 {
+        let [before, after] = self.profiles.map(Profile::ns_per_sample);
+        let rates = before.zip(after).map(|(before, after)| before / after);
+        // A small difference is only noise in the two estimates.
+        let rates = rates.filter(|ratio| *self.view() == View::Cpu && !(0.8..1.25).contains(ratio));
+        self.time_scale() * rates.unwrap_or(1.0)
+    }
+
+    fn paths(&self) -> Paths<'_> {
+        let mut paths = Paths::default();
+        for side in 0..2 {
+            let names: Vec<&str> = self.names[side].iter().map(String::as_str).collect();
+            paths.add(self.profiles[side], &self.selections[side], &names);
+        }
+        // Carrying each remainder on keeps the total, where rounding would lose every small stack.
+        let (scale, mut carried) = (self.stack_scale(), 0.0);
+        for row in paths.rows.iter_mut().filter(|row| row.values[0] > 0) {
+            let exact = row.values[0] as f64 * scale + carried;
+            row.values[0] = exact.round() as u64;
+            carried = exact - exact.round();
+        }
+        paths.rows.retain(|row| row.values != [0, 0]);
+        paths
+    }
+}

@@ -1,0 +1,92 @@
+//! A comparison for people.
+
+use std::io::Write;
+
+use anyhow::Result;
+
+use super::Comparison;
+use super::changes::{Changes, PathChange};
+use crate::export::columns;
+use crate::export::text::provenance;
+use crate::profile::View;
+use crate::text::{count, duration, printable};
+
+const LINES: usize = 10;
+/// Of a long path, this many user and kernel frames are shown.
+const PATH_FRAMES: usize = 4;
+
+pub fn write(changes: &Changes, comparison: &Comparison, out: &mut dyn Write) -> Result<()> {
+    for it in &changes.findings {
+        let (severity, summary) = (it.finding.severity.name(), printable(&it.finding.summary));
+        writeln!(out, "{:<6} {severity:<9} {summary} [{}]", it.change, it.finding.id)?;
+    }
+    writeln!(out, "{}", if changes.findings.is_empty() { "No findings in either.\n" } else { "" })?;
+
+    let view = comparison.view();
+    let amount = if matches!(view, View::Wait | View::Cause) { duration } else { count };
+    let row = |before, after, rest: &[String]| [&figures(before, after, amount), rest].concat();
+    let name = printable(view.name());
+    if changes.functions.is_empty() {
+        writeln!(out, "No stack changed in the {name} view.\n")?;
+    } else {
+        writeln!(out, "Call paths that changed most ({name} view, {})", view.unit())?;
+        let paths = changes.paths.iter().map(|it| row(it.before, it.after, &[path_text(it)]));
+        columns::write(out, &[">CHANGE", ">BEFORE", ">AFTER", "PATH"], &paths.collect::<Vec<_>>())?;
+        writeln!(out, "\nFunctions that changed most, callees included")?;
+        let functions = changes.functions.iter().take(LINES).map(|it| {
+            let own = signed(it.self_before, it.self_after, amount);
+            row(it.before, it.after, &[own, it.label.to_string()])
+        });
+        let headings = [">CHANGE", ">BEFORE", ">AFTER", ">IN SELF", "FUNCTION"];
+        columns::write(out, &headings, &functions.collect::<Vec<_>>())?;
+        writeln!(out)?;
+    }
+
+    if changes.blame.is_empty() {
+        writeln!(out, "Time lost did not change.")?;
+    } else {
+        writeln!(out, "Time lost that changed most (- is not measured)")?;
+        let lines = changes.blame.iter().take(LINES).map(|line| {
+            let known = |ns: Option<u64>| ns.map_or("-".to_owned(), duration);
+            let figures = match line.before_ns.zip(line.after_ns) {
+                Some((before, after)) => figures(before, after, duration),
+                None => [None, line.before_ns, line.after_ns].map(known),
+            };
+            let names = [line.victim, line.culprit.unwrap_or("(unknown)"), line.resource.name()];
+            [figures, names.map(str::to_owned)].concat()
+        });
+        let headings = [">CHANGE", ">BEFORE", ">AFTER", "VICTIM", "CULPRIT", "RESOURCE"];
+        columns::write(out, &headings, &lines.collect::<Vec<_>>())?;
+    }
+    let [before, after] = comparison.profiles;
+    let length = duration(after.duration_ns());
+    writeln!(out, "\nBefore: {}, scaled to {length}", provenance(before))?;
+    Ok(writeln!(out, "After:  {}", provenance(after))?)
+}
+
+fn signed(before: u64, after: u64, amount: fn(u64) -> String) -> String {
+    match after.cmp(&before) {
+        std::cmp::Ordering::Less => format!("-{}", amount(before - after)),
+        std::cmp::Ordering::Equal => "0".into(),
+        std::cmp::Ordering::Greater => format!("+{}", amount(after - before)),
+    }
+}
+
+fn figures(before: u64, after: u64, amount: fn(u64) -> String) -> [String; 3] {
+    let plain = |value| if value == 0 { "0".into() } else { amount(value) };
+    [signed(before, after, amount), plain(before), plain(after)]
+}
+
+/// The workload, then the frames on either side of the entry to the kernel, then the last.
+fn path_text(change: &PathChange) -> String {
+    let frames = change.path.get(2..).unwrap_or_default();
+    let entry = frames.iter().position(|label| label.is_kernel).unwrap_or(frames.len());
+    let near = entry.saturating_sub(PATH_FRAMES)..entry + PATH_FRAMES;
+    let shown = frames.iter().enumerate().map(|(depth, label)| {
+        if near.contains(&depth) || depth + 1 == frames.len() { label.name } else { "…" }
+    });
+    let mut shown: Vec<&str> = shown.collect();
+    shown.dedup_by(|a, b| *a == "…" && *b == "…");
+    let colon = if shown.is_empty() { "" } else { ": " };
+    format!("{}{colon}{}", change.path[0].name, shown.join(" > "))
+}

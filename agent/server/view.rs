@@ -1,0 +1,111 @@
+//! The server of `kprof view`: the browser view over one profile file, or two to compare.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router, middleware};
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{assets, guard};
+use crate::export::diff::Comparison;
+use crate::export::{self, Format, Selection};
+use crate::profile::{Profile, View};
+
+pub struct OpenFile {
+    pub name: String,
+    pub profile: Profile,
+}
+
+type Files = Arc<Vec<OpenFile>>;
+
+#[derive(serde::Deserialize)]
+struct Request {
+    format: Option<Format>,
+    view: Option<String>,
+    cgroup: Option<String>,
+    /// Unix seconds.
+    from: Option<f64>,
+    to: Option<f64>,
+    /// Which of two files. Without it, the answer compares them.
+    file: Option<usize>,
+}
+
+/// Serves until SIGINT or SIGTERM, and calls `ready` once those are handled.
+pub fn serve(
+    listener: std::net::TcpListener,
+    files: Vec<OpenFile>,
+    ready: impl FnOnce(),
+) -> Result<()> {
+    let data = Router::new()
+        .route("/api/v1/info", get(info))
+        .route("/api/v1/profile", get(profile))
+        .layer(middleware::map_response(assets::secure_headers));
+    let router = data.merge(assets::router()).with_state(Arc::new(files));
+    let router = guard::protect(router, listener.local_addr()?);
+    listener.set_nonblocking(true)?;
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        ready();
+        tokio::select! {
+            served = axum::serve(listener, router) => Ok(served?),
+            _ = interrupt.recv() => Ok(()),
+            _ = terminate.recv() => Ok(()),
+        }
+    })
+}
+
+async fn info(State(files): State<Files>) -> Response {
+    let slices = || files.iter().flat_map(|file| &file.profile.slices);
+    let starts = slices().map(|slice| slice.start_unix_ns);
+    let ends = slices().map(|slice| slice.start_unix_ns.saturating_add(slice.duration_ns));
+    let info = json!({
+        "mode": "file",
+        "oldest_unix": starts.min().map(|ns| ns / 1_000_000_000),
+        "newest_unix": ends.max().map(|ns| ns.div_ceil(1_000_000_000)),
+        "window_seconds": null,
+        "files": files.iter().map(|file| &file.name).collect::<Vec<_>>(),
+    });
+    Json(info).into_response()
+}
+
+async fn profile(
+    State(files): State<Files>,
+    request: Result<Query<Request>, QueryRejection>,
+) -> Response {
+    let answer = async {
+        let Query(request) = request.map_err(|rejection| anyhow::anyhow!(rejection.body_text()))?;
+        let format = request.format.unwrap_or(Format::Json);
+        let body = tokio::task::spawn_blocking(move || render(&files, &request, format)).await??;
+        anyhow::Ok(([(header::CONTENT_TYPE, format.content_type())], body))
+    };
+    let refuse = |error| (StatusCode::BAD_REQUEST, Json(json!({ "error": format!("{error:#}") })));
+    answer.await.map_err(refuse).into_response()
+}
+
+fn render(files: &[OpenFile], request: &Request, format: Format) -> Result<Vec<u8>> {
+    let view = request.view.as_deref().map_or(View::Cpu, View::from_name);
+    let selection = Selection { view, cgroup: request.cgroup.clone() };
+    let mut body = Vec::new();
+    if let ([before, after], None) = (files, request.file) {
+        Comparison::new(&before.profile, &after.profile, &selection)?.write(format, &mut body)?;
+        return Ok(body);
+    }
+    let whole = &files.get(request.file.unwrap_or(0)).context("there is no such file")?.profile;
+    selection.check(whole)?;
+    let ns = |seconds: f64| (seconds * 1e9) as u64;
+    let profile = match (request.from, request.to) {
+        (None, None) => Cow::Borrowed(whole),
+        (from, to) => Cow::Owned(whole.between(from.map_or(0, ns), to.map_or(u64::MAX, ns))),
+    };
+    export::write(&profile, format, &selection, &mut body)?;
+    Ok(body)
+}
