@@ -1,0 +1,93 @@
+// Numbers, names and kernel terms as text for people.
+
+/** What each resource means, in the order in which they are listed. @type {Record<string, string>} */
+export const RESOURCES = {
+  lock: "waiting for a kernel lock",
+  "page-cache": "page-cache drains set off by posix_fadvise",
+  dentry: "slower path look-ups in a bloated dentry table",
+  cpu: "ready to run, but waiting for a CPU",
+  throttle: "held by a CPU quota",
+  reclaim: "reclaiming memory",
+  journal: "waiting for a filesystem journal commit",
+  softirq: "interrupted by softirq work",
+  ipi: "interrupted by cross-CPU calls",
+  mitigation: "speculation mitigations",
+  other: "other uninterruptible waits, such as disk I/O",
+};
+
+/** @type {Map<string, {title: string, unit: string}>} */
+const VIEWS = new Map([
+  ["cpu", { title: "CPU: where code ran", unit: "samples" }],
+  ["wait", { title: "Wait: where victims lost time", unit: "ns" }],
+  ["cause", { title: "Cause: what culprits were doing", unit: "ns" }],
+  ["fadvise", { title: "fadvise: who called it", unit: "calls" }],
+  ["dentry", { title: "Dentry: who looked up missing files", unit: "dentries" }],
+]);
+
+export const BUILT_IN_VIEWS = [...VIEWS.keys()];
+
+/** @param {string} view */
+export function viewTitle(view) {
+  return VIEWS.get(view)?.title ?? `Counter: ${view}`;
+}
+
+/**
+ * @param {string} view
+ * @param {number} value
+ */
+export function amount(view, value) {
+  const unit = VIEWS.get(view)?.unit ?? "events";
+  return unit === "ns" ? duration(value) : `${count(value)} ${unit}`;
+}
+
+/** @param {number} ns */
+export function duration(ns) {
+  if (ns < 999.5) return ns === 0 ? "0" : `${Math.round(ns)} ns`;
+  const [scale, unit] = ns < 999_500 ? [1e3, "µs"] : ns < 999_500_000 ? [1e6, "ms"] : [1e9, "s"];
+  const value = ns / scale;
+  return `${value < 99.95 ? value.toFixed(1) : count(value)} ${unit}`;
+}
+
+/** @param {number} value */
+export function count(value) {
+  if (value > 0 && value < 0.5) return "<1";
+  return String(Math.round(value)).replace(/\B(?=(\d{3})+$)/g, ",");
+}
+
+/** @param {number} fraction */
+export function percent(fraction) {
+  if (fraction > 0 && fraction < 0.0005) return "<0.1%";
+  return `${(fraction * 100).toFixed(fraction > 0 && fraction < 0.0995 ? 1 : 0)}%`;
+}
+
+/**
+ * @param {number} change
+ * @param {(size: number) => string} format
+ */
+export function signed(change, format) {
+  return change === 0 ? "0" : `${change < 0 ? "−" : "+"}${format(Math.abs(change))}`;
+}
+
+/**
+ * Local time as `2024-05-01 03:12:00`.
+ * @param {number} unixMs
+ */
+export function dateTime(unixMs) {
+  const local = new Date(unixMs - new Date(unixMs).getTimezoneOffset() * 60_000);
+  return Number.isNaN(local.getTime()) ? "" : local.toISOString().slice(0, 19).replace("T", " ");
+}
+
+/** @param {number} unixMs */
+export function clock(unixMs) {
+  return dateTime(unixMs).slice(11);
+}
+
+/**
+ * Spells out characters that are invisible, or that would reorder the text around them.
+ * @param {string} name
+ */
+export function printable(name) {
+  return name.replace(/[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu, (character) =>
+    character === "\n" ? "\\n" : `\\u{${character.charCodeAt(0).toString(16)}}`,
+  );
+}

@@ -1,0 +1,151 @@
+// The first screen: what is wrong, who slowed whom, and what the recording could not see.
+
+import { card, h } from "./dom.js";
+import { RESOURCES, count, duration, percent, printable } from "./format.js";
+import { matrix } from "./matrix.js";
+import { link } from "./state.js";
+import { timeline } from "./timeline.js";
+
+/** @typedef {import("./profile.js").Profile} Profile */
+
+/** The rest are folded away, to keep the matrix in sight. */
+const OPEN_FINDINGS = 4;
+
+/** @param {import("./main.js").Scene} scene */
+export function overview({ span }) {
+  const { profile } = span;
+  const cards = profile.report.findings.map((finding) => findingCard(finding, true));
+  const rest = cards.slice(OPEN_FINDINGS);
+  const findings = h(
+    "section",
+    { class: "findings", "aria-label": "Findings" },
+    profile.report.findings.every((finding) => finding.severity === "info") && allClear(profile),
+    cards.slice(0, OPEN_FINDINGS),
+    rest.length > 0 &&
+      h(
+        "details",
+        {},
+        h("summary", {}, `${rest.length} more`),
+        h("div", { class: "findings" }, rest),
+      ),
+    !span.isWhole &&
+      h("p", { class: "hint" }, "Findings cover the whole recording, not just the selected range."),
+  );
+  return [
+    h(
+      "div",
+      { class: "overview" },
+      findings,
+      matrix(span),
+      timeline(span, { canFilter: true }),
+      recording(profile),
+    ),
+  ];
+}
+
+/**
+ * @param {import("./profile.js").Finding} finding
+ * @param {boolean} isLinked
+ */
+export function findingCard(
+  { id, severity, summary, evidence, fix, basis, culprit, victims, resource },
+  isLinked,
+) {
+  const victim = victims.length === 1 || !culprit ? victims[0] : null;
+  const sentence = printable(summary).replace(` (${basis})`, "");
+  const target = { tab: "blame", victim, culprit, resource };
+  return h(
+    "article",
+    { class: `card finding ${severity}` },
+    h(
+      "div",
+      { class: "tags" },
+      h("span", { class: "severity" }, severity),
+      basisTag(basis === "inferred"),
+      h("span", { class: "hint" }, id),
+      isLinked && link(target, { class: "onward" }, "Show the code →"),
+    ),
+    h("h2", {}, isLinked ? link(target, { tabindex: -1 }, sentence) : sentence),
+    evidence.length > 0 && h("pre", {}, evidence.map(printable).join("\n")),
+    h("p", {}, h("b", {}, "Fix: "), printable(fix)),
+  );
+}
+
+/** @param {boolean} isInferred */
+export function basisTag(isInferred) {
+  const title = isInferred
+    ? "Concluded from rates and shares"
+    : "The kernel showed who held or ran";
+  return h(
+    "span",
+    { class: isInferred ? "basis inferred" : "basis", title },
+    isInferred ? "inferred" : "measured",
+  );
+}
+
+/** @param {Profile} profile */
+function allClear(profile) {
+  const unwatched = Object.keys(RESOURCES).filter((resource) => !profile.measures(resource));
+  return h(
+    "article",
+    { class: "card finding clear" },
+    h("h2", {}, "No problems found"),
+    h(
+      "p",
+      {},
+      `Nothing slowed a workload much in these ${duration(profile.report.duration_ns)}. `,
+      link({ tab: "stacks" }, {}, "See where CPU time went →"),
+    ),
+    unwatched.length > 0 && h("p", { class: "hint" }, `Not measured: ${unwatched.join(", ")}.`),
+  );
+}
+
+/**
+ * Such as `2 probes off, data dropped`, or nothing where the recording is whole.
+ * @param {Profile} profile
+ */
+export function gaps({ report: { probes, dropped } }) {
+  const off = probes.filter((probe) => probe.mode === "off").length;
+  const parts = [
+    off > 0 && `${off} probe${off > 1 ? "s" : ""} off`,
+    Object.values(dropped).some(Boolean) && "data dropped",
+  ];
+  return parts.filter(Boolean).join(", ");
+}
+
+/** @param {Profile} profile */
+export function recording({ report: { probes, dropped, cost, host, duration_ns } }) {
+  /** @type {(term: string, text: string, isGap?: boolean) => HTMLElement[]} */
+  const entry = (term, text, isGap = false) => [
+    h("dt", { class: isGap && "gap" }, printable(term)),
+    h("dd", {}, printable(text)),
+  ];
+  const noted = probes.filter((probe) => probe.mode === "off" || probe.reason);
+  const whole = probes.filter((probe) => !noted.includes(probe));
+  const lost = Object.entries(dropped).flatMap(([cause, times]) =>
+    times ? [`${count(times)} ${cause}`] : [],
+  );
+  const share = (/** @type {number} */ ns) => percent(ns / (duration_ns || 1));
+  const bpf =
+    cost.bpf_ns === null ? "BPF time not measured" : `${share(cost.bpf_ns)} in BPF programs`;
+  const entries = [
+    ...noted.map(({ name, mode, reason }) =>
+      entry(
+        `${name} is ${mode === "off" ? "off" : "limited"}`,
+        reason ?? "no reason was recorded",
+        mode === "off",
+      ),
+    ),
+    entry("Dropped", lost.join(", ") || "nothing", lost.length > 0),
+    entry(
+      "Probes on",
+      whole.map(({ name, mode }) => `${name} (${mode})`).join(", ") || "no others",
+    ),
+    entry("Host", `${host.name}, Linux ${host.kernel}, ${host.cpus} CPUs`),
+    entry(
+      "kprof's cost",
+      `${share(cost.cpu_ns)} of a core, ${bpf}, ${count(cost.memory_bytes / 2 ** 20)} MiB`,
+    ),
+  ];
+  return card("What this recording could see", null, h("dl", {}, entries.flat()));
+}

@@ -1,0 +1,253 @@
+// Reads what `agent/export/ui.rs` writes.
+
+import { printable } from "./format.js";
+
+/**
+ * @typedef {object} Workload
+ * @property {string} cgroup
+ * @property {string} name
+ * @property {string} kind
+ * @property {string | null} namespace
+ * @property {string | null} pod
+ * @property {string | null} container
+ * @property {string | null} container_id
+ * @property {boolean} selected
+ * @property {number | null} cpu_user_ns
+ * @property {number | null} cpu_kernel_ns
+ * @property {Record<string, number | null>} lost_ns
+ * @property {Record<string, number | null>} counters
+ * @property {number | null} branch_miss_rate
+ * @property {number | null} ipc
+ * @property {Record<string, Record<string, number> | undefined>} tallies
+ * @property {{complete_stacks: number | null, named_frames: number | null, hints: string[]}} stack_quality
+ */
+
+/**
+ * @typedef {object} Finding
+ * @property {string} id
+ * @property {string} severity
+ * @property {string | null} culprit
+ * @property {string[]} victims
+ * @property {string} summary
+ * @property {string[]} evidence
+ * @property {string} fix
+ * @property {string | null} resource
+ * @property {string} basis
+ */
+
+/**
+ * @typedef {object} Report
+ * @property {number} duration_ns
+ * @property {{name: string, kernel: string, cpus: number}} host
+ * @property {Finding[]} findings
+ * @property {Workload[]} workloads
+ * @property {string[]} estimated_counters
+ * @property {{name: string, mode: string, reason: string | null}[]} probes
+ * @property {Record<string, number>} dropped
+ * @property {{cpu_ns: number, bpf_ns: number | null, memory_bytes: number}} cost
+ */
+
+/**
+ * @typedef {object} Data
+ * @property {Report} report
+ * @property {[name: string, process: string][]} matches
+ * @property {number | null} ns_per_sample
+ * @property {[startMs: number, lengthMs: number][]} slices
+ * @property {string[]} names
+ * @property {number[]} frames
+ * @property {number[]} stacks
+ * @property {number[]} blame
+ * @property {number[]} samples
+ */
+
+/**
+ * @typedef {object} Blame
+ * @property {number} slice
+ * @property {number} victim
+ * @property {number} culprit
+ * @property {string} resource
+ * @property {string} detail
+ * @property {boolean} inferred
+ * @property {number} lost
+ * @property {number} events
+ */
+
+/**
+ * Some of a profile's slices.
+ * @typedef {{profile: Profile, has: boolean[], durationNs: number, isWhole: boolean}} Span
+ */
+
+/** A culprit or peer that is not known. */
+export const NOBODY = -1;
+export const SAMPLE = {
+  slice: 0,
+  view: 1,
+  workload: 2,
+  peer: 3,
+  resource: 4,
+  process: 5,
+  stack: 6,
+  value: 7,
+  width: 8,
+};
+const FRAME_WIDTH = 6;
+const BLAME_WIDTH = 8;
+
+export class Profile {
+  /** @type {Blame[]} */
+  blame = [];
+  /** @type {{starts: number[], sites: Int32Array} | undefined} */
+  #stacks;
+  #data;
+
+  /**
+   * @param {Data} data
+   * @param {import("./symbols.js").Symbols} symbols
+   */
+  constructor(data, symbols) {
+    this.#data = data;
+    this.symbols = symbols;
+    this.report = data.report;
+    this.slices = data.slices;
+    this.samples = data.samples;
+    this.matches = data.matches;
+    this.nsPerSample = data.ns_per_sample;
+    this.names = data.names.map(printable);
+    this.workloads = data.report.workloads.map((it) => ({ ...it, name: printable(it.name) }));
+    this.ids = new Map(this.workloads.map((workload, id) => [workload.cgroup, id]));
+    for (let at = 0; at < data.blame.length; at += BLAME_WIDTH) {
+      const [slice, victim, culprit, resource, detail, inferred, lost, events] = data.blame.slice(
+        at,
+        at + BLAME_WIDTH,
+      );
+      const text = { resource: this.names[resource], detail: this.names[detail] };
+      this.blame.push({
+        slice,
+        victim,
+        culprit: culprit - 1,
+        ...text,
+        inferred: inferred === 1,
+        lost,
+        events,
+      });
+    }
+  }
+
+  /** Stack `n` is `sites[starts[n]..starts[n + 1]]`. The first screen needs none, so this is lazy. */
+  get stacks() {
+    if (this.#stacks) return this.#stacks;
+    const { frames, stacks: packed } = this.#data;
+    const firstSite = this.symbols.sites.length;
+    for (let at = 0; at < frames.length; at += FRAME_WIDTH) {
+      const [name, kind, module, file] = [0, 1, 2, 3].map(
+        (field) => this.names[frames[at + field]],
+      );
+      this.symbols.addSite(name, kind, {
+        module,
+        file,
+        line: frames[at + 4],
+        inlined: frames[at + 5] === 1,
+      });
+    }
+    const starts = [0];
+    for (let at = 0; at < packed.length; at += 2 + packed[at + 1]) {
+      starts.push(starts[starts.length - 1] + packed[at] + packed[at + 1]);
+    }
+    const sites = new Int32Array(starts[starts.length - 1]);
+    for (let at = 0, stack = 0; at < packed.length; at += 2 + packed[at + 1], stack++) {
+      let end = starts[stack];
+      for (let shared = 0; shared < packed[at]; shared++)
+        sites[end++] = sites[starts[stack - 1] + shared];
+      for (let own = 0; own < packed[at + 1]; own++)
+        sites[end++] = firstSite + packed[at + 2 + own];
+    }
+    return (this.#stacks = { starts, sites });
+  }
+
+  /** The views that have samples. */
+  views() {
+    const views = new Set(/** @type {number[]} */ ([]));
+    for (let at = SAMPLE.view; at < this.samples.length; at += SAMPLE.width)
+      views.add(this.samples[at]);
+    return [...views].map((name) => this.names[name]);
+  }
+
+  /** @param {number} id */
+  nameOf(id) {
+    return this.workloads[id]?.name ?? "unknown";
+  }
+
+  /**
+   * Whether any workload's loss on this resource is known.
+   * @param {string} resource
+   */
+  measures(resource) {
+    return this.workloads.some((workload) => typeof workload.lost_ns[resource] === "number");
+  }
+
+  /**
+   * The slices whose middles lie in a range, or with `outside` the rest.
+   * @param {string} range `START-END` in Unix milliseconds; anything else is all time.
+   * @returns {Span}
+   */
+  span(range = "", outside = false) {
+    const [, from = 0, to = Infinity] = range.match(/^(\d+)-(\d+)$/)?.map(Number) ?? [];
+    const has = this.slices.map(
+      ([start, length]) => (start + length / 2 >= from && start + length / 2 <= to) !== outside,
+    );
+    const durationNs = this.slices.reduce(
+      (sum, [, length], slice) => sum + (has[slice] ? length * 1e6 : 0),
+      0,
+    );
+    return { profile: this, has, durationNs, isWhole: !has.includes(false) };
+  }
+}
+
+/**
+ * The blame within a span, added up under a key, largest first. A sum counts as inferred when
+ * most of its time is.
+ * @param {Span} span
+ * @param {(line: Blame) => string | number | false} keyOf False leaves a line out.
+ * @returns {Blame[]}
+ */
+export function ledger({ profile, has }, keyOf) {
+  /** @type {Map<string | number, Blame & {inferredNs: number}>} */
+  const sums = new Map();
+  for (const line of profile.blame) {
+    const key = has[line.slice] && keyOf(line);
+    if (key === false) continue;
+    const sum = sums.get(key) ?? { ...line, lost: 0, events: 0, inferredNs: 0 };
+    sum.lost += line.lost;
+    sum.events += line.events;
+    sum.inferredNs += line.inferred ? line.lost : 0;
+    sum.inferred = sum.inferredNs * 2 > sum.lost;
+    sums.set(key, sum);
+  }
+  return [...sums.values()].filter((sum) => sum.lost > 0).sort((a, b) => b.lost - a.lost);
+}
+
+/**
+ * A name for each workload of two profiles; those that are the same workload share one. This is
+ * the rule of `agent/profile/pairing.rs`.
+ * @param {Profile} before
+ * @param {Profile} after
+ */
+export function pairedNames(before, after) {
+  const keys = [before.matches, after.matches];
+  const names = keys.map((side) => side.map(([name]) => name));
+  const [early, late] = keys.map((side, index) => {
+    const others = new Set(names[1 - index]);
+    /** @type {Map<string, number[]>} */
+    const byProcess = new Map();
+    side.forEach(([name, process], id) => {
+      if (process && !others.has(name))
+        byProcess.set(process, [...(byProcess.get(process) ?? []), id]);
+    });
+    return byProcess;
+  });
+  for (const [process, ids] of early) {
+    const candidates = late.get(process);
+    if (ids.length === 1 && candidates?.length === 1) names[0][ids[0]] = names[1][candidates[0]];
+  }
+  return names.map((side) => side.map(printable));
+}

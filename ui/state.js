@@ -1,0 +1,120 @@
+// All that the page shows is decided by the URL's fragment, so links, reload and Back just work.
+
+import { h } from "./dom.js";
+
+/**
+ * @typedef {"tab" | "file" | "last" | "from" | "to" | "earlier" | "range" | "resource" | "victim"
+ *   | "culprit" | "view" | "workload" | "versus" | "invert" | "function" | "zoom" | "zoom2"
+ *   | "search" | "sort" | "theme"} Key
+ * @typedef {Partial<Record<Key, string | null>>} Changes An empty value removes its key.
+ */
+
+/** These outlive a move to another screen. @type {Key[]} */
+const SHARED = ["file", "last", "from", "to", "earlier", "range", "theme"];
+/** A screen follows these in place, without being built again. @type {Key[]} */
+const REFINING = ["zoom", "zoom2", "search", "sort", "theme"];
+
+/** @type {(() => void)[]} */
+let refiners = [];
+let render = () => {};
+
+const parameters = () => new URLSearchParams(location.hash.slice(1));
+
+/** @param {Key} key */
+export function get(key) {
+  return parameters().get(key) ?? "";
+}
+
+/**
+ * The fragment after some changes. One that names a tab starts that screen afresh.
+ * @param {Changes} changes
+ */
+export function href(changes) {
+  const next = changes.tab
+    ? new URLSearchParams(SHARED.map((key) => [key, get(key)]))
+    : parameters();
+  for (const [key, value] of Object.entries(changes)) next.set(key, value ?? "");
+  return `#${new URLSearchParams([...next].filter(([, value]) => value))}`;
+}
+
+/**
+ * @param {Changes} changes
+ * @param {{replace?: boolean}} options Typing replaces, so that Back does not undo one letter.
+ */
+export function go(changes, { replace = false } = {}) {
+  const next = href(changes);
+  if (next === (location.hash || "#")) return;
+  history[replace ? "replaceState" : "pushState"](null, "", next);
+  render();
+}
+
+/**
+ * @param {Changes} changes
+ * @param {import("./dom.js").Attributes} attributes
+ * @param {import("./dom.js").Child[]} children
+ */
+export function link(changes, attributes, ...children) {
+  const element = h(
+    "a",
+    { href: href(changes), "data-key": JSON.stringify(changes), ...attributes },
+    children,
+  );
+  // The state may have been refined since the link was made.
+  for (const event of ["pointerdown", "focus", "click"]) {
+    element.addEventListener(event, () => element.setAttribute("href", href(changes)));
+  }
+  return element;
+}
+
+/**
+ * Calls `refine` now, and whenever the state changes while this screen stays.
+ * @param {() => void} refine
+ */
+export function follow(refine) {
+  refiners.push(refine);
+  refine();
+}
+
+/** To be called before a screen is built. */
+export function forgetScreen() {
+  refiners = [];
+}
+
+/** @param {() => void} rebuild Called at once, and for each change that needs a new screen. */
+export function watch(rebuild) {
+  /** @type {string | undefined} */
+  let built;
+  render = () => {
+    document.documentElement.dataset.theme = get("theme");
+    const structure = parameters();
+    REFINING.forEach((key) => structure.delete(key));
+    structure.sort();
+    if (built === String(structure)) return refiners.forEach((refine) => refine());
+    built = String(structure);
+    rebuild();
+  };
+  addEventListener("hashchange", render);
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", render);
+  render();
+}
+
+/**
+ * A text box bound to the `search` key.
+ * @param {string} placeholder
+ */
+export function searchBox(placeholder) {
+  const attributes = {
+    type: "search",
+    placeholder,
+    "aria-label": placeholder,
+    spellcheck: "false",
+  };
+  const input = h("input", { ...attributes, "data-key": "search" });
+  input.addEventListener("input", () =>
+    go({ search: input.value }, { replace: Boolean(get("search")) }),
+  );
+  follow(() => {
+    if (input.value !== get("search")) input.value = get("search");
+  });
+  return input;
+}

@@ -1,0 +1,187 @@
+// Every workload, with what it used and what it lost.
+
+import { card, h, unknown } from "./dom.js";
+import { RESOURCES, count, duration, percent, printable } from "./format.js";
+import { ledger } from "./profile.js";
+import { get, link, searchBox } from "./state.js";
+import { bar, table } from "./table.js";
+import { timeline } from "./timeline.js";
+
+/** @typedef {import("./profile.js").Workload & {id: number}} Row */
+/** @typedef {import("./table.js").Column<Row>} Column */
+
+/** @param {import("./main.js").Scene} scene */
+export function workloads({ span }) {
+  const { profile } = span;
+  const { duration_ns: wholeNs, estimated_counters: estimates } = profile.report;
+  const losses = new Map(
+    ledger(span, (it) => `${it.victim} ${it.resource}`).map((it) => [
+      `${it.victim} ${it.resource}`,
+      it.lost,
+    ]),
+  );
+  const lost = new Map(ledger(span, (it) => it.victim).map((it) => [it.victim, it.lost]));
+  const caused = new Map(
+    ledger(span, (it) => it.culprit !== it.victim && it.culprit).map((it) => [it.culprit, it.lost]),
+  );
+  const resources = Object.keys(RESOURCES);
+  const lossy = new Set(ledger(span, (it) => it.resource).map((it) => it.resource));
+  const isAnyMeasured = resources.some((resource) => profile.measures(resource));
+
+  /** @type {(title: string, hint: string, value: (row: Row) => number | null, show: (value: number, row: Row) => import("./dom.js").Child) => Column} */
+  const figure = (title, hint, value, show) => ({
+    title,
+    hint,
+    order: value,
+    cell: (row) => {
+      const known = value(row);
+      if (known === null)
+        return unknown(
+          row.selected
+            ? "its probe was off, or saw nothing to judge by"
+            : "outside the recording's targets",
+        );
+      return known === 0 ? h("span", { class: "zero" }, "0") : show(known, row);
+    },
+  });
+  /** @type {(ns: number, kind: string, target: import("./state.js").Changes) => HTMLElement} */
+  const time = (ns, kind, target) =>
+    link({ tab: "blame", ...target }, {}, bar(duration(ns), ns / span.durationNs, kind));
+  const about = (/** @type {string} */ counter) => (estimates.includes(counter) ? "~" : "");
+  /** @type {(title: string, hint: string, counter: string) => Column} */
+  const rate = (title, hint, counter) =>
+    figure(
+      title,
+      hint,
+      (row) => row.counters[counter] ?? null,
+      (total) => about(counter) + count((total * 1e9) / wholeNs),
+    );
+  const cpu = (/** @type {Row} */ row) =>
+    row.cpu_user_ns === null ? null : row.cpu_user_ns + (row.cpu_kernel_ns ?? 0);
+
+  /** @type {Column[]} */
+  const columns = [
+    { title: "Workload", isText: true, order: (row) => row.name, cell: nameCell },
+    figure("CPU", "Share of one core", cpu, (ns) =>
+      bar(percent(ns / wholeNs), ns / wholeNs, "user"),
+    ),
+    figure(
+      "In kernel",
+      "Share of its CPU time",
+      (row) => row.cpu_kernel_ns && row.cpu_kernel_ns / (cpu(row) ?? 1),
+      percent,
+    ),
+    figure(
+      "Caused",
+      "Time that others lost to it",
+      (row) => caused.get(row.id) ?? (isAnyMeasured ? 0 : null),
+      (ns, row) => time(ns, "grew", { culprit: row.cgroup }),
+    ),
+    figure(
+      "Lost",
+      "Time that it lost, in all",
+      (row) => lost.get(row.id) ?? (isAnyMeasured && row.selected ? 0 : null),
+      (ns, row) => time(ns, "grew", { victim: row.cgroup }),
+    ),
+    ...resources
+      .filter((resource) => lossy.has(resource))
+      .map((resource) =>
+        figure(
+          resource,
+          `Time lost: ${RESOURCES[resource]}`,
+          (row) =>
+            losses.get(`${row.id} ${resource}`) ?? (row.lost_ns[resource] === null ? null : 0),
+          (ns, row) => time(ns, resource, { victim: row.cgroup, resource }),
+        ),
+      ),
+    rate("fadvise/s", "Calls of posix_fadvise", "fadvise_calls"),
+    rate(
+      "Neg. dentries/s",
+      "Look-ups of missing files that left an entry behind",
+      "negative_dentries",
+    ),
+    figure(
+      "Branch miss",
+      "Share of branches mispredicted",
+      (row) => row.branch_miss_rate,
+      (share) => `${about("branch-misses")}${(share * 100).toFixed(2)}%`,
+    ),
+    figure(
+      "IPC",
+      "Instructions per cycle",
+      (row) => row.ipc,
+      (ipc) => about("cycles") + ipc.toFixed(2),
+    ),
+    {
+      title: "Mitigations",
+      isText: true,
+      hint: "Settings seen on its threads",
+      order: mitigations,
+      cell: (row) => mitigations(row) ?? unknown("no thread of it was inspected"),
+    },
+    figure(
+      "Full stacks",
+      "Share of its stacks that reach the root",
+      (row) => row.stack_quality.complete_stacks,
+      percent,
+    ),
+  ];
+
+  const weight = (/** @type {Row} */ row) =>
+    (lost.get(row.id) ?? 0) + (caused.get(row.id) ?? 0) + (cpu(row) ?? 0);
+  const rows = profile.workloads
+    .map((workload, id) => ({ ...workload, id }))
+    .sort((a, b) => weight(b) - weight(a));
+  const found = () => {
+    const words = get("search").toLowerCase().split(/\s+/);
+    return rows.filter((row) => {
+      const text = [row.name, row.cgroup, row.namespace, row.pod, row.container, row.container_id]
+        .join(" ")
+        .toLowerCase();
+      return words.every((word) => text.includes(word));
+    });
+  };
+  const idle = resources.filter((resource) => !lossy.has(resource));
+  const notes = [
+    ["Nothing was lost on", idle.filter((resource) => profile.measures(resource)).join(", ")],
+    ["Not measured:", idle.filter((resource) => !profile.measures(resource)).join(", ")],
+    [
+      "Only time lost and caused follow the range;",
+      span.isWhole ? "" : "the rest covers the whole recording",
+    ],
+  ].flatMap(([lead, list]) => (list ? [`${lead} ${list}.`] : []));
+  return [
+    h(
+      "div",
+      { class: "toolbar" },
+      h("h1", { class: "title" }, `${count(rows.length)} workload${rows.length === 1 ? "" : "s"}`),
+      searchBox("Search pod, namespace, container or path"),
+    ),
+    card(
+      "Use and loss",
+      "n/a is not measured; ~ is an estimate.",
+      table(columns, found, { page: 50, none: "No workload matches." }),
+      h("p", { class: "hint" }, notes.join(" ")),
+    ),
+    timeline(span),
+  ];
+}
+
+/** @param {Row} row */
+function nameCell({ name, cgroup, kind }) {
+  const path = printable(cgroup);
+  return h(
+    "div",
+    { class: "workload" },
+    link({ tab: "stacks", workload: cgroup }, { title: name }, name),
+    h("small", { title: path }, `${kind} · ${path}`),
+  );
+}
+
+/** @param {Row} row */
+function mitigations({ tallies }) {
+  const seen = Object.keys(tallies.mitigations ?? {});
+  return seen.length
+    ? printable(seen.filter((setting) => setting !== "none").join(", ")) || "none"
+    : null;
+}
