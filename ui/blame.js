@@ -10,7 +10,7 @@ import { NOBODY, ledger } from "./profile.js";
 import { get, go, link, searchBox } from "./state.js";
 import { isCode, sourcePosition } from "./symbols.js";
 import { bar, table } from "./table.js";
-import { timeline } from "./timeline.js";
+import { resourceChips, timeline } from "./timeline.js";
 import { CallNode } from "./tree.js";
 
 /** @typedef {import("./profile.js").Span} Span */
@@ -107,10 +107,11 @@ export function blame({ span }) {
       ),
       searchBox("Search functions (regex)"),
     ),
+    resourceChips(span, keep, true),
     h("div", { class: "pair" }, waiting, causing),
     ...findings.slice(0, 2).map((finding) => findingCard(finding, false)),
     card("Ledger", null, ledgerTable(span, lines)),
-    timeline(span, { keep, canFilter: true }),
+    timeline(span, { keep }),
   ];
 }
 

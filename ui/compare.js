@@ -36,7 +36,7 @@ export function compare({ span, pair, mode }) {
     mode === "agent" && earlierPicker(),
     shapeControls(),
   );
-  const chart = !pair && timeline(span);
+  const chart = !pair && timeline(span, { isCompact: true });
   if (!spans[0].durationNs || !spans[1].durationNs || (versus && !workload)) {
     const ways = `choose a workload and another to hold it against, drag across the timeline to compare that range with the rest, or ${mode === "agent" ? "choose an earlier range" : "run kprof view BEFORE AFTER"}`;
     return [
@@ -99,6 +99,7 @@ export function compare({ span, pair, mode }) {
   const scaled = sides[0].scale === 1 ? "" : `, scaled to ${duration(spans[1].durationNs)}`;
   return [
     toolbar,
+    chart,
     h(
       "p",
       { class: "sides" },
@@ -109,7 +110,6 @@ export function compare({ span, pair, mode }) {
     ),
     h("div", { class: pair && "pair" }, pair && findingChanges(sides), blameChanges(sides)),
     ...explorer(pick(...filters), true),
-    chart,
   ];
 }
 

@@ -4,6 +4,7 @@ import { card, empty, h } from "./dom.js";
 import { count, duration } from "./format.js";
 import { NOBODY, ledger } from "./profile.js";
 import { get, link } from "./state.js";
+import { resourceChips } from "./timeline.js";
 
 const MAX_VICTIMS = 10;
 const MAX_CULPRITS = 6;
@@ -24,12 +25,14 @@ export function matrix(span) {
   const sums = (keyOf) =>
     ledger(span, (line) => (!resource || line.resource === resource) && keyOf(line));
 
+  const filter = resourceChips(span, () => true, true);
   const title = "Who slowed whom";
   const allVictims = sums((line) => line.victim);
   if (!allVictims.length)
     return card(
       title,
       null,
+      filter,
       empty(`No time was lost${resource ? ` on ${resource}` : ""} in this range.`),
     );
   const victims = allVictims.slice(0, MAX_VICTIMS);
@@ -117,6 +120,7 @@ export function matrix(span) {
   return card(
     title,
     "Choose a cell to see the code on both sides.",
+    filter,
     h("div", { class: "table" }, grid),
     legend,
   );

@@ -32,14 +32,7 @@ export function overview({ span }) {
       h("p", { class: "hint" }, "Findings cover the whole recording, not just the selected range."),
   );
   return [
-    h(
-      "div",
-      { class: "overview" },
-      findings,
-      matrix(span),
-      timeline(span, { canFilter: true }),
-      recording(profile),
-    ),
+    h("div", { class: "overview" }, findings, matrix(span), timeline(span), recording(profile)),
   ];
 }
 

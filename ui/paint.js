@@ -48,13 +48,23 @@ export function paint(canvas, rows, { isDiff, matches }) {
       if (width < MIN_LABEL_WIDTH) continue;
       const label = kind === "kernel" ? `${name} [k]` : name;
       const fits = Math.floor((width - 2 * PADDING) / letterWidth);
-      const cut =
-        label.length <= fits ? label : name.length <= fits ? name : `${name.slice(0, fits - 1)}…`;
+      const cut = label.length <= fits ? label : shorten(name, fits);
       context.globalAlpha = fade < 1 ? 0.7 : 1;
       context.fillStyle = colour(isMatch ? "on-match" : "text");
       context.fillText(cut, left + PADDING, top + ROW_HEIGHT / 2, width - PADDING);
     }
   });
+}
+
+/**
+ * Gives up a name's namespace before its own end, which says more.
+ * @param {string} name
+ * @param {number} length
+ */
+function shorten(name, length) {
+  if (name.length <= length) return name;
+  const last = name.slice(name.split(/[<(]/, 1)[0].lastIndexOf("::") + 1).replace(/^:/, "…");
+  return last.length <= length ? last : `${last.slice(0, length - 1)}…`;
 }
 
 /**

@@ -23,8 +23,8 @@ export function stacks({ span }) {
       workloadPicker("Workload", profile, "workload", "All workloads"),
       shapeControls(),
     ),
+    timeline(span, { keep: (line) => keep(line.victim), isCompact: true }),
     ...hints.map((hint) => h("p", { class: "hint" }, `For better stacks: ${printable(hint)}`)),
     ...explorer(pick({ span, view: currentView(), keep, rootName }), false),
-    timeline(span, { keep: (line) => keep(line.victim) }),
   ];
 }

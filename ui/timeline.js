@@ -10,9 +10,9 @@ const EXTENT = 1000;
 
 /**
  * @param {import("./profile.js").Span} span
- * @param {{keep?: (line: import("./profile.js").Blame) => boolean, canFilter?: boolean}} options
+ * @param {{keep?: (line: import("./profile.js").Blame) => boolean, isCompact?: boolean}} options
  */
-export function timeline(span, { keep = () => true, canFilter = false } = {}) {
+export function timeline(span, { keep = () => true, isCompact = false } = {}) {
   const { profile, has } = span;
   const { slices } = profile;
   const start = Math.min(...slices.map(([start]) => start));
@@ -140,27 +140,28 @@ export function timeline(span, { keep = () => true, canFilter = false } = {}) {
   const ticks = [0, 0.25, 0.5, 0.75, 1].map((part) =>
     (part ? clock : dateTime)(start + part * (end - start)),
   );
+  const legend = resourceChips(span, keep, false);
   return h(
     "section",
-    { class: "card timeline", "aria-label": "Timeline" },
-    h("div", { class: "heading" }, h("h2", {}, "Time lost"), clear, readout),
+    { class: `card timeline${isCompact ? " compact" : ""}`, "aria-label": "Timeline" },
+    h("div", { class: "heading" }, h("h2", {}, "Time lost"), clear, readout, isCompact && legend),
     plot,
     h(
       "div",
       { class: "axis" },
       ticks.map((tick) => h("span", {}, tick)),
     ),
-    resources(span, keep, canFilter),
+    !isCompact && legend,
   );
 }
 
 /**
- * The chart's legend, with totals. It is also the filter by resource.
+ * The time lost on each resource: a legend, or a filter.
  * @param {import("./profile.js").Span} span
  * @param {(line: import("./profile.js").Blame) => boolean} keep
  * @param {boolean} canFilter
  */
-function resources(span, keep, canFilter) {
+export function resourceChips(span, keep, canFilter) {
   const only = get("resource");
   const chips = ledger(span, (line) => keep(line) && line.resource).map(({ resource, lost }) => {
     const content = [swatch(resource), resource, h("b", {}, duration(lost))];

@@ -157,13 +157,13 @@ export function workloads({ span }) {
       h("h1", { class: "title" }, `${count(rows.length)} workload${rows.length === 1 ? "" : "s"}`),
       searchBox("Search pod, namespace, container or path"),
     ),
+    timeline(span, { isCompact: true }),
     card(
       "Use and loss",
       "n/a is not measured; ~ is an estimate.",
       table(columns, found, { page: 50, none: "No workload matches." }),
       h("p", { class: "hint" }, notes.join(" ")),
     ),
-    timeline(span),
   ];
 }
 

@@ -1,6 +1,8 @@
 //! A profile in the formats that people and other tools read.
 
 pub mod assets;
+#[cfg(test)]
+mod bench;
 mod columns;
 pub mod diff;
 mod folded;

@@ -1,0 +1,65 @@
+//! `cargo test --release --lib export::bench -- --ignored --nocapture --test-threads=1`
+
+use std::fs;
+use std::net::{Ipv4Addr, TcpListener};
+use std::process::Command;
+use std::time::Instant;
+
+use super::*;
+use crate::profile::synthetic::large;
+use crate::server::view::{self, OpenFile};
+
+const RUNS: usize = 3;
+
+fn status_mib(field: &str) -> f64 {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    line.split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
+}
+
+/// The least seconds and MiB that reading a file and exporting it took.
+fn measure(path: &std::path::Path, format: Format) -> [f64; 2] {
+    let runs = (0..RUNS).map(|_| {
+        crate::memory::release_free();
+        // This resets the process's peak resident size.
+        fs::write("/proc/self/clear_refs", "5").unwrap();
+        let (start, resident) = (Instant::now(), status_mib("VmRSS:"));
+        let profile = file::read(path).unwrap();
+        write(&profile, format, &Selection::default(), &mut std::io::sink()).unwrap();
+        drop(profile);
+        [start.elapsed().as_secs_f64(), status_mib("VmHWM:") - resident]
+    });
+    runs.fold([f64::MAX; 2], |least, run| [least[0].min(run[0]), least[1].min(run[1])])
+}
+
+#[test]
+#[ignore = "benchmark"]
+fn bench_report() {
+    let directory = tempfile::tempdir().unwrap();
+    let sizes = [(500, 100_000), (5_000, 100_000), (500, 1_000_000)];
+    let paths = sizes.map(|(workloads, stacks)| {
+        let path = directory.path().join(format!("{workloads}-{stacks}"));
+        file::write(&large(workloads, stacks, 9), &path).unwrap();
+        path
+    });
+    println!("\n| Format | 500 cgroups, 100,000 stacks | 10x cgroups | 10x stacks |");
+    for format in
+        [Format::Text, Format::Json, Format::Folded, Format::Pprof, Format::Svg, Format::Html]
+    {
+        let [base, wider, deeper] = paths.each_ref().map(|path| measure(path, format));
+        let [wider, deeper] = [wider, deeper]
+            .map(|it| format!("{:.1}x time, {:.1}x memory", it[0] / base[0], it[1] / base[1]));
+        println!("| {format:?} | {:.2} s, {:.0} MiB | {wider} | {deeper} |", base[0], base[1]);
+    }
+}
+
+#[test]
+#[ignore = "benchmark"]
+fn bench_browser() {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    let files = vec![OpenFile { name: "large".into(), profile: large(500, 100_000, 9) }];
+    std::thread::spawn(|| view::serve(listener, files, || {}));
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/bench.js");
+    assert!(Command::new("node").args([script, &url]).status().unwrap().success());
+}
