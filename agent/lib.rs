@@ -5,6 +5,7 @@
 mod atomic_file;
 mod cli;
 mod collect;
+mod daemon;
 mod export;
 mod finding;
 mod http;

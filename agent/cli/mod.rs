@@ -1,5 +1,6 @@
 //! The command line: one file for each command.
 
+mod agent;
 mod collect_args;
 mod completions;
 mod interrupt;
@@ -34,6 +35,8 @@ enum Command {
     Record(record::Args),
     /// Print or export a recorded profile
     Report(report::Args),
+    /// Record all the time, keep a history, and serve it with metrics
+    Agent(agent::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
     /// Print the manual page
@@ -54,6 +57,7 @@ fn dispatch(command: Command) -> Result<()> {
     match command {
         Command::Record(args) => record::run(args),
         Command::Report(args) => report::run(args),
+        Command::Agent(args) => agent::run(args),
         Command::Completions(args) => completions::run(args),
         Command::Man(args) => man::run(args),
         Command::Tax(args) => tax::run(args),

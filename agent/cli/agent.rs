@@ -1,0 +1,180 @@
+//! `kprof agent`
+
+use std::io::ErrorKind;
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs, UdpSocket};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use axum::http::Uri;
+
+use super::collect_args::{CollectArgs, parse_duration};
+use super::interrupt::Interrupt;
+use super::{UsageError, note};
+use crate::collect::Collector;
+use crate::daemon::{self, Destination, Pusher};
+use crate::server::api::{self, Api, Token};
+use crate::store::{Limits, Store};
+
+const MIN_DISK_BYTES: u64 = 4 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to serve the API, the metrics and the browser view
+    #[arg(long, env = "KPROF_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7476")]
+    #[arg(value_parser = address)]
+    listen: SocketAddr,
+    /// A file with the token that every data route then asks for
+    #[arg(long, env = "KPROF_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Serve beyond loopback with no token: whoever can connect sees what every workload runs
+    #[arg(long, env = "KPROF_INSECURE_NO_TOKEN", conflicts_with = "token_file")]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
+    insecure_no_token: bool,
+    /// Where to keep history
+    #[arg(long, env = "KPROF_DATA_DIR", value_name = "DIR", default_value = "/var/lib/kprof")]
+    data_dir: PathBuf,
+    /// How much is recorded before it is stored and shown, from 1s to 5m
+    #[arg(long, env = "KPROF_WINDOW", value_name = "TIME", default_value = "10s")]
+    #[arg(value_parser = window)]
+    window: Duration,
+    /// How much recorded time to keep
+    #[arg(long, env = "KPROF_RETENTION", value_name = "TIME", default_value = "7d")]
+    #[arg(value_parser = parse_duration)]
+    retention: Duration,
+    /// The most disk that history may take
+    #[arg(long, env = "KPROF_MAX_DISK", value_name = "SIZE", default_value = "1GiB")]
+    #[arg(value_parser = disk_size)]
+    max_disk: u64,
+    /// Also push each window's stacks to this Pyroscope server
+    #[arg(long, env = "KPROF_PYROSCOPE_URL", value_name = "URL", hide_env_values = true)]
+    pyroscope_url: Option<String>,
+    /// A file with the value of the Authorization header for Pyroscope
+    #[arg(
+        long,
+        env = "KPROF_PYROSCOPE_AUTH_FILE",
+        value_name = "FILE",
+        requires = "pyroscope_url"
+    )]
+    pyroscope_auth_file: Option<PathBuf>,
+    /// The tenant of a multi-tenant Pyroscope
+    #[arg(long, env = "KPROF_PYROSCOPE_TENANT", value_name = "ID", requires = "pyroscope_url")]
+    pyroscope_tenant: Option<String>,
+    #[command(flatten)]
+    collect: CollectArgs,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let is_loopback = args.listen.ip().to_canonical().is_loopback();
+    if !is_loopback && args.token_file.is_none() && !args.insecure_no_token {
+        bail!(UsageError(format!(
+            "{} is beyond loopback, and stacks show what every workload runs; give --token-file, \
+             or --insecure-no-token if something else guards the port",
+            args.listen
+        )));
+    }
+    let token = args.token_file.as_deref().map(Token::read).transpose()?;
+    let destination = args.destination()?;
+    let options = args.collect.options(true);
+
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+    let _ = log.log_internal_errors(false).try_init();
+    let interrupt = Interrupt::watch()?;
+    let age_ns = args.retention.as_nanos().try_into().unwrap_or(u64::MAX);
+    let store = Store::open(&args.data_dir, Limits { age_ns, disk_bytes: args.max_disk })?;
+    let socket = bind(args.listen)?;
+    let address = socket.local_addr()?;
+    let api = Arc::new(Api::new(store, args.window, token));
+    api::spawn(Arc::clone(&api), socket)?;
+    let pusher = destination.map(|it| Pusher::start(it, Arc::clone(&api))).transpose()?;
+
+    let collector = Collector::start(&options)?;
+    api.health.beat(collector.probes());
+    for probe in collector.probes() {
+        if let Some(reason) = &probe.reason {
+            note(&format!("Probe {} ({}): {reason}", probe.name, probe.mode.name()));
+        }
+    }
+    note(&format!("Recording into {}, and serving http://{address}", args.data_dir.display()));
+    daemon::run(collector, args.window, &api, pusher, || interrupt.requested())
+}
+
+impl Args {
+    /// Not a clap parser, whose message would repeat a password in the URL.
+    fn destination(&self) -> Result<Option<Destination>> {
+        let Some(url) = self.pyroscope_url.as_deref().map(str::trim) else { return Ok(None) };
+        let is_web =
+            |uri: Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none();
+        if !url.parse().is_ok_and(is_web) {
+            bail!(UsageError("--pyroscope-url must look like http://pyroscope:4040".into()));
+        }
+        let authorization = self.pyroscope_auth_file.as_deref().map(|path| {
+            api::read_secret(path).with_context(|| format!("cannot use {}", path.display()))
+        });
+        Ok(Some(Destination {
+            url: url.to_owned(),
+            authorization: authorization.transpose()?,
+            tenant: self.pyroscope_tenant.as_deref().map(|tenant| tenant.trim().to_owned()),
+        }))
+    }
+}
+
+fn bind(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).map_err(|error| match error.kind() {
+        ErrorKind::AddrInUse => anyhow!("{address} is already in use; give --listen another port"),
+        _ => anyhow!("cannot listen on {address}: {error}; give --listen another address"),
+    })
+}
+
+/// `HOST:PORT`, `:PORT` for every interface, or a bare port on loopback.
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let text = text.trim().trim_start_matches("http://").trim_end_matches('/');
+    let host = match text.find(':') {
+        None => "127.0.0.1:",
+        // IPv6's wildcard takes IPv4 too, but a kernel may lack it.
+        Some(0) if UdpSocket::bind("[::1]:0").is_ok() => "[::]",
+        Some(0) => "0.0.0.0",
+        Some(_) => "",
+    };
+    let found = format!("{host}{text}").to_socket_addrs().ok();
+    found
+        .and_then(|found| found.min_by_key(SocketAddr::is_ipv6))
+        .ok_or_else(|| "give an address and a port, such as 127.0.0.1:7476".into())
+}
+
+fn window(text: &str) -> Result<Duration, String> {
+    let fits =
+        |window: &Duration| (1..=300).contains(&window.as_secs()) && window.subsec_nanos() == 0;
+    parse_duration(text).ok().filter(fits).ok_or_else(|| "give whole seconds from 1s to 5m".into())
+}
+
+/// As Kubernetes reads sizes: `M` is a million and `Mi` is 2^20, with or without a `B`.
+fn disk_size(text: &str) -> Result<u64, String> {
+    let text = text.trim().to_ascii_lowercase();
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let unit = text[number.len()..].trim_end_matches('b');
+    let (prefix, base) = unit.strip_suffix('i').map_or((unit, 1000f64), |prefix| (prefix, 1024.0));
+    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix);
+    let bytes = number.trim().parse::<f64>().ok().zip(power);
+    (bytes.map(|(number, power)| (number * base.powi(power as i32)) as u64))
+        .filter(|&bytes| bytes >= MIN_DISK_BYTES)
+        .ok_or_else(|| "give a size of at least 4MiB, such as 500MiB or 2GiB".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_read_as_people_type_them() {
+        let sizes = ["1GiB", "1 Gi", "1.5gb", "500M", "3MiB", "-1G", "1X", "é"].map(disk_size);
+        assert_eq!(sizes[..4], [Ok(1 << 30), Ok(1 << 30), Ok(1_500_000_000), Ok(500_000_000)]);
+        assert!(sizes[4..].iter().all(Result::is_err));
+        let addresses = ["80", "http://[::1]:80/"].map(|it| address(it).unwrap().to_string());
+        assert_eq!(addresses, ["127.0.0.1:80", "[::1]:80"]);
+        assert!(address(":80").unwrap().ip().is_unspecified());
+        assert_eq!(window(" 60"), window("1m"));
+        assert!(["0", "500ms", "1h", "soon"].map(window).iter().all(Result::is_err));
+    }
+}

@@ -1,0 +1,7 @@
+//! `kprof agent`
+
+mod api;
+mod durability;
+mod harness;
+mod prometheus;
+mod pyroscope;

@@ -1,0 +1,93 @@
+//! Against a stand-in for Pyroscope's `POST /ingest`, not a real server.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+
+use super::harness::*;
+use crate::support::*;
+
+#[derive(Debug, PartialEq)]
+struct Push {
+    target: String,
+    headers: HashMap<String, String>,
+    body: Vec<u8>,
+}
+
+fn receive(server: &TcpListener, status: u16) -> Push {
+    let mut accepted = None;
+    wait_until("a push arrives", || {
+        accepted = server.accept().ok();
+        accepted.is_some()
+    });
+    let mut stream = BufReader::new(accepted.unwrap().0);
+    let mut lines = stream.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+    let target = lines.next().unwrap();
+    let headers: HashMap<String, String> = lines
+        .map(|line| {
+            line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.into())).unwrap()
+        })
+        .collect();
+    let mut body = vec![0; headers["content-length"].parse().unwrap()];
+    stream.read_exact(&mut body).unwrap();
+    write!(
+        stream.get_mut(),
+        "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
+    )
+    .unwrap();
+    Push { target, headers, body }
+}
+
+#[test]
+fn a_push_is_retried_while_the_server_is_away_and_dropped_when_it_is_refused() {
+    let (directory, cgroup) = (scratch(), Cgroup::new("pushed-hog"));
+    let _hog =
+        Process::spawn(cgroup.command(KPROF).args(["demo-actor", "hog"]).arg(directory.path()));
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    server.set_nonblocking(true).unwrap();
+    let url = format!("http://user:secret@{}/", server.local_addr().unwrap());
+    let mut command = agent_command(kprof(&[]), directory.path());
+    command.args(["--probes", "cpu", "--pyroscope-url", &url, "--pyroscope-tenant", "shop"]);
+    let agent = Agent::spawn(command.env("NO_PROXY", "127.0.0.1"), directory.path());
+
+    let first = receive(&server, 503);
+    assert_eq!(receive(&server, 200), first);
+    let refused = receive(&server, 400);
+    assert_ne!(refused, first);
+    assert_ne!(receive(&server, 200), refused);
+    assert_eq!(agent.metric(r#"kprof_dropped_total{cause="pyroscope_pushes"}"#), Some(1.0));
+
+    let query = first.target.strip_prefix("POST /ingest?").unwrap().split(' ').next().unwrap();
+    let query: HashMap<_, _> = query.split('&').map(|pair| pair.split_once('=').unwrap()).collect();
+    assert!(
+        query["name"].starts_with("kprof%7Bhost%3D") && query["format"] == "pprof",
+        "{query:?}"
+    );
+    assert_eq!(query["from"].parse::<u64>().unwrap() + 1, query["until"].parse::<u64>().unwrap());
+    assert_eq!(first.headers["x-scope-orgid"], "shop");
+    assert_eq!(first.headers["authorization"], "Basic dXNlcjpzZWNyZXQ=");
+    let mut pprof = Vec::new();
+    flate2::read::GzDecoder::new(&first.body[..]).read_to_end(&mut pprof).unwrap();
+    assert!(String::from_utf8_lossy(&pprof).contains("pushed-hog"));
+
+    // The stand-in now accepts and never answers, which must not hold up recording.
+    agent.await_seconds(2);
+    assert!(
+        agent.log().contains("cannot push") && !agent.log().contains("secret"),
+        "{}",
+        agent.log()
+    );
+    agent.stop();
+
+    fs::write(directory.path().join("authorization"), "Bearer abc\n").unwrap();
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    server.set_nonblocking(true).unwrap();
+    let mut command = agent_command(kprof(&[]), directory.path());
+    command
+        .args(["--probes", "cpu", "--pyroscope-auth-file"])
+        .arg(directory.path().join("authorization"));
+    command.env("KPROF_PYROSCOPE_URL", format!("http://{}", server.local_addr().unwrap()));
+    let _agent = Agent::spawn(command.env("NO_PROXY", "127.0.0.1"), directory.path());
+    assert_eq!(receive(&server, 200).headers["authorization"], "Bearer abc");
+}
