@@ -3,14 +3,15 @@
 mod agent;
 mod collect_args;
 mod completions;
+mod diff;
 mod interrupt;
 mod man;
-mod diff;
 mod output_args;
 mod record;
 mod recording;
 mod report;
 mod tax;
+mod top;
 mod view;
 
 use std::io::{ErrorKind, Write};
@@ -35,6 +36,12 @@ enum Command {
     Record(record::Args),
     /// Print or export a recorded profile
     Report(report::Args),
+    /// Show what changed between two profiles
+    Diff(diff::Args),
+    /// Explore a profile, or compare two, in a browser
+    View(view::Args),
+    /// Watch live who slows whom
+    Top(top::Args),
     /// Record all the time, keep a history, and serve it with metrics
     Agent(agent::Args),
     /// Print a shell's completion script
@@ -47,10 +54,6 @@ enum Command {
     TaxWorker(crate::tax::WorkerArgs),
     #[command(hide = true)]
     StackHelper(crate::stack::HelperArgs),
-    /// Show what changed between two profiles
-    Diff(diff::Args),
-    /// Explore a profile, or compare two, in a browser
-    View(view::Args),
 }
 
 fn dispatch(command: Command) -> Result<()> {
@@ -64,6 +67,7 @@ fn dispatch(command: Command) -> Result<()> {
         Command::TaxWorker(args) => crate::tax::run_worker(args),
         Command::StackHelper(args) => crate::stack::run_helper(args),
         Command::Diff(args) => diff::run(args),
+        Command::Top(args) => top::run(args),
         Command::View(args) => view::run(args),
     }
 }

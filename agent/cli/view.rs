@@ -27,7 +27,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let open = |path: &PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(OpenFile { name, profile: file::read(path)? })
+        OpenFile::new(name, file::read(path)?)
     };
     let files = std::iter::once(&args.file).chain(&args.after).map(open).collect::<Result<_>>()?;
     let listener = match args.listen.as_deref() {

@@ -58,7 +58,7 @@ fn bench_report() {
 fn bench_browser() {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     let url = format!("http://{}/", listener.local_addr().unwrap());
-    let files = vec![OpenFile { name: "large".into(), profile: large(500, 100_000, 9) }];
+    let files = vec![OpenFile::new("large".into(), large(500, 100_000, 9)).unwrap()];
     std::thread::spawn(|| view::serve(listener, files, || {}));
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/bench.js");
     assert!(Command::new("node").args([script, &url]).status().unwrap().success());

@@ -3,7 +3,7 @@
 pub mod assets;
 #[cfg(test)]
 mod bench;
-mod columns;
+pub mod columns;
 pub mod diff;
 mod folded;
 pub mod functions;
@@ -29,6 +29,7 @@ pub use selection::Selection;
 use selection::Subject;
 #[cfg(test)]
 pub use tests::write_every_format;
+pub use text::provenance;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use axum::body::Bytes;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::{StatusCode, header};
@@ -19,8 +20,18 @@ use crate::export::{self, Format, Selection};
 use crate::profile::{Profile, View};
 
 pub struct OpenFile {
-    pub name: String,
-    pub profile: Profile,
+    name: String,
+    profile: Profile,
+    /// What every page load asks for, made once.
+    ui: Bytes,
+}
+
+impl OpenFile {
+    pub fn new(name: String, profile: Profile) -> Result<Self> {
+        let mut ui = Vec::new();
+        export::write(&profile, Format::Ui, &Selection::default(), &mut ui)?;
+        Ok(OpenFile { name, profile, ui: ui.into() })
+    }
 }
 
 type Files = Arc<Vec<OpenFile>>;
@@ -91,21 +102,25 @@ async fn profile(
     answer.await.map_err(refuse).into_response()
 }
 
-fn render(files: &[OpenFile], request: &Request, format: Format) -> Result<Vec<u8>> {
+fn render(files: &[OpenFile], request: &Request, format: Format) -> Result<Bytes> {
     let view = request.view.as_deref().map_or(View::Cpu, View::from_name);
     let selection = Selection { view, cgroup: request.cgroup.clone() };
     let mut body = Vec::new();
     if let ([before, after], None) = (files, request.file) {
         Comparison::new(&before.profile, &after.profile, &selection)?.write(format, &mut body)?;
-        return Ok(body);
+        return Ok(body.into());
     }
-    let whole = &files.get(request.file.unwrap_or(0)).context("there is no such file")?.profile;
+    let file = files.get(request.file.unwrap_or(0)).context("there is no such file")?;
+    let whole = &file.profile;
     selection.check(whole)?;
     let ns = |seconds: f64| (seconds * 1e9) as u64;
     let profile = match (request.from, request.to) {
+        (None, None) if format == Format::Ui && request.cgroup.is_none() => {
+            return Ok(file.ui.clone());
+        }
         (None, None) => Cow::Borrowed(whole),
         (from, to) => Cow::Owned(whole.between(from.map_or(0, ns), to.map_or(u64::MAX, ns))),
     };
     export::write(&profile, format, &selection, &mut body)?;
-    Ok(body)
+    Ok(body.into())
 }
