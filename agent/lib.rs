@@ -6,9 +6,12 @@ mod atomic_file;
 mod cli;
 mod collect;
 mod daemon;
+mod demo;
 mod export;
 mod finding;
 mod http;
+#[path = "../examples/incidents/mod.rs"]
+mod incidents;
 mod memory;
 mod probe;
 mod profile;

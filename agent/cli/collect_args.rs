@@ -11,59 +11,53 @@ use crate::probe::ladder::Request;
 use crate::workload::Target;
 
 #[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Victims (default: the whole host)")]
 pub struct CollectArgs {
-    /// A victim, by cgroup: a path under /sys/fs/cgroup, or as in /proc/PID/cgroup
-    #[arg(long, value_name = "PATH", env = "KPROF_CGROUP", help_heading = "Targets (default: the whole host)", value_parser = NonEmptyStringValueParser::new())]
+    /// A cgroup and those beneath it: a path under /sys/fs/cgroup, or as in /proc/PID/cgroup
+    #[arg(long, value_name = "PATH", env = "KPROF_CGROUP")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     cgroup: Vec<String>,
-    /// A victim, by one of its processes
-    #[arg(
-        long,
-        short,
-        value_name = "N",
-        env = "KPROF_PID",
-        value_delimiter = ',',
-        help_heading = "Targets (default: the whole host)"
-    )]
+    /// The workload that a process belongs to
+    #[arg(long, short, value_name = "N", env = "KPROF_PID", value_delimiter = ',')]
     pid: Vec<u32>,
-    /// A victim, by its container's id, a prefix of that, or its name
-    #[arg(
-        long,
-        value_name = "ID_OR_NAME",
-        env = "KPROF_CONTAINER",
-        value_delimiter = ',',
-        help_heading = "Targets (default: the whole host)"
-    )]
+    /// A container, by its id, a prefix of that, or its name
+    #[arg(long, value_name = "ID_OR_NAME", env = "KPROF_CONTAINER", value_delimiter = ',')]
     container: Vec<String>,
-    /// A victim, by its pod's name or UID
-    #[arg(
-        long,
-        value_name = "[NAMESPACE/]NAME",
-        env = "KPROF_POD",
-        value_delimiter = ',',
-        help_heading = "Targets (default: the whole host)"
-    )]
+    /// A pod, by its name or UID
+    #[arg(long, value_name = "[NAMESPACE/]NAME", env = "KPROF_POD", value_delimiter = ',')]
     pod: Vec<String>,
+    #[command(flatten)]
+    probes: ProbeArgs,
+}
 
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Probes")]
+pub struct ProbeArgs {
     /// CPU samples a second, on each CPU
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 99, env = "KPROF_FREQUENCY", help_heading = "Probes", value_parser = RangedI64ValueParser::<u32>::new().range(1..=10_000))]
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 99, env = "KPROF_FREQUENCY")]
+    #[arg(value_parser = RangedI64ValueParser::<u32>::new().range(1..=10_000))]
     frequency: u32,
     /// Only these, each of which must attach [default: all that work]
-    #[arg(long, value_name = "A,B", env = "KPROF_PROBES", value_delimiter = ',', help_heading = "Probes", value_parser = parse_probe)]
+    #[arg(long, value_name = "A,B", env = "KPROF_PROBES", value_delimiter = ',')]
+    #[arg(value_parser = parse_probe)]
     probes: Vec<String>,
     /// Also count a perf event, such as page-faults or cache-misses
-    #[arg(long, value_name = "EVENT", env = "KPROF_COUNTER", value_delimiter = ',', help_heading = "Probes", value_parser = Event::parse)]
+    #[arg(long, value_name = "EVENT", env = "KPROF_COUNTER", value_delimiter = ',')]
+    #[arg(value_parser = Event::parse)]
     counter: Vec<Event>,
     /// Force how fadvise and dentry are probed [default: the best that works]
-    #[arg(long, env = "KPROF_TIER", help_heading = "Probes")]
+    #[arg(long, env = "KPROF_TIER")]
     tier: Option<Tier>,
     /// Take fewer stacks or shed probes past this share of all CPUs' time
-    #[arg(long, value_name = "PERCENT", default_value = "10", env = "KPROF_MAX_OVERHEAD", help_heading = "Probes", value_parser = parse_percent)]
+    #[arg(long, value_name = "PERCENT", default_value = "10", env = "KPROF_MAX_OVERHEAD")]
+    #[arg(value_parser = parse_percent)]
     max_overhead: f64,
     /// Report each BPF program's runs and time, which slows all BPF on the host a little
-    #[arg(long, env = "KPROF_PROGRAM_STATS", help_heading = "Probes")]
+    #[arg(long, env = "KPROF_PROGRAM_STATS")]
     program_stats: bool,
     /// Entries in each CPU's ledger; raise it if reports show ledger_overflow [default: by CPUs]
-    #[arg(long, value_name = "N", env = "KPROF_LEDGER_ENTRIES", help_heading = "Probes", value_parser = RangedI64ValueParser::<u32>::new().range(16..=65_536))]
+    #[arg(long, value_name = "N", env = "KPROF_LEDGER_ENTRIES")]
+    #[arg(value_parser = RangedI64ValueParser::<u32>::new().range(16..=65_536))]
     ledger_entries: Option<u32>,
 }
 
@@ -73,8 +67,14 @@ impl CollectArgs {
         let pids = self.pid.iter().copied().map(Target::Pid);
         let containers = self.container.iter().cloned().map(Target::Container);
         let pods = self.pod.iter().cloned().map(Target::Pod);
+        self.probes.options(cgroups.chain(pids).chain(containers).chain(pods).collect(), continuous)
+    }
+}
+
+impl ProbeArgs {
+    pub fn options(&self, targets: Vec<Target>, continuous: bool) -> Options {
         Options {
-            targets: cgroups.chain(pids).chain(containers).chain(pods).collect(),
+            targets,
             request: Request {
                 probes: self.probes.iter().filter(|name| !name.is_empty()).cloned().collect(),
                 counters: self.counter.clone(),

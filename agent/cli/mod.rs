@@ -3,7 +3,9 @@
 mod agent;
 mod collect_args;
 mod completions;
+mod demo;
 mod diff;
+mod doctor;
 mod interrupt;
 mod man;
 mod output_args;
@@ -32,6 +34,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Reproduce an incident between real cgroups, and explain it
+    Demo(demo::Args),
     /// Record the host, write a profile and print who slows whom
     Record(record::Args),
     /// Print or export a recorded profile
@@ -44,12 +48,16 @@ enum Command {
     Top(top::Args),
     /// Record all the time, keep a history, and serve it with metrics
     Agent(agent::Args),
+    /// Show what this host lets kprof measure, and how to get more
+    Doctor(doctor::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
     /// Print the manual page
     Man(man::Args),
     /// Measure what seccomp, speculation mitigations and container runtimes cost on this host
     Tax(tax::Args),
+    #[command(hide = true)]
+    DemoActor(demo::ActorArgs),
     #[command(hide = true)]
     TaxWorker(crate::tax::WorkerArgs),
     #[command(hide = true)]
@@ -58,6 +66,9 @@ enum Command {
 
 fn dispatch(command: Command) -> Result<()> {
     match command {
+        Command::Demo(args) => demo::run(args),
+        Command::DemoActor(args) => demo::run_actor(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Record(args) => record::run(args),
         Command::Report(args) => report::run(args),
         Command::Agent(args) => agent::run(args),

@@ -2,6 +2,7 @@
 
 mod assemble;
 mod budget;
+pub mod checkup;
 mod cost;
 mod demand;
 mod kernel_caches;

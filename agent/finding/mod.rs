@@ -1,10 +1,23 @@
 //! Verdicts over a profile. Each rule is a pure function in a file of its own.
 
+mod brief;
+mod case;
+mod cpu_crowding;
+mod dentry_flood;
+mod fadvise_storm;
+mod ipi_storm;
+mod journal_stall;
+mod lock_holder;
 mod mitigation_code;
 mod mitigation_tax;
+mod reclaim_stall;
 mod sandboxed;
 #[cfg(test)]
 mod sketch;
+mod softirq_theft;
+#[cfg(test)]
+mod tests;
+mod throttled;
 
 use serde::Serialize;
 
@@ -46,7 +59,19 @@ impl Severity {
     }
 }
 
-const RULES: &[fn(&Profile) -> Vec<Finding>] = &[mitigation_tax::evaluate, sandboxed::evaluate];
+const RULES: &[fn(&Profile) -> Vec<Finding>] = &[
+    fadvise_storm::evaluate,
+    lock_holder::evaluate,
+    dentry_flood::evaluate,
+    cpu_crowding::evaluate,
+    throttled::evaluate,
+    reclaim_stall::evaluate,
+    journal_stall::evaluate,
+    softirq_theft::evaluate,
+    ipi_storm::evaluate,
+    mitigation_tax::evaluate,
+    sandboxed::evaluate,
+];
 
 /// Every finding, most severe first.
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {

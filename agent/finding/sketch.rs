@@ -1,4 +1,4 @@
-//! Small profiles for the tests of rules that read counters and CPU samples.
+//! Small profiles for the tests of rules.
 
 use crate::profile::*;
 
@@ -33,6 +33,29 @@ impl Sketch {
             self.0.profile.measured.insert(name.into(), Precision::Exact);
             self.0.workload_mut(id).count(name, value);
         }
+    }
+
+    pub fn profile_mut(&mut self) -> &mut Profile {
+        &mut self.0.profile
+    }
+
+    pub fn blame(
+        &mut self,
+        victim: &str,
+        culprit: Option<&str>,
+        resource: Resource,
+        lost_ns: u64,
+    ) -> &mut Blame {
+        let (victim, culprit) = (self.workload(victim), culprit.map(|it| self.workload(it)));
+        let cause = Cause {
+            victim,
+            culprit,
+            resource,
+            detail: "mutex at f".into(),
+            basis: Basis::Measured,
+        };
+        self.0.profile.blame.push(Blame::new(0, cause, lost_ns, 100));
+        self.0.profile.blame.last_mut().unwrap()
     }
 
     /// `folded` is as in the folded format, with `module!` before a frame that needs one.

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
-pub const BTF: &str = "/sys/kernel/btf/vmlinux";
+const BTF: &str = "/sys/kernel/btf/vmlinux";
 
 /// The capabilities that loading needs and this process lacks.
 pub fn missing_capabilities() -> Vec<&'static str> {
@@ -16,7 +16,23 @@ pub fn missing_capabilities() -> Vec<&'static str> {
     missing.map(|(_, name)| name).collect()
 }
 
-pub fn has(capability: CapabilitySet) -> bool {
+/// Those too without which it runs, but with fewer symbols or no figure for its own cost.
+pub fn missing_useful_capabilities() -> Vec<&'static str> {
+    let useful = [
+        (CapabilitySet::SYS_PTRACE, "CAP_SYS_PTRACE"),
+        (CapabilitySet::DAC_READ_SEARCH, "CAP_DAC_READ_SEARCH"),
+        (CapabilitySet::SYSLOG, "CAP_SYSLOG"),
+        (CapabilitySet::SYS_ADMIN, "CAP_SYS_ADMIN"),
+    ];
+    let missing = useful.into_iter().filter(|&(it, _)| !has(it)).map(|(_, name)| name);
+    missing_capabilities().into_iter().chain(missing).collect()
+}
+
+pub fn has_btf() -> bool {
+    fs::metadata(BTF).is_ok_and(|file| file.len() > 0)
+}
+
+fn has(capability: CapabilitySet) -> bool {
     capabilities(None).is_ok_and(|held| held.effective.contains(capability))
 }
 
@@ -29,7 +45,7 @@ pub fn check() -> Result<()> {
             missing.join(" and ")
         );
     }
-    if !fs::metadata(BTF).is_ok_and(|file| file.len() > 0) {
+    if !has_btf() {
         bail!(
             "there is no BTF at {BTF}; boot a kernel built with CONFIG_DEBUG_INFO_BTF=y, or in a \
              container mount the host's /sys/kernel/btf"

@@ -8,6 +8,7 @@ pub mod file;
 mod merge;
 mod model;
 mod pairing;
+mod plumbing;
 mod query;
 mod reduce;
 #[cfg(test)]
@@ -15,4 +16,5 @@ pub mod synthetic;
 
 pub use builder::Builder;
 pub use model::*;
+pub use plumbing::is_plumbing;
 pub use reduce::total;

@@ -103,7 +103,7 @@ fn fork_and_reap() -> io::Result<()> {
 /// Like a real interpreter, it dispatches through indirect calls, which STIBP slows, and loads
 /// what it has just stored, which SSBD slows.
 #[derive(Default)]
-struct Machine {
+pub struct Machine {
     stack: [u64; 16],
     top: usize,
     variables: [u64; 4],
@@ -125,7 +125,7 @@ impl Machine {
         (Self::store, 2),
     ];
 
-    fn run(&mut self, instructions: usize) {
+    pub fn run(&mut self, instructions: usize) {
         for (execute, operand) in black_box(&Self::PROGRAM).iter().cycle().take(instructions) {
             execute(self, *operand);
         }

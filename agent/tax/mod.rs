@@ -17,12 +17,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use child::Runner;
-pub use load::Load;
+pub use load::{Load, Machine};
 pub use ratio::MIN_ROUNDS;
 pub use results::{Comparison, Results};
 use results::{Series, Variant};
 use runtime::Runtime;
-use setting::Setting;
+pub use setting::Setting;
 pub use table::{comparison_text, results_text};
 use worker::Reply;
 pub use worker::{WorkerArgs, run_worker};

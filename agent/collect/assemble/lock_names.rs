@@ -2,40 +2,9 @@
 
 use super::pools::Stack;
 use crate::probe::types::lock_type;
-use crate::profile::Resource;
+use crate::profile::{Resource, is_plumbing};
 
 pub const LRU_DRAIN: &str = "LRU drain";
-
-/// The machinery of waiting, which says nothing about what was waited for.
-const PLUMBING_PREFIXES: [&str; 27] = [
-    "schedule",
-    "io_schedule",
-    "preempt_schedule",
-    "context_switch",
-    "finish_task_switch",
-    "switch_to",
-    "mutex_",
-    "rt_mutex",
-    "rwsem_",
-    "osq_",
-    "down",
-    "percpu_down",
-    "percpu_rwsem",
-    "raw_spin_lock",
-    "raw_spin_trylock",
-    "raw_read_lock",
-    "raw_write_lock",
-    "queued_",
-    "native_queued",
-    "pv_queued",
-    "pv_wait",
-    "wait_for_",
-    "wait_on_bit",
-    "out_of_line_wait",
-    "bit_wait",
-    "trace_contention",
-    "lockref_",
-];
 
 /// A lock's name, its type, and how the functions that take it begin.
 const WELL_KNOWN: [(&str, &str, &[&str]); 14] = [
@@ -147,8 +116,6 @@ fn bare(function: &str) -> &str {
 }
 
 fn call_site(stack: &Stack) -> Option<&str> {
-    let is_plumbing =
-        |function: &str| PLUMBING_PREFIXES.iter().any(|prefix| bare(function).starts_with(prefix));
     stack.kernel_functions().find(|function| !is_plumbing(function))
 }
 

@@ -1,0 +1,139 @@
+//! What this host lets kprof do, found by really attaching every probe for a moment.
+
+use std::collections::BTreeMap;
+
+use aya::maps::MapType;
+use aya::programs::ProgramType;
+use aya::sys::{is_map_supported, is_program_supported};
+use serde::Serialize;
+
+use super::{Collector, Options};
+use crate::probe::catalog::{PROBES, Probe};
+use crate::probe::{privileges, samplers, trial};
+use crate::profile::{Mode, ProbeState};
+use crate::workload::Layout;
+
+#[derive(Serialize)]
+pub struct Checkup {
+    schema: u32,
+    pub can_record: bool,
+    pub kernel: String,
+    pub btf: bool,
+    pub cgroup_mode: String,
+    pub missing_capabilities: Vec<&'static str>,
+    pub lockdown: Option<String>,
+    pub pmu: bool,
+    pub kptr_restrict: Option<String>,
+    pub perf_event_paranoid: Option<String>,
+    /// `None` where asking takes privileges.
+    pub bpf_features: BTreeMap<&'static str, Option<bool>>,
+    pub notes: Vec<String>,
+    pub probes: Vec<ProbeCheck>,
+}
+
+#[derive(Serialize)]
+pub struct ProbeCheck {
+    pub name: &'static str,
+    /// `None` where it could not be tried.
+    pub mode: Option<Mode>,
+    pub reason: Option<String>,
+    pub lost: Option<&'static str>,
+    pub remedy: Option<&'static str>,
+}
+
+pub fn examine(options: &Options) -> Checkup {
+    let attached = Collector::start(options).map(|collector| collector.probes().to_vec());
+    let kptr_restrict = privileges::sysctl("kernel.kptr_restrict");
+    let mut notes: Vec<String> = attached
+        .as_ref()
+        .err()
+        .map(|error| format!("Cannot record: {error:#}"))
+        .into_iter()
+        .collect();
+    if kptr_restrict.as_deref() == Some("2") {
+        notes.push("With kptr_restrict=2, kernel frames and locks go unnamed; 1 would show them to root alone.".into());
+    }
+    if attached.is_err() && !trial::has_kprobes() {
+        notes.push("This kernel has no kprobes, so unless it allows fentry, fadvise and dentry use tracepoints.".into());
+    }
+    let check = |(index, probe): (usize, &Probe)| match &attached {
+        Ok(states) => judge(probe, &states[index]),
+        Err(error) => ProbeCheck {
+            name: probe.name,
+            mode: None,
+            reason: Some(format!("{error:#}")),
+            lost: None,
+            remedy: None,
+        },
+    };
+    Checkup {
+        schema: 1,
+        can_record: attached.is_ok(),
+        kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
+        btf: privileges::has_btf(),
+        cgroup_mode: Layout::discover().describe(),
+        missing_capabilities: privileges::missing_useful_capabilities(),
+        lockdown: privileges::lockdown(),
+        pmu: samplers::has_pmu(),
+        kptr_restrict,
+        perf_event_paranoid: privileges::sysctl("kernel.perf_event_paranoid"),
+        bpf_features: bpf_features(),
+        notes,
+        probes: PROBES.iter().enumerate().map(check).collect(),
+    }
+}
+
+fn bpf_features() -> BTreeMap<&'static str, Option<bool>> {
+    let may_ask = privileges::missing_capabilities().is_empty();
+    let program = |kind| may_ask.then(|| is_program_supported(kind).ok()).flatten();
+    let map = |kind| may_ask.then(|| is_map_supported(kind).ok()).flatten();
+    BTreeMap::from([
+        ("perf-event programs", program(ProgramType::PerfEvent)),
+        ("raw tracepoints", program(ProgramType::RawTracePoint)),
+        ("ring buffers", map(MapType::RingBuf)),
+        ("task storage", map(MapType::TaskStorage)),
+    ])
+}
+
+fn judge(probe: &Probe, state: &ProbeState) -> ProbeCheck {
+    const FUNCTION_PROBES: &str =
+        "a kernel with fentry or kprobes that is not locked down against them";
+    let (lost_when_off, remedy) = match probe.name {
+        "cpu" => ("CPU time and its flamegraph", "allow perf events"),
+        "fadvise" => ("fadvise calls and the page-cache resource", FUNCTION_PROBES),
+        "lock" => ("waits on locks, and their holders", "Linux 5.19 or later"),
+        "dentry" => ("dentry floods", FUNCTION_PROBES),
+        "sched" => (
+            "waits for a CPU, throttling and other waits",
+            "a kernel with CONFIG_SCHED_INFO and CONFIG_FAIR_GROUP_SCHED",
+        ),
+        "journal" => (
+            "waits for ext4 journals, which count as other",
+            "mount the ext4 filesystem before kprof starts",
+        ),
+        "softirq" => ("time in softirqs, which stays the interrupted task's", "Linux 6.3 or later"),
+        "ipi" => ("time in cross-CPU calls", "Linux 6.5 or later"),
+        "counters" => (
+            "cycles, instructions, IPC and branch misses",
+            "bare metal, or a virtual machine with a PMU",
+        ),
+        "reclaim" => ("time in memory reclaim", "a kernel with the vmscan tracepoints"),
+        _ => ("what this probe measures", "a kernel with the tracepoints that it needs"),
+    };
+    let lacks = probe.rungs.iter().find(|rung| rung.mode == state.mode).and_then(|rung| rung.lacks);
+    let reason = state
+        .reason
+        .as_ref()
+        .map(|reason| reason.replace(&format!("; {}", lacks.unwrap_or("\0")), ""));
+    ProbeCheck {
+        name: probe.name,
+        mode: Some(state.mode),
+        lost: if state.mode == Mode::Off {
+            Some(lost_when_off)
+        } else {
+            lacks.filter(|_| reason != state.reason)
+        },
+        remedy: reason.as_ref().map(|_| remedy),
+        reason,
+    }
+}

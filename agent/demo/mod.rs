@@ -1,0 +1,138 @@
+//! Sets up a reproduced incident between real cgroups, and takes it down again.
+
+mod cgroups;
+mod player;
+mod scenario;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use rustix::thread::{CpuSet, sched_getaffinity};
+use tempfile::TempDir;
+
+use crate::incidents::Actor;
+use cgroups::Cgroups;
+use player::Player;
+pub use player::Progress;
+use scenario::{Role, Trouble};
+pub use scenario::{SCENARIOS, Scenario};
+
+const BYSTANDER: Role = Role("bystander", Actor::Hog);
+
+/// Fields drop in order: the processes, then their files, then their cgroups.
+pub struct Stage {
+    victim: Option<Player>,
+    others: Vec<Player>,
+    directory: TempDir,
+    cgroups: Cgroups,
+    scenario: &'static Scenario,
+    /// The victim has the first to itself.
+    cpus: Vec<usize>,
+}
+
+impl Stage {
+    /// Starts the victim, alone but for any bystander.
+    pub fn set(
+        scenario: &'static Scenario,
+        parent: Option<&Path>,
+        with_bystander: bool,
+    ) -> Result<Stage> {
+        let parent = parent.map_or_else(directory_on_disk, Into::into);
+        let directory = tempfile::Builder::new().prefix("kprof-demo-").tempdir_in(&parent);
+        let allowed = sched_getaffinity(None)?;
+        let mut stage = Stage {
+            victim: None,
+            others: Vec::new(),
+            directory: directory.with_context(|| {
+                format!("cannot write in {}; give another with --dir", parent.display())
+            })?,
+            cgroups: Cgroups::create(scenario.trouble.controller())?,
+            scenario,
+            cpus: (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect(),
+        };
+        stage.cgroups.add(scenario.victim.0)?;
+        stage.victim = Some(stage.start(scenario.victim, true)?);
+        if with_bystander {
+            stage.add(BYSTANDER, false)?;
+        }
+        Ok(stage)
+    }
+
+    pub fn begin_trouble(&mut self) -> Result<()> {
+        let Role(victim, _) = self.scenario.victim;
+        match self.scenario.trouble {
+            Trouble::Neighbour(role) => self.add(role, false),
+            Trouble::NeighbourOnSameCpu(role) => self.add(role, true),
+            Trouble::CpuQuota { quota_us, period_us } => {
+                self.cgroups.limit_cpu(victim, quota_us, period_us)
+            }
+            Trouble::MemoryLimit { bytes } => self.cgroups.limit_memory(victim, bytes),
+            Trouble::RestartAs(actor) => {
+                self.victim = None;
+                self.victim = Some(self.start(Role(victim, actor), true)?);
+                Ok(())
+            }
+        }
+    }
+
+    /// The victim's own count. It fails if any actor has died.
+    pub fn progress(&mut self) -> Result<Progress> {
+        let progress = self.victim.as_mut().context("the victim is not running")?.progress()?;
+        self.others.iter_mut().try_for_each(Player::check_alive)?;
+        Ok(progress)
+    }
+
+    pub fn victim_name(&self) -> &'static str {
+        self.scenario.victim.0
+    }
+
+    /// Such as `beside indexer`.
+    pub fn trouble_in_words(&self) -> String {
+        match self.scenario.trouble {
+            Trouble::Neighbour(Role(name, _)) | Trouble::NeighbourOnSameCpu(Role(name, _)) => {
+                format!("beside {name}")
+            }
+            Trouble::CpuQuota { .. } | Trouble::MemoryLimit { .. } => "under the limit".into(),
+            Trouble::RestartAs(_) => "with the setting".into(),
+        }
+    }
+
+    pub fn victim_cgroup(&self) -> String {
+        self.cgroups.path(self.victim_name())
+    }
+
+    /// Whom the right verdict names.
+    pub fn culprit_cgroup(&self) -> Option<String> {
+        match self.scenario.trouble {
+            Trouble::Neighbour(Role(name, _)) | Trouble::NeighbourOnSameCpu(Role(name, _)) => {
+                Some(self.cgroups.path(name))
+            }
+            Trouble::CpuQuota { .. } | Trouble::MemoryLimit { .. } => Some(self.victim_cgroup()),
+            Trouble::RestartAs(_) => None,
+        }
+    }
+
+    pub fn parent_cgroup(&self) -> String {
+        self.cgroups.path("")
+    }
+
+    fn add(&mut self, role: Role, on_victims_cpu: bool) -> Result<()> {
+        self.cgroups.add(role.0)?;
+        let player = self.start(role, on_victims_cpu)?;
+        self.others.push(player);
+        Ok(())
+    }
+
+    fn start(&self, Role(name, actor): Role, on_victims_cpu: bool) -> Result<Player> {
+        let (first, rest) = self.cpus.split_at(1);
+        let cpus = if on_victims_cpu || rest.is_empty() { first } else { rest };
+        Player::start(actor, self.directory.path(), &self.cgroups.directories(name), cpus)
+    }
+}
+
+/// On tmpfs, fadvise does nothing and missing names leave no trace.
+fn directory_on_disk() -> PathBuf {
+    let is_on_disk =
+        |path: &PathBuf| rustix::fs::statfs(path).is_ok_and(|it| it.f_type != libc::TMPFS_MAGIC);
+    [std::env::temp_dir(), "/var/tmp".into()].into_iter().find(is_on_disk).unwrap_or(".".into())
+}

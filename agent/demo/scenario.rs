@@ -1,0 +1,180 @@
+//! The incidents that the demo reproduces, and the look-alikes that must raise nothing.
+
+use crate::incidents::Actor;
+
+pub struct Scenario {
+    pub name: &'static str,
+    pub about: &'static str,
+    pub victim: Role,
+    pub trouble: Trouble,
+    /// The finding that is the right verdict; `None` for a negative control.
+    pub expected: Option<&'static str>,
+}
+
+/// A workload's name, and what it runs.
+#[derive(Clone, Copy)]
+pub struct Role(pub &'static str, pub Actor);
+
+/// What happens to the victim after it has run alone.
+#[derive(Clone, Copy)]
+pub enum Trouble {
+    /// On another CPU, so that they share nothing but the kernel.
+    Neighbour(Role),
+    NeighbourOnSameCpu(Role),
+    CpuQuota {
+        quota_us: u64,
+        period_us: u64,
+    },
+    MemoryLimit {
+        bytes: u64,
+    },
+    RestartAs(Actor),
+}
+
+impl Trouble {
+    pub fn controller(self) -> Option<&'static str> {
+        match self {
+            Trouble::CpuQuota { .. } => Some("cpu"),
+            Trouble::MemoryLimit { .. } => Some("memory"),
+            _ => None,
+        }
+    }
+}
+
+const fn beside(
+    name: &'static str,
+    about: &'static str,
+    victim: Role,
+    neighbour: Role,
+    expected: Option<&'static str>,
+) -> Scenario {
+    Scenario { name, about, victim, trouble: Trouble::Neighbour(neighbour), expected }
+}
+
+const LOCK_HOLDER: Option<&str> = Some("lock-holder");
+const UPLOADER: Role = Role("api", Actor::Uploader);
+const QUERY_SERVER: Role = Role("search", Actor::QueryServer);
+const STATER: Role = Role("web", Actor::Stater);
+const WORKER: Role = Role("worker", Actor::Hog);
+
+pub static SCENARIOS: [Scenario; 17] = [
+    beside(
+        "lock",
+        "one lists a large directory in which the other creates files",
+        UPLOADER,
+        Role("indexer", Actor::Lister),
+        LOCK_HOLDER,
+    ),
+    beside(
+        "fadvise",
+        "a logger calls posix_fadvise after every line",
+        QUERY_SERVER,
+        Role("logger", Actor::Logger),
+        Some("fadvise-storm"),
+    ),
+    beside(
+        "dentry",
+        "one looks up missing names until the dentry table is full of them",
+        STATER,
+        Role("prober", Actor::Flooder),
+        Some("dentry-flood"),
+    ),
+    Scenario {
+        name: "crowding",
+        about: "three busy threads share the victim's CPU",
+        victim: WORKER,
+        trouble: Trouble::NeighbourOnSameCpu(Role("batch", Actor::ThreeHogs)),
+        expected: Some("cpu-crowding"),
+    },
+    Scenario {
+        name: "quota",
+        about: "eight busy threads under a quota of 20 ms per 100 ms",
+        victim: Role("worker", Actor::EightHogs),
+        trouble: Trouble::CpuQuota { quota_us: 20_000, period_us: 100_000 },
+        expected: Some("throttled"),
+    },
+    Scenario {
+        name: "reclaim",
+        about: "128 MiB are read again and again under a memory limit of 32 MiB",
+        victim: Role("reader", Actor::Rereader),
+        trouble: Trouble::MemoryLimit { bytes: 32 << 20 },
+        expected: Some("reclaim-stall"),
+    },
+    beside(
+        "journal",
+        "bulk writes share an ext4 journal with small fsyncs",
+        Role("database", Actor::Committer),
+        Role("backup", Actor::BulkWriter),
+        Some("journal-stall"),
+    ),
+    beside(
+        "rtnl",
+        "one adds and deletes veth pairs while the other sets a link up and down",
+        Role("router", Actor::LinkToggler),
+        Role("cni", Actor::VethChurner),
+        LOCK_HOLDER,
+    ),
+    beside(
+        "mount",
+        "one binds a large tree of mounts while the other mounts a volume",
+        Role("runtime", Actor::Mounter),
+        Role("builder", Actor::TreeMounter),
+        LOCK_HOLDER,
+    ),
+    beside(
+        "smaps",
+        "a monitor reads the smaps of a process that maps and unmaps",
+        Role("jvm", Actor::Mapper),
+        Role("monitor", Actor::SmapsReader),
+        LOCK_HOLDER,
+    ),
+    beside(
+        "softirq",
+        "a UDP flood is received on the victim's CPU",
+        WORKER,
+        Role("streamer", Actor::UdpFlooder),
+        Some("softirq-theft"),
+    ),
+    beside(
+        "ipi",
+        "one sets off host-wide memory barriers without pause",
+        Role("worker", Actor::BarrierUser),
+        Role("publisher", Actor::BarrierSender),
+        Some("ipi-storm"),
+    ),
+    Scenario {
+        name: "mitigation",
+        about: "an interpreter runs with SSBD forced on, as under seccomp on older kernels",
+        victim: Role("script", Actor::Interpreter),
+        trouble: Trouble::RestartAs(Actor::InterpreterWithSsbd),
+        expected: Some("mitigation-tax"),
+    },
+    beside(
+        "lock-fixed",
+        "control: the lister has a directory of its own",
+        UPLOADER,
+        Role("indexer", Actor::PrivateLister),
+        None,
+    ),
+    beside(
+        "fadvise-fixed",
+        "control: the logger calls once for each 2 MiB",
+        QUERY_SERVER,
+        Role("logger", Actor::FixedLogger),
+        None,
+    ),
+    beside(
+        "path-search",
+        "control: one misses the same few names again and again",
+        STATER,
+        Role("shell", Actor::PathSearcher),
+        None,
+    ),
+    beside(
+        "quiet",
+        "control: two busy workloads share nothing",
+        WORKER,
+        Role("batch", Actor::Hog),
+        None,
+    ),
+];

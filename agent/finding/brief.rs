@@ -1,0 +1,109 @@
+//! A workload's heaviest stack in a few words: its own function, the system call, the kernel's.
+
+use rustc_hash::FxHashMap;
+
+use crate::profile::*;
+
+const RUNTIME_MODULES: [&str; 6] = ["libc.so", "libc-", "ld-", "libpthread", "libstdc++", "[vdso]"];
+const RUNTIME_FUNCTIONS: [&str; 11] = [
+    "std::",
+    "core::",
+    "alloc::",
+    "rustix::",
+    "runtime.",
+    "runtime/",
+    "syscall.",
+    "internal/",
+    "os.",
+    "__",
+    "_IO_",
+];
+const MAX_NAME_CHARS: usize = 70;
+
+pub struct Side<'a> {
+    pub view: View,
+    pub workload: WorkloadId,
+    pub peer: Option<WorkloadId>,
+    pub resource: Option<Resource>,
+    /// Such as `waits in`.
+    pub verb: &'a str,
+}
+
+/// One line for each side that has a stack, with their columns aligned.
+pub fn lines<'a>(profile: &Profile, sides: impl IntoIterator<Item = Side<'a>>) -> Vec<String> {
+    let row = |side: Side<'a>| {
+        Some((&profile.workload(side.workload).identity.name, side.verb, heaviest(profile, &side)?))
+    };
+    let rows: Vec<_> = sides.into_iter().filter_map(row).collect();
+    let name_width = rows.iter().map(|(name, ..)| name.chars().count().min(60)).max().unwrap_or(0);
+    let verb_width = rows.iter().map(|(_, verb, _)| verb.len()).max().unwrap_or(0);
+    rows.iter()
+        .map(|(name, verb, brief)| format!("{name:name_width$}  {verb:verb_width$}  {brief}"))
+        .collect()
+}
+
+fn heaviest(profile: &Profile, side: &Side) -> Option<String> {
+    let mut by_stack: FxHashMap<StackId, u64> = FxHashMap::default();
+    for Sample { origin, value, .. } in &profile.samples {
+        let Origin { workload, peer, resource, .. } = *origin;
+        if (workload, peer, resource) == (side.workload, side.peer, side.resource)
+            && origin.view == side.view
+        {
+            let weight = by_stack.entry(origin.stack).or_default();
+            *weight = weight.saturating_add(*value);
+        }
+    }
+    let mut by_brief: FxHashMap<String, u64> = FxHashMap::default();
+    for (stack, value) in by_stack {
+        let weight = by_brief.entry(brief(profile, stack)).or_default();
+        *weight = weight.saturating_add(value);
+    }
+    let briefs = by_brief.into_iter().filter(|(brief, _)| !brief.is_empty());
+    briefs.map(|(brief, weight)| (weight, brief)).max().map(|(_, brief)| brief)
+}
+
+fn brief(profile: &Profile, stack: StackId) -> String {
+    let frames = || profile.frames_of(stack).filter(|frame| frame.kind != FrameKind::Marker);
+    let user = || frames().rev().filter(|frame| frame.kind != FrameKind::Kernel);
+    let own = user().find(|frame| frame.named && !is_runtime(frame)).or_else(|| user().next());
+    let kernel = || {
+        frames()
+            .filter(|frame| frame.kind == FrameKind::Kernel && frame.named)
+            .map(Frame::base_name)
+    };
+    let call = kernel().find_map(system_call);
+    // Below an interrupt's entry is the interrupt's work, not this task's.
+    let own_kernel = kernel()
+        .take_while(|name| !name.starts_with("asm_sysvec") && *name != "asm_common_interrupt");
+    let site = own_kernel
+        .filter(|name| !is_plumbing(name))
+        .last()
+        .filter(|name| system_call(name).is_none());
+    let parts =
+        own.map(with_position).into_iter().chain(call.into_iter().chain(site).map(Into::into));
+    parts.collect::<Vec<String>>().join(" > ")
+}
+
+fn is_runtime(frame: &Frame) -> bool {
+    let module =
+        frame.module.as_deref().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+    let name = frame.name.trim_start_matches(['<', '&']);
+    RUNTIME_MODULES.iter().any(|it| module.starts_with(it))
+        || RUNTIME_FUNCTIONS.iter().any(|it| name.starts_with(it))
+}
+
+fn system_call(function: &str) -> Option<&str> {
+    ["__x64_sys_", "__arm64_sys_", "__do_sys_"]
+        .iter()
+        .find_map(|prefix| function.strip_prefix(prefix))
+}
+
+fn with_position(frame: &Frame) -> String {
+    // The end of a long name says the most.
+    let excess = frame.name.chars().count().saturating_sub(MAX_NAME_CHARS);
+    let name: String = "…".chars().take(excess).chain(frame.name.chars().skip(excess)).collect();
+    match (frame.file.as_deref().and_then(|path| path.rsplit('/').next()), frame.line) {
+        (Some(file), Some(line)) => format!("{name} ({file}:{line})"),
+        _ => name,
+    }
+}

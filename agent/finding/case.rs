@@ -1,0 +1,243 @@
+//! What the rules about lost time share: who harmed whom, and how badly.
+
+use std::collections::BTreeMap;
+
+use super::brief::{self, Side};
+use super::{Finding, Severity};
+use crate::profile::*;
+use crate::text::{count, duration, percent};
+
+const MAX_CASES: usize = 20;
+const MAX_LISTED_VICTIMS: usize = 3;
+
+/// What a loss must reach to be a warning. Two fifths of it is worth a mention, and four times it
+/// is critical.
+#[derive(Clone, Copy)]
+pub struct Bar {
+    /// As a share of the victim's own running time.
+    pub of_running: f64,
+    /// As a share of the recording, so that an idle workload's one wait raises nothing.
+    pub of_recording: f64,
+}
+
+impl Bar {
+    pub const USUAL: Bar = Bar { of_running: 0.25, of_recording: 0.05 };
+
+    /// How many times over a loss reaches this bar.
+    fn times(self, profile: &Profile, victim: WorkloadId, lost_ns: u64) -> f64 {
+        // In a very short recording, a few milliseconds prove nothing.
+        let recording = profile.duration_ns().max(1_000_000_000) as f64;
+        let running = profile.cpu_ns(victim).unwrap_or(0) as f64;
+        lost_ns as f64 / (running * self.of_running).max(recording * self.of_recording)
+    }
+
+    pub fn severity(self, profile: &Profile, victim: WorkloadId, lost_ns: u64) -> Option<Severity> {
+        let severity = match self.times(profile, victim, lost_ns) {
+            4.0.. => Severity::Critical,
+            1.0.. => Severity::Warning,
+            0.4.. => Severity::Info,
+            _ => return None,
+        };
+        // The root cgroup is whatever belongs to no workload.
+        Some(if profile.workload(victim).identity.cgroup == "/" {
+            Severity::Info
+        } else {
+            severity
+        })
+    }
+}
+
+pub struct Harm {
+    pub victim: WorkloadId,
+    pub severity: Severity,
+    pub total: Blame,
+    inferred_ns: u64,
+}
+
+/// One culprit's harm to all its victims through one thing.
+pub struct Case<'a> {
+    pub profile: &'a Profile,
+    pub resource: Resource,
+    pub culprit: Option<WorkloadId>,
+    /// What the rule grouped the ledger's lines by.
+    pub label: &'a str,
+    /// Worst first, and never empty.
+    pub harms: Vec<Harm>,
+}
+
+/// The culprit and the label of a case.
+pub type Heading<'a> = (Option<WorkloadId>, &'a str);
+
+/// The cases on one resource, worst first. `sort` puts a line under a heading, or leaves it out.
+/// A workload that harms itself is a case apart from the same workload harming others.
+pub fn cases<'a>(
+    profile: &'a Profile,
+    resource: Resource,
+    bar: Bar,
+    sort: impl Fn(&'a Cause) -> Option<Heading<'a>>,
+) -> Vec<Case<'a>> {
+    let mut totals: BTreeMap<(Option<WorkloadId>, &str, WorkloadId), (Blame, u64)> =
+        BTreeMap::new();
+    for line in profile.blame.iter().filter(|line| line.cause.resource == resource) {
+        let Some((culprit, label)) = sort(&line.cause) else { continue };
+        let key = (culprit, label, line.cause.victim);
+        let (sum, inferred_ns) =
+            totals.entry(key).or_insert_with(|| (Blame::new(0, line.cause.clone(), 0, 0), 0));
+        sum.add(line);
+        if line.cause.basis == Basis::Inferred {
+            *inferred_ns = inferred_ns.saturating_add(line.lost_ns);
+        }
+    }
+
+    let mut cases: BTreeMap<_, Vec<Harm>> = BTreeMap::new();
+    for (&(culprit, label, victim), (total, inferred_ns)) in &totals {
+        let Some(severity) = bar.severity(profile, victim, total.lost_ns) else { continue };
+        // In a fight, the one who suffers far more is not also the other's culprit.
+        let suffered = culprit.filter(|&it| it != victim).and_then(|culprit| {
+            let (reverse, _) = totals.get(&(Some(victim), label, culprit))?;
+            Some(bar.times(profile, culprit, reverse.lost_ns))
+        });
+        if suffered
+            .is_none_or(|suffered| suffered < 2.0 * bar.times(profile, victim, total.lost_ns))
+        {
+            let harm = Harm { victim, severity, total: total.clone(), inferred_ns: *inferred_ns };
+            cases.entry((culprit, label, culprit == Some(victim))).or_default().push(harm);
+        }
+    }
+    let mut cases: Vec<Case> = (cases.into_iter())
+        .map(|((culprit, label, _), mut harms)| {
+            harms.sort_by_key(|harm| std::cmp::Reverse((harm.severity, harm.total.lost_ns)));
+            // A warning does not take in those who were barely touched.
+            let least = harms[0].severity.min(Severity::Warning);
+            harms.retain(|harm| harm.severity >= least);
+            Case { profile, resource, culprit, label, harms }
+        })
+        .collect();
+    cases.sort_by_key(|case| std::cmp::Reverse((case.harms[0].severity, case.lost_ns())));
+    cases.truncate(MAX_CASES);
+    cases
+}
+
+/// For rules that make one case of each culprit's lines.
+pub fn by_neighbour(cause: &Cause) -> Option<Heading<'_>> {
+    cause.culprit.is_some_and(|culprit| culprit != cause.victim).then_some((cause.culprit, ""))
+}
+
+/// The same, with a case for the lines that have no culprit.
+pub fn by_anyone_else(cause: &Cause) -> Option<Heading<'_>> {
+    (cause.culprit != Some(cause.victim)).then_some((cause.culprit, ""))
+}
+
+pub fn name(profile: &Profile, id: WorkloadId) -> &str {
+    &profile.workload(id).identity.name
+}
+
+/// The label with the largest total in one of a workload's tallies.
+pub fn most_tallied<'a>(profile: &'a Profile, id: WorkloadId, tally: &str) -> Option<&'a str> {
+    let labels = profile.workload(id).tallies.get(tally)?;
+    labels.iter().max_by_key(|(_, total)| **total).map(|(label, _)| label.as_str())
+}
+
+/// A count over the whole profile, as so many a second.
+pub fn rate(profile: &Profile, total: u64) -> String {
+    count(profile.per_second(total).round() as u64)
+}
+
+impl Case<'_> {
+    pub fn lost_ns(&self) -> u64 {
+        total(self.harms.iter().map(|harm| harm.total.lost_ns))
+    }
+
+    pub fn events(&self) -> u64 {
+        total(self.harms.iter().map(|harm| harm.total.events))
+    }
+
+    pub fn is_own_doing(&self) -> bool {
+        self.culprit == Some(self.harms[0].victim)
+    }
+
+    pub fn culprit_name(&self) -> &str {
+        self.culprit.map_or("an unknown culprit", |id| name(self.profile, id))
+    }
+
+    /// Such as `api`, or `api and 2 others`.
+    pub fn victim_names(&self) -> String {
+        let first = name(self.profile, self.harms[0].victim);
+        match &self.harms[1..] {
+            [] => first.into(),
+            [second] => format!("{first} and {}", name(self.profile, second.victim)),
+            others => format!("{first} and {} others", others.len()),
+        }
+    }
+
+    /// Such as `3.2 s of the last 4.0 s`. Threads together can lose more than that.
+    pub fn time_lost(&self) -> String {
+        let (lost, recorded) = (self.lost_ns(), self.profile.duration_ns());
+        let joint = if lost <= recorded { "of" } else { "of thread time in" };
+        format!("{} {joint} the last {}", duration(lost), duration(recorded))
+    }
+
+    /// A line for each of the worst victims.
+    pub fn harm_lines(&self) -> Vec<String> {
+        let line = |Harm { victim, total, .. }: &Harm| {
+            let mut line =
+                format!("{} lost {}", name(self.profile, *victim), duration(total.lost_ns));
+            if total.events > 0 {
+                let noun = if total.events == 1 { "event" } else { "events" };
+                line += &format!(" in {} {noun}", count(total.events));
+            }
+            match self.profile.cpu_ns(*victim) {
+                Some(0) => format!("{line}, and hardly ran"),
+                Some(ran) => format!(
+                    "{line}: {} of the {} that it ran",
+                    percent(total.lost_ns as f64 / ran as f64),
+                    duration(ran)
+                ),
+                None => line,
+            }
+        };
+        self.harms.iter().take(MAX_LISTED_VICTIMS).map(line).collect()
+    }
+
+    /// The evidence begins with both sides' heaviest stacks, under these verbs, and the losses.
+    pub fn finding(
+        &self,
+        id: &'static str,
+        verbs: (&str, &str),
+        summary: String,
+        fix: String,
+    ) -> Finding {
+        let (victim, resource) = (self.harms[0].victim, Some(self.resource));
+        let waits = Side {
+            view: View::Wait,
+            workload: victim,
+            peer: self.culprit,
+            resource,
+            verb: verbs.0,
+        };
+        let causes = self.culprit.filter(|_| !verbs.1.is_empty());
+        let causes = causes.map(|workload| Side {
+            view: View::Cause,
+            workload,
+            peer: Some(victim),
+            resource,
+            verb: verbs.1,
+        });
+        let mut evidence = brief::lines(self.profile, [waits].into_iter().chain(causes));
+        evidence.extend(self.harm_lines());
+        let path = |id: WorkloadId| self.profile.workload(id).identity.cgroup.clone();
+        let inferred_ns = total(self.harms.iter().map(|harm| harm.inferred_ns));
+        Finding {
+            id,
+            severity: self.harms[0].severity,
+            culprit: self.culprit.map(path),
+            victims: self.harms.iter().map(|harm| path(harm.victim)).collect(),
+            summary,
+            evidence,
+            fix,
+            resource,
+            basis: if inferred_ns > self.lost_ns() / 2 { Basis::Inferred } else { Basis::Measured },
+            lost_ns: Some(self.lost_ns()),
+        }
+    }
+}

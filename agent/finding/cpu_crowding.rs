@@ -1,0 +1,75 @@
+//! `cpu-crowding`: a workload is ready to run while others have its CPUs.
+
+use std::collections::BTreeSet;
+
+use super::case::{Bar, Case, by_neighbour, cases};
+use super::{Finding, Severity};
+use crate::profile::counter::tally;
+use crate::profile::{Cause, Profile, Resource, WorkloadId};
+use crate::text::duration;
+
+/// Some waiting for a CPU is what sharing a host means, so this bar is higher than the others.
+const BAR: Bar = Bar { of_running: 0.25, of_recording: 0.15 };
+
+pub fn evaluate(profile: &Profile) -> Vec<Finding> {
+    let by_one = cases(profile, Resource::Cpu, BAR, by_neighbour);
+    let mut findings: Vec<Finding> = by_one.iter().map(behind_one).collect();
+
+    // What is left is lost to the host as a whole: many small neighbours, or the hypervisor.
+    let harms = by_one.iter().flat_map(|case| &case.harms);
+    let explained: BTreeSet<WorkloadId> =
+        harms.filter(|it| it.severity > Severity::Info).map(|it| it.victim).collect();
+    let is_left =
+        |cause: &Cause| cause.culprit != Some(cause.victim) && !explained.contains(&cause.victim);
+    let diffuse = cases(profile, Resource::Cpu, BAR, |cause| match &*cause.detail {
+        _ if !is_left(cause) => None,
+        "hypervisor steal" => Some((None, "hypervisor steal")),
+        detail => detail.starts_with("run queue").then_some((None, "")),
+    });
+    findings.extend(
+        diffuse.iter().filter(|case| case.harms[0].severity > Severity::Info).map(behind_many),
+    );
+    findings
+}
+
+fn behind_one(case: &Case) -> Finding {
+    let (culprit, victims) = (case.culprit_name(), case.victim_names());
+    let summary = format!("{culprit} kept {victims} waiting for a CPU for {}", case.time_lost());
+    let fix = format!(
+        "Raise the CPU weight (in Kubernetes, the CPU request) of {victims}, limit {culprit}, or give them separate CPUs."
+    );
+    let mut finding = case.finding("cpu-crowding", ("waits in", "runs in"), summary, fix);
+    finding.evidence.extend(tail_latency(case));
+    finding
+}
+
+fn behind_many(case: &Case) -> Finding {
+    let (victims, time) = (case.victim_names(), case.time_lost());
+    let (summary, fix) = match case.label {
+        "" => (
+            format!("{victims} waited for a CPU for {time}, behind no workload in particular"),
+            "The CPUs are oversubscribed: move work off this host, or raise the weight of what matters.",
+        ),
+        _ => (
+            format!("the hypervisor kept {victims} waiting for a CPU for {time}"),
+            "No workload on this host is at fault: use a less crowded or a dedicated virtual machine.",
+        ),
+    };
+    let mut finding = case.finding("cpu-crowding", ("waits in", ""), summary, fix.into());
+    finding.evidence.extend(tail_latency(case));
+    finding
+}
+
+fn tail_latency(case: &Case) -> Option<String> {
+    let victim = case.profile.workload(case.harms[0].victim);
+    let buckets = victim.tallies.get(tally::RUNQUEUE_LATENCY)?.iter();
+    let mut buckets: Vec<(u64, f64)> =
+        buckets.filter_map(|(bound, &waits)| Some((bound.parse().ok()?, waits as f64))).collect();
+    buckets.sort_by_key(|&(bound, _)| bound);
+    let mut remaining = 0.99 * buckets.iter().map(|(_, waits)| waits).sum::<f64>();
+    let (bound, _) = buckets.into_iter().find(|(_, waits)| {
+        remaining -= waits;
+        remaining <= 0.0
+    })?;
+    Some(format!("99% of the waits of {} were under {}", victim.identity.name, duration(bound)))
+}

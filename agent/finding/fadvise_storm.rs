@@ -1,0 +1,86 @@
+//! `fadvise-storm`: a workload asks again and again for the same few pages to be dropped.
+
+use super::brief::{self, Side};
+use super::case::{Bar, by_neighbour, cases, most_tallied, name, rate};
+use super::{Finding, Severity};
+use crate::profile::counter::{self, tally};
+use crate::profile::{Basis, Profile, Resource, View, WorkloadId};
+use crate::text::{count, duration, percent};
+
+const STORM_RATE: f64 = 100.0;
+const LEAST_CALLS: u64 = 200;
+const CRITICAL_RATE: f64 = 10_000.0;
+
+pub fn evaluate(profile: &Profile) -> Vec<Finding> {
+    let bar = Bar { of_running: 0.1, of_recording: 0.02 };
+    let cases = cases(profile, Resource::PageCache, bar, by_neighbour);
+    let describe = |id: WorkloadId| {
+        let case = cases.iter().find(|case| case.culprit == Some(id));
+        let small = profile.counter(id, counter::FADVISE_SMALL)?;
+        let is_storm = small >= LEAST_CALLS && profile.per_second(small) >= STORM_RATE;
+        if !is_storm && case.is_none() {
+            return None;
+        }
+        let mut finding = storm(profile, id)?;
+        let own_severity =
+            match (is_storm && profile.workload(id).selected, profile.per_second(small)) {
+                (true, CRITICAL_RATE..) => Severity::Critical,
+                (true, _) => Severity::Warning,
+                (false, _) => Severity::Info,
+            };
+        finding.severity = own_severity;
+        if let Some(case) = case {
+            let summary = format!(
+                "{}, and cost {} {}",
+                finding.summary,
+                case.victim_names(),
+                case.time_lost()
+            );
+            let mut harm = case.finding(finding.id, ("waits in", ""), summary, finding.fix);
+            harm.severity = harm.severity.max(own_severity);
+            finding.evidence.append(&mut harm.evidence);
+            finding = Finding { evidence: finding.evidence, ..harm };
+        }
+        Some(finding)
+    };
+    profile.workload_ids().filter_map(describe).collect()
+}
+
+/// The storm alone, before any victim is known.
+fn storm(profile: &Profile, id: WorkloadId) -> Option<Finding> {
+    let calls = profile.counter(id, counter::FADVISE_CALLS)?;
+    let redundant = profile.counter(id, counter::FADVISE_REDUNDANT)?;
+    let side =
+        Side { view: View::Fadvise, workload: id, peer: None, resource: None, verb: "calls in" };
+    let mut evidence = brief::lines(profile, [side]);
+    let file =
+        most_tallied(profile, id, tally::FADVISE_FILES).map(|file| format!(", mostly on {file}"));
+    evidence.push(format!(
+        "{} calls{}; {} covered no new page",
+        count(calls),
+        file.unwrap_or_default(),
+        percent(redundant as f64 / calls.max(1) as f64)
+    ));
+    let spent = duration(profile.counter(id, counter::FADVISE_NS)?);
+    evidence.push(match profile.counter(id, counter::LRU_DRAINS) {
+        Some(drains) => format!(
+            "they took {spent}, and set off {} drains of every CPU's LRU lists",
+            count(drains)
+        ),
+        None => format!("they took {spent}"),
+    });
+    Some(Finding {
+        id: "fadvise-storm",
+        severity: Severity::Info,
+        culprit: Some(profile.workload(id).identity.cgroup.clone()),
+        victims: Vec::new(),
+        summary: format!("{} called posix_fadvise {} times a second", name(profile, id), rate(profile, calls)),
+        evidence,
+        fix: "Drop pages once for every few MiB written, not for every write. With glog, upgrade it or \
+              pass --drop_log_memory=false."
+            .into(),
+        resource: Some(Resource::PageCache),
+        basis: Basis::Measured,
+        lost_ns: None,
+    })
+}

@@ -1,0 +1,29 @@
+//! `ipi-storm`: another CPU keeps interrupting a workload with calls and TLB shootdowns.
+
+use super::case::{Bar, Case, by_anyone_else, cases, rate};
+use super::{Finding, Severity};
+use crate::profile::{Profile, Resource};
+
+pub fn evaluate(profile: &Profile) -> Vec<Finding> {
+    // Only the handlers are timed. Taking the interrupt costs several times as much.
+    let bar = Bar { of_running: 0.02, of_recording: 0.01 };
+    cases(profile, Resource::Ipi, bar, by_anyone_else).iter().map(describe).collect()
+}
+
+fn describe(case: &Case) -> Finding {
+    let (victims, rate) = (case.victim_names(), rate(case.profile, case.events()));
+    let summary = format!(
+        "{} interrupted {victims} with {rate} cross-CPU calls a second, for at least {}",
+        case.culprit_name(),
+        case.time_lost()
+    );
+    let fix = "Have the sender do this less often: unmapping shared or kernel memory, membarrier, and \
+               reading other CPUs' counters all interrupt other CPUs.";
+    let mut finding =
+        case.finding("ipi-storm", ("is interrupted in", "sends in"), summary, fix.into());
+    if case.culprit.is_none() {
+        // It may well be the victim's own threads.
+        finding.severity = Severity::Info;
+    }
+    finding
+}

@@ -1,0 +1,94 @@
+//! `lock-holder`: a workload waits for a kernel lock that another holds.
+
+use super::case::{Bar, Case, Heading, cases};
+use super::{Finding, Severity};
+use crate::profile::{Cause, Profile, Resource, total};
+use crate::text::percent;
+
+/// A holder that could not run for this share of the waiting is itself part of the story.
+const NOTABLE_DELAY: f64 = 0.2;
+
+const ADVICE: [(&str, &str, &str); 7] = [
+    (
+        "directory lock",
+        "a directory lock",
+        "Give each its own directory, or list and change this one less often.",
+    ),
+    (
+        "mmap_lock",
+        "mmap_lock",
+        "Read that process's smaps, maps or memory less often (smaps_rollup is cheaper), or map and unmap less.",
+    ),
+    (
+        "rtnl_lock",
+        "rtnl_lock",
+        "Add, remove and query network devices less often: all network namespaces share this lock.",
+    ),
+    (
+        "mount lock",
+        "the mount lock",
+        "Mount and unmount less often, and keep mount tables small: all mount namespaces share this lock.",
+    ),
+    (
+        "LRU drain",
+        "the LRU drain lock",
+        "Drop, migrate or lock pages less often: each time drains every CPU under one lock.",
+    ),
+    ("cgroup_mutex", "cgroup_mutex", "Create, remove and move between cgroups less often."),
+    ("file write lock", "a file's write lock", "Give each writer its own file."),
+];
+
+pub fn evaluate(profile: &Profile) -> Vec<Finding> {
+    cases(profile, Resource::Lock, Bar::USUAL, lock_of).iter().map(describe).collect()
+}
+
+/// A lock with a name is one case, whichever function takes it.
+fn lock_of(cause: &Cause) -> Option<Heading<'_>> {
+    Some((cause.culprit, cause.detail.split(" (").next()?))
+}
+
+fn describe(case: &Case) -> Finding {
+    let (holder, victims, time) = (case.culprit_name(), case.victim_names(), case.time_lost());
+    let known = ADVICE.iter().find(|(label, ..)| *label == case.label);
+    let lock = known.map_or_else(|| format!("the {}", case.label), |(_, lock, _)| (*lock).into());
+    let (summary, otherwise) = match case.culprit {
+        None => (
+            format!("{victims} waited {time} on {lock}, whose holder is not known"),
+            "Look in the cpu and wait views of the whole host for others in the same kernel function.".into(),
+        ),
+        Some(_) if case.is_own_doing() => (
+            format!("the threads of {victims} made each other wait {time} on {lock}"),
+            "No neighbour is involved: have fewer threads do this at once.".into(),
+        ),
+        Some(_) => (
+            format!("{holder} made {victims} wait {time} on {lock}"),
+            format!("Have {holder} do this less often or on less data, or move one of them to another host."),
+        ),
+    };
+    let fix = known.map_or(otherwise, |(.., fix)| (*fix).into());
+    let mut finding = case.finding("lock-holder", ("waits in", "holds in"), summary, fix);
+    if case.is_own_doing() {
+        finding.severity = Severity::Info;
+    }
+
+    let share = |delays: Vec<u64>| total(delays) as f64 / case.lost_ns() as f64;
+    let throttled = share(case.harms.iter().map(|harm| harm.total.holder_throttled_ns).collect());
+    let preempted = share(case.harms.iter().map(|harm| harm.total.holder_preempted_ns).collect());
+    if throttled >= NOTABLE_DELAY {
+        finding.evidence.push(format!(
+            "for {} of that time {holder} held the lock while throttled by its CPU quota",
+            percent(throttled)
+        ));
+        finding.fix = format!(
+            "Raise the CPU quota of {holder}, which stops it while it holds the lock. {}",
+            finding.fix
+        );
+    }
+    if preempted >= NOTABLE_DELAY {
+        finding.evidence.push(format!(
+            "for {} of that time {holder} held the lock while preempted, waiting for a CPU",
+            percent(preempted)
+        ));
+    }
+    finding
+}

@@ -1,0 +1,48 @@
+//! `reclaim-stall`: a workload has to free memory before it may allocate any.
+
+use super::Finding;
+use super::case::{Bar, Case, cases};
+use crate::profile::counter::gauge;
+use crate::profile::{Profile, Resource};
+use crate::text::bytes;
+
+const AT_OWN_LIMIT: &str = "own";
+
+pub fn evaluate(profile: &Profile) -> Vec<Finding> {
+    // Reclaim is mostly part of the victim's running time, so it cannot be a multiple of that.
+    let bar = Bar { of_running: 0.1, of_recording: 0.03 };
+    let cases = cases(profile, Resource::Reclaim, bar, |cause| {
+        Some((cause.culprit, if cause.detail.contains("its own") { AT_OWN_LIMIT } else { "" }))
+    });
+    cases.iter().map(describe).collect()
+}
+
+fn describe(case: &Case) -> Finding {
+    let (victims, culprit, time) = (case.victim_names(), case.culprit_name(), case.time_lost());
+    if case.label == AT_OWN_LIMIT {
+        let gauges = &case.profile.workload(case.harms[0].victim).gauges;
+        let size =
+            gauges.get(gauge::MEMORY_LIMIT_BYTES).map(|&limit| format!(" of {}", bytes(limit)));
+        let summary = format!(
+            "{victims} spent {time} reclaiming memory at its own limit{}",
+            size.unwrap_or_default()
+        );
+        let fix = "Raise its memory limit, or shrink what it keeps in memory and in the page cache. No neighbour is at fault.";
+        return case.finding("reclaim-stall", ("reclaims in", ""), summary, fix.into());
+    }
+    let (summary, fix) = match case.culprit {
+        None => (
+            format!("{victims} spent {time} reclaiming memory that is short for all"),
+            "Add memory, or give the workloads memory limits that fit the host.".into(),
+        ),
+        Some(_) if case.is_own_doing() => (
+            format!("{victims} spent {time} reclaiming shared memory that it takes most of itself"),
+            "Add memory, or shrink what it keeps in memory and in the page cache.".into(),
+        ),
+        Some(_) => (
+            format!("{culprit} takes so much memory that {victims} spent {time} reclaiming"),
+            format!("Give {culprit} a memory limit, or protect {victims} with memory.low."),
+        ),
+    };
+    case.finding("reclaim-stall", ("reclaims in", "allocates in"), summary, fix)
+}

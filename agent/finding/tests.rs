@@ -1,0 +1,98 @@
+//! The rules about lost time, on small made-up profiles. Real ones are in the end-to-end tests.
+
+use super::sketch::Sketch;
+use super::{Severity, evaluate};
+use crate::profile::counter::*;
+use crate::profile::{DentryTable, Resource};
+
+const SECOND: u64 = 1_000_000_000;
+
+/// Ten seconds in which each of these workloads ran for so many seconds.
+fn running(workloads: &[(&str, u64)]) -> Sketch {
+    let mut sketch = Sketch::new(10 * SECOND);
+    for &(cgroup, seconds) in workloads {
+        sketch.count(cgroup, &[(CPU_USER_NS, seconds * SECOND), (CPU_KERNEL_NS, 0)]);
+    }
+    sketch
+}
+
+fn verdicts(sketch: &Sketch) -> Vec<(&'static str, Severity, Option<String>)> {
+    evaluate(sketch.profile()).into_iter().map(|it| (it.id, it.severity, it.culprit)).collect()
+}
+
+#[test]
+fn severity_follows_the_loss_relative_to_running_time() {
+    let with_running = |seconds| {
+        let mut sketch = running(&[("/v", seconds)]);
+        sketch.blame("/v", Some("/a"), Resource::Lock, 3 * SECOND);
+        verdicts(&sketch).first().map(|verdict| verdict.1)
+    };
+    assert_eq!(with_running(2), Some(Severity::Critical));
+    assert_eq!(with_running(8), Some(Severity::Warning));
+    assert_eq!(with_running(20), Some(Severity::Info));
+    assert_eq!(with_running(200), None);
+}
+
+#[test]
+fn an_idle_workloads_short_wait_raises_nothing() {
+    let mut sketch = running(&[("/v", 0)]);
+    sketch.blame("/v", Some("/a"), Resource::Lock, SECOND / 20);
+    assert_eq!(verdicts(&sketch), []);
+}
+
+#[test]
+fn the_one_who_suffers_more_is_not_named_in_return() {
+    let mut sketch = running(&[("/v", 1), ("/a", 8)]);
+    sketch.blame("/v", Some("/a"), Resource::Lock, 8 * SECOND);
+    sketch.blame("/a", Some("/v"), Resource::Lock, 3 * SECOND);
+    assert_eq!(verdicts(&sketch), [("lock-holder", Severity::Critical, Some("/a".into()))]);
+}
+
+#[test]
+fn a_workloads_own_threads_are_no_neighbours_fault() {
+    let mut sketch = running(&[("/v", 2)]);
+    sketch.blame("/v", Some("/v"), Resource::Lock, 8 * SECOND);
+    sketch.blame("/v", Some("/v"), Resource::Cpu, 8 * SECOND);
+    assert_eq!(verdicts(&sketch), [("lock-holder", Severity::Info, Some("/v".into()))]);
+}
+
+#[test]
+fn a_throttled_holder_is_pointed_out() {
+    let mut sketch = running(&[("/v", 1)]);
+    sketch.blame("/v", Some("/a"), Resource::Lock, 8 * SECOND).holder_throttled_ns = 6 * SECOND;
+    let finding = &evaluate(sketch.profile())[0];
+    assert!(finding.evidence.iter().any(|line| line.contains("75%") && line.contains("throttled")));
+    assert!(finding.fix.starts_with("Raise the CPU quota of /a"));
+}
+
+#[test]
+fn many_small_neighbours_and_the_hypervisor_name_nobody() {
+    let mut sketch = running(&[("/v", 2), ("/w", 2)]);
+    for neighbour in 0..40 {
+        sketch
+            .blame("/v", Some(&format!("/n{neighbour}")), Resource::Cpu, SECOND / 10)
+            .cause
+            .detail = "run queue".into();
+    }
+    sketch.blame("/w", None, Resource::Cpu, 3 * SECOND).cause.detail = "hypervisor steal".into();
+    assert_eq!(verdicts(&sketch), vec![("cpu-crowding", Severity::Warning, None); 2]);
+}
+
+#[test]
+fn bloat_names_a_holder_only_if_files_cannot_explain_its_memory() {
+    let holder = |charged: u64| {
+        let mut sketch = running(&[("/a", 0)]);
+        let profile = sketch.profile_mut();
+        let table = DentryTable {
+            dentries: 15_000_000,
+            negative: 14_000_000,
+            buckets: 1 << 22,
+            buckets_estimated: false,
+        };
+        profile.host.dentry_table = Some(table);
+        profile.workloads[0].gauges.insert(gauge::KERNEL_CACHE_BYTES.into(), charged);
+        verdicts(&sketch)
+    };
+    assert_eq!(holder(3 << 30), [("dentry-flood", Severity::Warning, Some("/a".into()))]);
+    assert_eq!(holder(1400 << 20), [("dentry-flood", Severity::Warning, None)]);
+}
