@@ -115,7 +115,10 @@ spec:
                 - SYSLOG # read kernel addresses, to name kernel frames
                 - SYS_PTRACE # read other processes' memory maps
                 - DAC_READ_SEARCH # open binaries that belong to other users
-                - CHECKPOINT_RESTORE # open deleted binaries through /proc/PID/map_files
+                - CHECKPOINT_RESTORE # open deleted libraries through /proc/PID/map_files
+                # Perf events need this where kernel.perf_event_paranoid is above 2, as on Debian.
+                # Remove it if your nodes have 2 or less.
+                - SYS_ADMIN
           volumeMounts:
             - {name: token, mountPath: /etc/kprof, readOnly: true}
             - {name: history, mountPath: /var/lib/kprof}

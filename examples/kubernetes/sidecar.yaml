@@ -51,7 +51,8 @@ spec:
         seLinuxOptions: {type: spc_t}
         capabilities:
           drop: [ALL]
-          add: [BPF, PERFMON, SYSLOG, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE]
+          # Remove SYS_ADMIN if kernel.perf_event_paranoid is 2 or less on your nodes.
+          add: [BPF, PERFMON, SYSLOG, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, SYS_ADMIN]
       volumeMounts:
         - {name: token, mountPath: /etc/kprof, readOnly: true}
         - {name: history, mountPath: /var/lib/kprof}

@@ -13,9 +13,9 @@ existingTokenSecret: ""
 # Adds each pod's owner, such as Deployment/web. It takes the right to list pods in the cluster.
 owners: true
 
-# Adds SYS_ADMIN, which nodes with kernel.perf_event_paranoid above 2 ask for. See
-# docs/kubernetes.md.
-sysAdmin: false
+# Perf events need SYS_ADMIN where kernel.perf_event_paranoid is above 2, as on Debian. Turn this
+# off if your nodes have 2 or less.
+sysAdmin: true
 
 # Where each node keeps its history.
 dataDir: /var/lib/kprof
