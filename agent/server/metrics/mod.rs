@@ -103,7 +103,7 @@ impl Totals {
         let table = self.dentry_table.iter();
         let load =
             table.map(|table| (Labels::new(), table.dentries as f64 / table.buckets.max(1) as f64));
-        out.gauge("dentries_per_bucket", "The load of the host's dentry hash table.", load);
+        out.gauge("dentry_table_load", "Dentries for each bucket of the host's hash table.", load);
 
         let probes = self.probes.iter().map(|probe| {
             let labels =

@@ -79,7 +79,7 @@ fn history_has_no_gap_and_places_a_workload_when_it_ran() {
         })
         .collect();
     let hog =
-        Process::spawn(cgroup.command(KPROF).args(["demo-actor", "hog"]).arg(directory.path()));
+        actor(&cgroup, "hog", directory.path());
     agent.await_seconds(2);
     let schedstats = fs::read_dir(format!("/proc/{}/task", hog.0.id())).unwrap();
     hog.signal(libc::SIGSTOP);
@@ -139,7 +139,7 @@ fn a_docker_container_is_targeted_and_shown_by_its_name() {
     fs::create_dir_all(&state).unwrap();
     fs::write(state.join("config.v2.json"), r#"{"Name": "/cache"}"#).unwrap();
     let _hog =
-        Process::spawn(cgroup.command(KPROF).args(["demo-actor", "hog"]).arg(directory.path()));
+        actor(&cgroup, "hog", directory.path());
 
     // Only the agent sees this /var/lib.
     let mut launcher = std::process::Command::new("unshare");

@@ -54,6 +54,10 @@ pub fn agent_command(mut launcher: Command, directory: &Path) -> Command {
     launcher
 }
 
+pub fn actor(cgroup: &Cgroup, role: &str, directory: &Path) -> Process {
+    Process::spawn(cgroup.command(KPROF).args(["demo-actor", role]).arg(directory).stdout(Stdio::null()))
+}
+
 impl Agent {
     pub fn start(directory: &Path, args: &[&str]) -> Agent {
         Self::spawn(agent_command(kprof(&[]), directory).args(args), directory)

@@ -42,10 +42,7 @@ fn prometheus_scrapes_the_agent_and_the_alert_names_the_lock_holder() {
     let holds = |expression: &str| query(expression).is_some_and(|found| !found.is_empty());
 
     fs::create_dir(file("spool")).unwrap();
-    let act = |cgroup: &Cgroup, role, place| {
-        Process::spawn(cgroup.command(KPROF).args(["demo-actor", role]).arg(file(place)))
-    };
-    let mut actors = vec![act(&victim, "uploader", "spool")];
+    let mut actors = vec![actor(&victim, "uploader", &file("spool"))];
     wait_until("Prometheus scrapes the agent", || {
         holds("up == 1 and on() kprof_windows_total > 2")
     });
@@ -55,7 +52,7 @@ fn prometheus_scrapes_the_agent_and_the_alert_names_the_lock_holder() {
     );
     assert!(!holds(&alert), "the victim is alone");
 
-    actors.push(act(&culprit, "lister", "spool"));
+    actors.push(actor(&culprit, "lister", &file("spool")));
     fs::create_dir(file("elsewhere")).unwrap();
     actors.push(Process::spawn(
         bystander
