@@ -3,14 +3,13 @@
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 
 use super::UsageError;
+use super::interrupt::Interrupt;
 use crate::atomic_file;
 use crate::tax::{self, Comparison, Load, MIN_ROUNDS, Plan, Results};
 
@@ -93,12 +92,9 @@ fn measure(args: &Args) -> Result<Results> {
         rounds: args.rounds,
         load_time: args.load_time,
     };
-    let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [libc::SIGINT, libc::SIGTERM] {
-        signal_hook::flag::register(signal, interrupted.clone())?;
-    }
+    let interrupt = Interrupt::watch()?;
     let progress = indicatif::ProgressBar::new(u64::from(args.rounds) + 1);
-    let results = tax::measure(&plan, &|| interrupted.load(Ordering::Relaxed), &|| progress.inc(1));
+    let results = tax::measure(&plan, &|| interrupt.requested(), &|| progress.inc(1));
     progress.finish_and_clear();
     let results = results?;
     if let Some(path) = &args.output {

@@ -83,7 +83,11 @@ fn repeat(budget: Duration, mut operation: impl FnMut() -> io::Result<()>) -> io
         let batch_started = Instant::now();
         (0..batch).try_for_each(|_| operation())?;
         match batch_started.elapsed() {
-            elapsed if elapsed < Duration::from_micros(200) => batch = batch.saturating_mul(2),
+            // Reading the clock can be slow in a sandbox, so it must be a small part of a batch.
+            elapsed if elapsed < Duration::from_micros(500) => {
+                batch = batch.saturating_mul(2);
+                timings.clear();
+            }
             elapsed => timings.push(elapsed.as_nanos() as f64 / f64::from(batch)),
         }
     }

@@ -46,6 +46,8 @@ impl Runtime {
             // The container has no network, and runsc can fail to set up an empty one.
             options.insert(0, "--network=none".into());
         }
+        // As a container manager does; otherwise `delete` would be timing the host's init.
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         let bundle = tempfile::Builder::new().prefix("kprof-tax-").tempdir()?;
         let root = bundle.path().join("rootfs");
         let inside = |path: &str| root.join(&path[1..]);
@@ -97,7 +99,7 @@ impl Runtime {
                 "delete" => container.wait_until_stopped(runner)?,
                 _ => {}
             }
-            let finished = runner.run(command.current_dir(self.bundle.path()), Some(PATIENCE));
+            let finished = runner.run_step(command.current_dir(self.bundle.path()));
             let Finished { elapsed, .. } =
                 finished.with_context(|| format!("cannot {step} a container"))?;
             timings.push((step.to_owned(), elapsed.as_nanos() as f64));
@@ -146,7 +148,7 @@ impl Container<'_> {
     fn wait_until_stopped(&self, runner: &Runner) -> Result<()> {
         let started = Instant::now();
         loop {
-            let state = runner.run(&mut self.command(&["state"]), Some(PATIENCE))?.printed;
+            let state = runner.run_step(&mut self.command(&["state"]))?.printed;
             let state: Value = serde_json::from_str(&state).context("it is not an OCI runtime")?;
             if state["status"] == "stopped" {
                 return Ok(());
@@ -163,6 +165,6 @@ impl Container<'_> {
 impl Drop for Container<'_> {
     fn drop(&mut self) {
         let runner = Runner { interrupted: &|| false };
-        let _ = runner.run(&mut self.command(&["delete", "--force"]), Some(PATIENCE));
+        let _ = runner.run_step(&mut self.command(&["delete", "--force"]));
     }
 }
