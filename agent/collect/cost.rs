@@ -133,11 +133,12 @@ fn since(before: &Programs, mut now: Programs) -> Programs {
 }
 
 fn process_cpu() -> Duration {
-    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
+    let own = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
+    own + crate::stack::helpers_cpu()
 }
 
 fn resident_bytes() -> u64 {
     let sizes = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
     let pages = sizes.split(' ').nth(1).and_then(|pages| pages.parse::<u64>().ok());
-    pages.unwrap_or(0) * rustix::param::page_size() as u64
+    pages.unwrap_or(0) * rustix::param::page_size() as u64 + crate::stack::helpers_bytes()
 }

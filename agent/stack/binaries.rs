@@ -99,10 +99,17 @@ fn crc32(file: &File) -> Option<u32> {
     Some(reader.crc().sum())
 }
 
-/// A stripped copy has the build id of its original, but not its size.
+/// Linkers leave symbol names out of the build id, so renaming or stripping does not change it.
+fn names_checksum(elf: &Elf) -> Option<u32> {
+    let names = elf.symtab?.names;
+    let mut checksum = flate2::Crc::new();
+    checksum.update(&elf::read(&elf.file, names.offset, names.size.min(MIB as u64) as usize)?);
+    Some(checksum.sum())
+}
+
 #[derive(PartialEq, Eq, Hash)]
 enum Identity {
-    Build(String, u64),
+    Build { id: String, size: u64, names: Option<u32> },
     File(Version),
 }
 
@@ -153,7 +160,9 @@ impl Binaries {
         }
         let Some(elf) = Elf::parse(file) else { return Contents::Foreign };
         let identity = match &elf.build_id {
-            Some(id) => Identity::Build(id.clone(), version.size),
+            Some(id) => {
+                Identity::Build { id: id.clone(), size: version.size, names: names_checksum(&elf) }
+            }
             None => Identity::File(version),
         };
         let known = lock(&self.open).get(&identity).and_then(Weak::upgrade);

@@ -4,12 +4,15 @@
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
+use std::time::Duration;
 
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit, Signal};
 
 use super::interpreter::Language;
-use super::{dwarf, poller};
+use super::procfs::LiveProcess;
+use super::{dwarf, lock, poller};
 
 #[derive(clap::Args)]
 pub struct HelperArgs {
@@ -48,6 +51,32 @@ pub fn lower_limit(resource: Resource, value: u64) -> io::Result<()> {
     Ok(rustix::process::setrlimit(resource, Rlimit { current: value, maximum: value })?)
 }
 
+/// The helpers that are running, and the CPU time of those that have ended.
+static HELPERS: Mutex<(Vec<u32>, Duration)> = Mutex::new((Vec::new(), Duration::ZERO));
+
+/// The CPU time of all helpers so far.
+pub fn helpers_cpu() -> Duration {
+    let (running, ended) = &*lock(&HELPERS);
+    *ended + running.iter().map(|&pid| cpu_time(pid)).sum::<Duration>()
+}
+
+/// The memory that running helpers share with no one.
+pub fn helpers_bytes() -> u64 {
+    let running = lock(&HELPERS).0.clone();
+    running.into_iter().filter_map(|pid| LiveProcess::find(pid)?.private_bytes()).sum()
+}
+
+/// This works until the process is reaped.
+fn cpu_time(pid: u32) -> Duration {
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: both calls only write to the locals that they are given.
+    let _read = unsafe {
+        libc::clock_getcpuclockid(pid as i32, &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0
+    };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 /// Killed when dropped.
 pub struct Helper(Option<Child>);
 
@@ -62,7 +91,9 @@ impl Helper {
         command.arg0("kprof").args(["stack-helper", "--memory-bytes", &memory_bytes.to_string()]);
         // Its own process group keeps Ctrl-C from it while the last stacks are still being named.
         command.args(task).process_group(0).stdin(input).stdout(output).stderr(Stdio::null());
-        Ok(Helper(Some(command.spawn()?)))
+        let child = command.spawn()?;
+        lock(&HELPERS).0.push(child.id());
+        Ok(Helper(Some(child)))
     }
 }
 
@@ -70,6 +101,9 @@ impl Drop for Helper {
     fn drop(&mut self) {
         if let Some(mut child) = self.0.take() {
             let _ = child.kill();
+            let (running, ended) = &mut *lock(&HELPERS);
+            running.retain(|&pid| pid != child.id());
+            *ended += cpu_time(child.id());
             // It may be stuck in the kernel, so it is reaped elsewhere.
             let _ = std::thread::Builder::new().spawn(move || child.wait());
         }

@@ -234,26 +234,13 @@ impl Interpreters {
     }
 }
 
-/// The polled frames take the place of the interpreter's own, from its first evaluator to its last.
+/// The polled frames go just above the outermost evaluator, and every native frame stays. A thread
+/// that never entered the evaluator runs no script.
 fn merge(draft: &mut Draft, language: Language, polled: &[Frame]) {
-    let native = &mut draft.user;
-    let first = native.iter().position(|frame| language.is_evaluator(frame));
-    let last = native.iter().rposition(|frame| language.is_evaluator(frame));
-    let replaced = match first.zip(last) {
-        _ if polled.is_empty() => return,
-        Some((first, last)) => {
-            // Stripping takes the name from Ruby's inner loop, and from the cold part of Python's.
-            let is_inner_loop = ["rb_vm_exec", "PyEval_EvalCode"].contains(&&*native[last].name)
-                && native.get(last + 1).is_some_and(|next| !next.named);
-            let rest = &native[last + 1 + usize::from(is_inner_loop)..];
-            // What the compiler inlined into the evaluator goes with it.
-            let end = native.len() - rest.iter().skip_while(|frame| frame.inlined).count();
-            first..end
-        }
-        None if draft.is_truncated => 0..0,
-        None => return,
-    };
-    native.splice(replaced, polled.iter().cloned());
+    let outermost = draft.user.iter().position(|frame| language.is_evaluator(frame));
+    if let Some(at) = outermost.or(draft.is_truncated.then_some(0)) {
+        draft.user.splice(at..at, polled.iter().cloned());
+    }
 }
 
 #[cfg(test)]
@@ -269,7 +256,7 @@ mod tests {
     }
 
     #[test]
-    fn polled_frames_replace_the_evaluator_and_keep_native_callees() {
+    fn polled_frames_go_above_the_evaluator() {
         let frames = |names: &str| {
             names.split(';').map(|name| Frame::new(name, FrameKind::User)).collect::<Vec<_>>()
         };
@@ -278,9 +265,8 @@ mod tests {
             merge(&mut draft, Language::Python, &frames("<module>;work"));
             draft.user
         };
-        let native =
-            "main;PyEval_EvalCode;_PyEval_EvalFrameDefault;call;_PyEval_EvalFrameDefault;deflate";
-        assert_eq!(merged(native), frames("main;<module>;work;deflate"));
+        let native = "main;PyEval_EvalCode;deflate";
+        assert_eq!(merged(native), frames("main;<module>;work;PyEval_EvalCode;deflate"));
         assert_eq!(merged("start_thread;blas_worker"), frames("start_thread;blas_worker"));
     }
 }

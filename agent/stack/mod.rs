@@ -38,7 +38,7 @@ use std::thread;
 use anyhow::{Context, Result};
 
 use crate::profile::Frame;
-pub use helper::{HelperArgs, run_helper};
+pub use helper::{HelperArgs, helpers_bytes, helpers_cpu, run_helper};
 use limits::Limits;
 use resolver::{Job, Resolver};
 use ring::Ring;

@@ -101,6 +101,11 @@ impl LiveProcess {
             .or_else(|| through(&format!("{}/exe", self.directory)))
     }
 
+    pub fn private_bytes(&self) -> Option<u64> {
+        last_number(&format!("{}/status", self.directory), "RssAnon:")
+            .map(|kib| u64::from(kib) << 10)
+    }
+
     /// The process's id as it knows it itself.
     pub fn innermost_pid(&self) -> Option<u32> {
         last_number(&format!("{}/status", self.directory), "NStgid:")
@@ -115,9 +120,8 @@ pub fn last_number(path: &str, label: &str) -> Option<u32> {
         .lines()
         .find_map(|line| line.strip_prefix(label))?
         .split_whitespace()
-        .last()?
-        .parse()
-        .ok()
+        .rev()
+        .find_map(|word| word.parse().ok())
 }
 
 /// `/proc` may belong to an outer PID namespace, where processes have other numbers.
