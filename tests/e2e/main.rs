@@ -2,4 +2,6 @@
 #![allow(dead_code)]
 
 mod agent;
+mod mitigations;
+mod stacks;
 mod support;

@@ -1,6 +1,7 @@
 //! What the end-to-end tests share.
 
 mod cgroup;
+mod oci;
 mod recording;
 
 use std::path::{Path, PathBuf};
@@ -8,6 +9,7 @@ use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 pub use cgroup::*;
+pub use oci::*;
 pub use recording::*;
 
 pub const KPROF: &str = env!("CARGO_BIN_EXE_kprof");
