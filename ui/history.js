@@ -91,6 +91,8 @@ export function timeControls(info) {
     lengths,
     form,
     h("span", { class: "hint" }, kept),
+    info.storage_error &&
+      h("b", { role: "alert" }, `History is not being saved: ${info.storage_error}`),
   );
 }
 

@@ -86,7 +86,7 @@ function allClear(profile) {
     h(
       "p",
       {},
-      `Nothing slowed a workload much in these ${duration(profile.report.duration_ns)}. `,
+      `No rule raised a warning in these ${duration(profile.report.duration_ns)}. `,
       link({ tab: "stacks" }, {}, "See where CPU time went →"),
     ),
     unwatched.length > 0 && h("p", { class: "hint" }, `Not measured: ${unwatched.join(", ")}.`),

@@ -12,6 +12,7 @@ import { Symbols } from "./symbols.js";
  * @property {number | null} newest_unix
  * @property {number | null} window_seconds
  * @property {string[]} [files]
+ * @property {string | null} [storage_error]
  */
 
 const TOKEN_KEY = "kprof-token";

@@ -7,6 +7,8 @@ use rustc_hash::FxHashMap;
 use super::Selection;
 use crate::profile::{Frame, FrameKind, Profile};
 
+const BRIEF_CHARS: usize = 100;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize)]
 pub struct Label<'a> {
     pub name: &'a str,
@@ -17,6 +19,16 @@ pub struct Label<'a> {
 impl<'a> Label<'a> {
     pub fn of(frame: &'a Frame) -> Self {
         Label { name: &frame.name, is_kernel: frame.kind == FrameKind::Kernel }
+    }
+
+    /// For a line of text: templates and closures can make a name run to hundreds of characters.
+    pub fn brief(self) -> String {
+        match self.name.char_indices().nth(BRIEF_CHARS) {
+            Some((cut, _)) => {
+                Label { name: &format!("{}…", &self.name[..cut]), ..self }.to_string()
+            }
+            None => self.to_string(),
+        }
     }
 
     fn plain(name: &'a str) -> Self {

@@ -33,7 +33,7 @@ fn findings(subject: &Subject, out: &mut dyn Write) -> Result<()> {
         if profile.slices.is_empty() {
             writeln!(out, "Nothing was recorded in this time.")?;
         } else {
-            writeln!(out, "No problems found: nothing slowed a workload much in these {time}.")?;
+            writeln!(out, "No problems found in these {time}.")?;
         }
         let unwatched = Resource::ALL.into_iter().filter(|&resource| !profile.measures(resource));
         let unwatched: Vec<&str> = unwatched.map(Resource::name).collect();
@@ -186,7 +186,7 @@ fn top_functions(profile: &Profile, selection: &Selection, out: &mut dyn Write) 
     for (order, weight) in orders {
         let share = |value: u64| percent(value as f64 / all as f64);
         let top = functions::heaviest(&weighed, FUNCTION_LINES, weight).into_iter();
-        let rows = top.map(|it| vec![share(it.own), share(it.total), it.label.to_string()]);
+        let rows = top.map(|it| vec![share(it.own), share(it.total), it.label.brief()]);
         writeln!(out, "Top functions by {order} ({view} view, {})", selection.view.amount(all))?;
         columns::write(out, &[">SELF", ">TOTAL", "FUNCTION"], &rows.collect::<Vec<_>>())?;
         writeln!(out)?;

@@ -45,3 +45,45 @@ export async function withPage(url, visit, { expected = /^$/, ...options } = {})
     await browser.close();
   }
 }
+
+/** A key of the page's state, which is all in its URL. */
+export function stateOf(page, key) {
+  return new URLSearchParams(new URL(page.url()).hash.slice(1)).get(key);
+}
+
+/** One of the page's titled boxes. */
+export function card(page, title) {
+  return page.locator("main").getByRole("region", { name: title });
+}
+
+export function openTab(page, name) {
+  return page.getByRole("navigation", { name: "Screens" }).getByRole("link", { name }).click();
+}
+
+/** What a canvas shows, once it has been drawn. */
+export async function pixels(canvas) {
+  await canvas.and(canvas.page().locator("[width]")).waitFor();
+  return canvas.evaluate((element) => element.toDataURL());
+}
+
+/** Drags across the timeline, between two fractions of its width. */
+export async function dragRange(page, from, to) {
+  const plot = page.locator(".plot");
+  await plot.scrollIntoViewIfNeeded();
+  const { x, y, width } = await plot.boundingBox();
+  await page.mouse.move(x + width * from, y + 10);
+  await page.mouse.down();
+  await page.mouse.move(x + width * to, y + 10, { steps: 3 });
+  await page.mouse.up();
+}
+
+/** Saves one of the export menu's items. */
+export async function saveExport(page, item, path) {
+  await page.getByRole("button", { name: "Export" }).click();
+  const [download] = await Promise.all([
+    page.waitForEvent("download"),
+    page.getByRole("button", { name: item }).click(),
+  ]);
+  await download.saveAs(path);
+  await page.keyboard.press("Escape");
+}

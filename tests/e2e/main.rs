@@ -4,4 +4,5 @@
 mod agent;
 mod mitigations;
 mod stacks;
+mod reports;
 mod support;

@@ -114,6 +114,7 @@ impl Board {
             _ => match self.ns(id, column) {
                 None => "-".into(),
                 Some(0) => "0".into(),
+                Some(ns) if self.profile.per_second(ns) < 5e5 => "<0.1%".into(),
                 Some(ns) => percent(self.profile.per_second(ns) / 1e9),
             },
         }

@@ -35,7 +35,7 @@ pub fn write(changes: &Changes, comparison: &Comparison, out: &mut dyn Write) ->
         writeln!(out, "\nFunctions that changed most, callees included")?;
         let functions = changes.functions.iter().take(LINES).map(|it| {
             let own = signed(it.self_before, it.self_after, amount);
-            row(it.before, it.after, &[own, it.label.to_string()])
+            row(it.before, it.after, &[own, it.label.brief()])
         });
         let headings = [">CHANGE", ">BEFORE", ">AFTER", ">IN SELF", "FUNCTION"];
         columns::write(out, &headings, &functions.collect::<Vec<_>>())?;

@@ -2,6 +2,6 @@
 
 mod api;
 mod durability;
-mod harness;
+pub mod harness;
 mod prometheus;
 mod pyroscope;

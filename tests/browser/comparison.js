@@ -1,0 +1,33 @@
+// The logger before and after its fix, from the server and from an HTML export.
+
+import assert from "node:assert/strict";
+
+import { card, openTab, withPage } from "./support.js";
+
+const [url, exported] = process.argv.slice(2);
+
+await withPage(url, async (page) => {
+  for (const address of [url, `file://${exported}`]) {
+    await page.goto(address);
+    await card(page, "Differential flamegraph").locator("canvas[width]").waitFor();
+    await card(page, "Findings")
+      .locator("li", { hasText: /gone.*fadvise/ })
+      .waitFor();
+    const first = card(page, "Functions that changed most").locator("tbody tr").first();
+    assert.match(await first.innerText(), /^\s*−[^]*fadvise/);
+
+    await openTab(page, "Overview");
+    await card(page, "Who slowed whom").waitFor();
+    const storm = page.locator(".finding", { hasText: "fadvise-storm" });
+    assert.equal(await storm.count(), 0);
+    await page.getByLabel("Showing").selectOption("0");
+    await storm.first().getByRole("link", { name: "Show the code" }).click();
+    await page.getByRole("searchbox").fill("fadvise");
+    assert.match(
+      await card(page, /^What .* did/)
+        .locator(".matched")
+        .innerText(),
+      /% matched/,
+    );
+  }
+});
