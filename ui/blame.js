@@ -18,10 +18,11 @@ import { CallNode } from "./tree.js";
 
 /** A frame in one of these is the way into the kernel, not the line that anyone would change. */
 const RUNTIME_MODULE = /(^|\/)(libc|libpthread|libstdc\+\+|ld-linux|ld-musl)[-.]|vdso/;
+const UNNAMED = /(^|\+)0x[0-9a-f]+$/;
 const RUNTIME_FUNCTION = /^(<?(std|core)::|(internal\/)?(runtime|syscall|os|poll)[./])/;
 
 /** Where a resource leaves no `cause` stacks, these views show what the culprit did. */
-const EVIDENCE_VIEWS = new Map([
+export const EVIDENCE_VIEWS = new Map([
   ["page-cache", "fadvise"],
   ["dentry", "dentry"],
 ]);
@@ -109,7 +110,9 @@ export function blame({ span }) {
     ),
     resourceChips(span, keep, true),
     h("div", { class: "pair" }, waiting, causing),
-    ...findings.slice(0, 2).map((finding) => findingCard(finding, false)),
+    ...findings
+      .slice(0, 2)
+      .map((finding) => findingCard(finding, { isLinked: false, isOpen: true })),
     card("Ledger", null, ledgerTable(span, lines)),
     timeline(span, { keep }),
   ];
@@ -150,7 +153,7 @@ function side(span, { title, zoomKey, workload, view, keep, fallback }) {
  */
 function hotSpot(root, inspect) {
   const path = root.hotPath.filter((node) => isCode(node.func) && node.func.kind !== "marker");
-  const user = path.filter((node) => node.func.kind !== "kernel");
+  const user = path.filter(({ func }) => func.kind !== "kernel" && !UNNAMED.test(func.name));
   const isOwn = (/** @type {CallNode} */ { func, site }) =>
     !RUNTIME_MODULE.test(site?.module ?? "") && !RUNTIME_FUNCTION.test(func.name);
   const spot =
@@ -172,7 +175,7 @@ function hotSpot(root, inspect) {
     { class: "hot-spot" },
     `${percent(spot.weight / root.weight)} in `,
     name,
-    place && h("span", { class: "hint" }, place),
+    place && h("span", { class: "hint", title: place }, place.split("/").at(-1)),
   );
 }
 

@@ -1,12 +1,13 @@
 // What changed: between two profiles, two ranges of one, or two workloads.
 
+import { EVIDENCE_VIEWS } from "./blame.js";
 import { card, empty, h, swatch, unknown } from "./dom.js";
 import { currentView, explorer, shapeControls, viewPicker, workloadPicker } from "./explorer.js";
 import { dateTime, duration, printable, signed } from "./format.js";
 import { earlierPicker } from "./history.js";
 import { pick } from "./paths.js";
 import { ledger, pairedNames } from "./profile.js";
-import { get } from "./state.js";
+import { get, go } from "./state.js";
 import { bar, table } from "./table.js";
 import { timeline } from "./timeline.js";
 
@@ -72,6 +73,13 @@ export function compare({ span, pair, mode }) {
     },
   ];
 
+  const findings = pair ? changedFindings(sides) : [];
+  const telling = findings.find((it) => it.change !== "still" && it.culprit)?.resource;
+  if (telling && !get("view")) {
+    // Start on the stacks behind the worst finding that came or went.
+    queueMicrotask(() => go({ view: EVIDENCE_VIEWS.get(telling) ?? "cause" }, { replace: true }));
+    return [];
+  }
   const view = currentView();
   const rates =
     view === "cpu" && before.nsPerSample && after.nsPerSample
@@ -96,7 +104,8 @@ export function compare({ span, pair, mode }) {
       : "";
     return `${who}${duration(durationNs)}${when}${isOwnRest ? [" outside the range", " inside it"][index] : ""}`;
   };
-  const scaled = sides[0].scale === 1 ? "" : `, scaled to ${duration(spans[1].durationNs)}`;
+  const scaled =
+    Math.abs(sides[0].scale - 1) < 0.02 ? "" : `, scaled to ${duration(spans[1].durationNs)}`;
   return [
     toolbar,
     chart,
@@ -108,13 +117,13 @@ export function compare({ span, pair, mode }) {
       h("b", {}, " → After "),
       describe(1),
     ),
-    h("div", { class: pair && "pair" }, pair && findingChanges(sides), blameChanges(sides)),
+    h("div", { class: pair && "pair" }, pair && findingList(findings), blameChanges(sides)),
     ...explorer(pick(...filters), true),
   ];
 }
 
 /** @param {Side[]} sides */
-function findingChanges(sides) {
+function changedFindings(sides) {
   const [early, late] = sides.map(({ span: { profile }, names, keep }) => {
     const id = (/** @type {string | null} */ cgroup) => profile.ids.get(cgroup ?? "") ?? -1;
     const involved = profile.report.findings.filter((it) =>
@@ -132,6 +141,13 @@ function findingChanges(sides) {
     ...early.filter((it) => !holds(late, it)).map((it) => ({ ...it, change: "gone" })),
     ...late.filter((it) => holds(early, it)).map((it) => ({ ...it, change: "still" })),
   ];
+  const rank = (/** @type {(typeof changes)[0]} */ it) =>
+    ["critical", "warning", "info"].indexOf(it.severity) + (it.change === "still" ? 3 : 0);
+  return changes.sort((a, b) => rank(a) - rank(b));
+}
+
+/** @param {ReturnType<typeof changedFindings>} changes */
+function findingList(changes) {
   const items = changes.map(({ change, severity, summary }) =>
     h(
       "li",

@@ -128,7 +128,9 @@ function functionTable(paths, isDiff) {
   const salience = (/** @type {Weight} */ it) => change(it) ** 2 / Math.max(it.before, it.after);
   const weights = weigh(paths).filter((it) => Math.abs(change(it)) > 1e-6);
   weights.sort(
-    isDiff ? (a, b) => salience(b) - salience(a) : (a, b) => b.own - a.own || b.after - a.after,
+    isDiff
+      ? (a, b) => salience(b) - salience(a) || b.id - a.id
+      : (a, b) => b.own - a.own || b.after - a.after,
   );
   const all = Math.max(
     ...[paths.before, paths.after].map((side) => side.reduce((sum, value) => sum + value, 0)),

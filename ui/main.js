@@ -37,7 +37,8 @@ let failure;
 let loadedFor;
 /** Counts loads, so that a slow answer cannot replace a newer one. */
 let loads = 0;
-let shownTab = "";
+/** While this stays the same, a new screen keeps its scroll position. */
+let shownSubject = "";
 
 async function load() {
   const ticket = ++loads;
@@ -79,8 +80,12 @@ function show() {
   const profile = pair && get("file") === "0" ? pair[0] : profiles.at(-1);
   const scene = info && profile && { span: profile.span(get("range")), pair, mode: info.mode };
   const focused = document.activeElement?.getAttribute("data-key");
-  const scrolled = tab === shownTab ? scrollY : 0;
-  shownTab = tab;
+  const subject = [tab, get("function"), get("victim"), get("culprit")].join();
+  const scrolled = subject === shownSubject ? scrollY : 0;
+  shownSubject = subject;
+  const unfolded = new Set(
+    [...document.querySelectorAll("details")].flatMap((it) => (it.open ? [it.dataset.key] : [])),
+  );
 
   forgetScreen();
   document.title = ["kprof", profile?.report.host.name, tab].filter(Boolean).join(" · ");
@@ -101,6 +106,7 @@ function show() {
     screen,
   );
 
+  document.querySelectorAll("details").forEach((it) => (it.open = unfolded.has(it.dataset.key)));
   // A flamegraph has no height until its first frame is drawn, so hold the page open until then.
   mainElement.style.minHeight = scrolled ? `${scrolled + innerHeight}px` : "";
   scrollTo(0, scrolled);

@@ -9,12 +9,14 @@ import { timeline } from "./timeline.js";
 /** @typedef {import("./profile.js").Profile} Profile */
 
 /** The rest are folded away, to keep the matrix in sight. */
-const OPEN_FINDINGS = 4;
+const OPEN_FINDINGS = 3;
 
 /** @param {import("./main.js").Scene} scene */
 export function overview({ span }) {
   const { profile } = span;
-  const cards = profile.report.findings.map((finding) => findingCard(finding, true));
+  const cards = profile.report.findings.map((finding, rank) =>
+    findingCard(finding, { isLinked: true, isOpen: rank === 0 }),
+  );
   const rest = cards.slice(OPEN_FINDINGS);
   const findings = h(
     "section",
@@ -24,7 +26,7 @@ export function overview({ span }) {
     rest.length > 0 &&
       h(
         "details",
-        {},
+        { "data-key": "rest" },
         h("summary", {}, `${rest.length} more`),
         h("div", { class: "findings" }, rest),
       ),
@@ -32,20 +34,31 @@ export function overview({ span }) {
       h("p", { class: "hint" }, "Findings cover the whole recording, not just the selected range."),
   );
   return [
-    h("div", { class: "overview" }, findings, matrix(span), timeline(span), recording(profile)),
+    h(
+      "div",
+      { class: "overview" },
+      findings,
+      h("div", { class: "column" }, matrix(span), timeline(span), recording(profile)),
+    ),
   ];
 }
 
 /**
  * @param {import("./profile.js").Finding} finding
- * @param {boolean} isLinked
+ * @param {{isLinked: boolean, isOpen: boolean}} options
  */
 export function findingCard(
   { id, severity, summary, evidence, fix, basis, culprit, victims, resource },
-  isLinked,
+  { isLinked, isOpen },
 ) {
   const victim = victims.length === 1 || !culprit ? victims[0] : null;
   const sentence = printable(summary).replace(` (${basis})`, "");
+  const body = h(
+    "div",
+    { class: "body" },
+    evidence.length > 0 && h("pre", {}, evidence.map(printable).join("\n")),
+    h("p", {}, h("b", {}, "Fix: "), printable(fix)),
+  );
   const target = { tab: "blame", victim, culprit, resource };
   return h(
     "article",
@@ -59,8 +72,14 @@ export function findingCard(
       isLinked && link(target, { class: "onward" }, "Show the code →"),
     ),
     h("h2", {}, isLinked ? link(target, { tabindex: -1 }, sentence) : sentence),
-    evidence.length > 0 && h("pre", {}, evidence.map(printable).join("\n")),
-    h("p", {}, h("b", {}, "Fix: "), printable(fix)),
+    isOpen
+      ? body
+      : h(
+          "details",
+          { "data-key": [id, culprit, victim].join() },
+          h("summary", {}, "Evidence and fix"),
+          body,
+        ),
   );
 }
 

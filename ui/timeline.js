@@ -169,7 +169,7 @@ export function resourceChips(span, keep, canFilter) {
       class: "chip",
       title: RESOURCES[resource],
       "data-key": resource,
-      "aria-current": resource === only,
+      "aria-current": canFilter && resource === only,
     };
     return canFilter
       ? link({ resource: resource === only ? null : resource }, attributes, ...content)

@@ -62,7 +62,7 @@ export function workloads({ span }) {
   /** @type {Column[]} */
   const columns = [
     { title: "Workload", isText: true, order: (row) => row.name, cell: nameCell },
-    figure("CPU", "Share of one core", cpu, (ns) =>
+    figure("CPU used", "Share of one core", cpu, (ns) =>
       bar(percent(ns / wholeNs), ns / wholeNs, "user"),
     ),
     figure(
@@ -87,7 +87,7 @@ export function workloads({ span }) {
       .filter((resource) => lossy.has(resource))
       .map((resource) =>
         figure(
-          resource,
+          `on ${resource}`,
           `Time lost: ${RESOURCES[resource]}`,
           (row) =>
             losses.get(`${row.id} ${resource}`) ?? (row.lost_ns[resource] === null ? null : 0),

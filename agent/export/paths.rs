@@ -81,7 +81,7 @@ pub struct Paths<'a> {
 }
 
 impl<'a> Paths<'a> {
-    pub fn of(profile: &'a Profile, selection: &'a Selection) -> Self {
+    pub fn of(profile: &'a Profile, selection: &Selection) -> Self {
         let names = profile.workloads.iter().map(|workload| workload.identity.name.as_str());
         let mut paths = Paths::default();
         paths.add(profile, selection, &names.collect::<Vec<_>>());
@@ -89,7 +89,7 @@ impl<'a> Paths<'a> {
     }
 
     /// Adds a profile as the next side, with these names for its workloads.
-    pub fn add(&mut self, profile: &'a Profile, selection: &'a Selection, names: &[&'a str]) {
+    pub fn add(&mut self, profile: &'a Profile, selection: &Selection, names: &[&'a str]) {
         let frames = self.labels.add_frames(profile);
         for sample in selection.samples(profile).filter(|sample| sample.value > 0) {
             let origin = &sample.origin;

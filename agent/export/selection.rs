@@ -65,7 +65,7 @@ impl Selection {
     }
 
     /// The samples of the view whose stacks ran in the cgroup.
-    pub fn samples<'a>(&'a self, profile: &'a Profile) -> impl Iterator<Item = &'a Sample> {
+    pub fn samples<'a>(&self, profile: &'a Profile) -> impl Iterator<Item = &'a Sample> {
         let inside = self.path_in(profile).map(|path| profile.workloads_within(&path));
         profile.samples.iter().filter(move |Sample { origin, .. }| {
             origin.view == self.view

@@ -13,6 +13,9 @@ await withPage(url, async (page) => {
     await card(page, "Findings")
       .locator("li", { hasText: /gone.*fadvise/ })
       .waitFor();
+    assert.equal(await page.getByLabel("View").inputValue(), "fadvise");
+    await page.getByLabel("View").selectOption("cpu");
+    await page.getByRole("searchbox").fill("fadvise");
     const first = card(page, "Functions that changed most").locator("tbody tr").first();
     assert.match(await first.innerText(), /^\s*−[^]*fadvise/);
 

@@ -24,6 +24,8 @@ await withPage(url, async (page) => {
     assert.equal(await page.locator("h1").innerText(), FUNCTION);
     assert.equal(await page.locator("img").count(), 0);
   }
+  // The policy of the last page would object to the image's own script.
+  await page.goto("about:blank");
   const parsed = await page.evaluate(
     (text) => {
       const image = new DOMParser().parseFromString(text, "image/svg+xml");

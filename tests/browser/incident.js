@@ -120,7 +120,7 @@ async function workloadTable(page) {
 async function rangeAndMatrix(page) {
   await openTab(page, "Overview");
   await card(page, "Who slowed whom").locator(".chip", { hasText: "lock" }).click();
-  await page.locator(".chip[aria-current=true]", { hasText: "lock" }).waitFor();
+  await page.locator("a.chip[aria-current=true]", { hasText: "lock" }).waitFor();
   await dragRange(page, 0.3, 0.55);
   const path = join(directory, "range.json");
   await saveExport(page, "JSON report", path);

@@ -9,7 +9,7 @@ use super::Comparison;
 use crate::export::json::SCHEMA;
 use crate::export::paths::{Label, Path, Paths};
 use crate::finding::Finding;
-use crate::profile::{Profile, Resource, WorkloadId, total};
+use crate::profile::{Profile, Resource, View, WorkloadId, total};
 
 const MAX_PATHS: usize = 5;
 const MAX_FUNCTIONS: usize = 200;
@@ -23,6 +23,9 @@ pub struct Changes<'a> {
     /// Every value below is for this length of time.
     duration_ns: u64,
     pub findings: Vec<FindingChange>,
+    /// The view that shows the cause of the worst finding that came or went, and its paths.
+    pub finding_view: Option<&'static str>,
+    pub finding_paths: Vec<PathChange<'a>>,
     pub paths: Vec<PathChange<'a>>,
     pub functions: Vec<FunctionChange<'a>>,
     pub blame: Vec<BlameChange<'a>>,
@@ -66,14 +69,26 @@ pub struct BlameChange<'a> {
 
 impl<'a> Changes<'a> {
     pub fn of(comparison: &'a Comparison) -> Self {
-        let paths = comparison.paths();
+        let (paths, findings) = (comparison.paths(), findings(comparison));
+        let changed =
+            findings.iter().find(|it| it.change != "still" && it.finding.culprit.is_some());
+        let finding_view =
+            changed.and_then(|it| it.finding.resource).map(|resource| match resource {
+                Resource::PageCache => "fadvise",
+                Resource::Dentry => "dentry",
+                _ => "cause",
+            });
+        let finding_paths =
+            finding_view.map(|view| call_paths(&comparison.paths_in(&View::from_name(view))));
         Changes {
             schema: SCHEMA,
             view: comparison.view().name(),
             unit: comparison.view().unit(),
             before_duration_ns: comparison.profiles[0].duration_ns(),
             duration_ns: comparison.profiles[1].duration_ns(),
-            findings: findings(comparison),
+            findings,
+            finding_view,
+            finding_paths: finding_paths.unwrap_or_default(),
             paths: call_paths(&paths),
             functions: functions(&paths),
             blame: blame(comparison),
@@ -116,7 +131,7 @@ fn add(sums: &mut [u64; 2], values: [u64; 2]) {
 /// A few paths that share no stack. Each follows the change down until it scatters.
 fn call_paths<'a>(paths: &Paths<'a>) -> Vec<PathChange<'a>> {
     let mut remaining: Vec<&Path> = paths.rows.iter().collect();
-    let mut found = Vec::new();
+    let mut found: Vec<PathChange> = Vec::new();
     for _ in 0..MAX_PATHS {
         let (mut rows, mut prefix) = (remaining.clone(), Vec::new());
         let (mut values, mut peak) = ([0; 2], 0.0f64);
@@ -141,8 +156,9 @@ fn call_paths<'a>(paths: &Paths<'a>) -> Vec<PathChange<'a>> {
             prefix.push(label);
         }
         remaining.retain(|row| !row.labels.starts_with(&prefix));
-        if values[0] != values[1] {
-            let path = prefix.iter().map(|&label| paths.label(label)).collect();
+        // What is left of a caller once its callee's path is taken out would mislead.
+        let path: Vec<Label> = prefix.iter().map(|&label| paths.label(label)).collect();
+        if values[0] != values[1] && !found.iter().any(|it| it.path.starts_with(&path)) {
             found.push(PathChange { path, before: values[0], after: values[1] });
         }
     }
@@ -166,6 +182,8 @@ fn functions<'a>(paths: &Paths<'a>) -> Vec<FunctionChange<'a>> {
     }
     let mut changed: Vec<_> = paths.labels.list.iter().zip(sums).collect();
     changed.retain(|(_, (own, totals, _))| totals[0] != totals[1] || own[0] != own[1]);
+    // Callers that changed just as much as their callee come after it.
+    changed.reverse();
     changed.sort_by(|(_, a), (_, b)| salience(b.1).total_cmp(&salience(a.1)));
     let changed = changed.into_iter().take(MAX_FUNCTIONS);
     changed

@@ -48,9 +48,10 @@ impl<'a> Comparison<'a> {
             Format::Json => json::write(&Changes::of(self), out),
             Format::Folded => folded::write(&self.paths(), out),
             Format::Svg => svg::write(self.paths(), self.view(), out),
-            Format::Pprof => {
-                pprof::write(&[(before, early, -self.stack_scale()), (after, late, 1.0)], out)
-            }
+            Format::Pprof => pprof::write(
+                &[(before, early, -self.stack_scale(self.view())), (after, late, 1.0)],
+                out,
+            ),
             Format::Html => html::write(&self.subjects(), out),
             Format::Kprof | Format::Ui => {
                 bail!("a comparison is no profile; choose text, json, folded, pprof, svg or html")
@@ -73,22 +74,27 @@ impl<'a> Comparison<'a> {
     }
 
     /// The same for stacks, where CPU samples may also have been taken at different rates.
-    fn stack_scale(&self) -> f64 {
+    fn stack_scale(&self, view: &View) -> f64 {
         let [before, after] = self.profiles.map(Profile::ns_per_sample);
         let rates = before.zip(after).map(|(before, after)| before / after);
         // A small difference is only noise in the two estimates.
-        let rates = rates.filter(|ratio| *self.view() == View::Cpu && !(0.8..1.25).contains(ratio));
+        let rates = rates.filter(|ratio| *view == View::Cpu && !(0.8..1.25).contains(ratio));
         self.time_scale() * rates.unwrap_or(1.0)
     }
 
     fn paths(&self) -> Paths<'_> {
+        self.paths_in(self.view())
+    }
+
+    fn paths_in(&self, view: &View) -> Paths<'_> {
         let mut paths = Paths::default();
         for side in 0..2 {
             let names: Vec<&str> = self.names[side].iter().map(String::as_str).collect();
-            paths.add(self.profiles[side], &self.selections[side], &names);
+            let selection = Selection { view: view.clone(), ..self.selections[side].clone() };
+            paths.add(self.profiles[side], &selection, &names);
         }
         // Carrying each remainder on keeps the total, where rounding would lose every small stack.
-        let (scale, mut carried) = (self.stack_scale(), 0.0);
+        let (scale, mut carried) = (self.stack_scale(view), 0.0);
         for row in paths.rows.iter_mut().filter(|row| row.values[0] > 0) {
             let exact = row.values[0] as f64 * scale + carried;
             row.values[0] = exact.round() as u64;

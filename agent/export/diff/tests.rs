@@ -28,7 +28,7 @@ proptest! {
         let comparison = compare(&before, &after, View::Cpu);
         let samples: u64 = comparison.selections[0].samples(&before).map(|it| it.value).sum();
         let scaled: u64 = comparison.paths().rows.iter().map(|row| row.values[0]).sum();
-        prop_assert!((scaled as f64 - samples as f64 * comparison.stack_scale()).abs() <= 1.0);
+        prop_assert!((scaled as f64 - samples as f64 * comparison.stack_scale(&View::Cpu)).abs() <= 1.0);
         for format in [Format::Text, Format::Json, Format::Svg, Format::Pprof] {
             comparison.write(format, &mut std::io::sink()).unwrap();
         }

@@ -13,7 +13,7 @@ use crate::text::{count, duration, printable};
 
 const LINES: usize = 10;
 /// Of a long path, this many user and kernel frames are shown.
-const PATH_FRAMES: usize = 4;
+const PATH_FRAMES: usize = 3;
 
 pub fn write(changes: &Changes, comparison: &Comparison, out: &mut dyn Write) -> Result<()> {
     for it in &changes.findings {
@@ -23,16 +23,18 @@ pub fn write(changes: &Changes, comparison: &Comparison, out: &mut dyn Write) ->
     writeln!(out, "{}", if changes.findings.is_empty() { "No findings in either.\n" } else { "" })?;
 
     let view = comparison.view();
-    let amount = if matches!(view, View::Wait | View::Cause) { duration } else { count };
+    let other_view = changes.finding_view.map(View::from_name).filter(|other| other != view);
+    if let Some(other) = other_view.filter(|_| !changes.finding_paths.is_empty()) {
+        call_paths(&changes.finding_paths, &other, out)?;
+    }
+    let amount = amount_in(view);
     let row = |before, after, rest: &[String]| [&figures(before, after, amount), rest].concat();
     let name = printable(view.name());
     if changes.functions.is_empty() {
         writeln!(out, "No stack changed in the {name} view.\n")?;
     } else {
-        writeln!(out, "Call paths that changed most ({name} view, {})", view.unit())?;
-        let paths = changes.paths.iter().map(|it| row(it.before, it.after, &[path_text(it)]));
-        columns::write(out, &[">CHANGE", ">BEFORE", ">AFTER", "PATH"], &paths.collect::<Vec<_>>())?;
-        writeln!(out, "\nFunctions that changed most, callees included")?;
+        call_paths(&changes.paths, view, out)?;
+        writeln!(out, "Functions that changed most, callees included")?;
         let functions = changes.functions.iter().take(LINES).map(|it| {
             let own = signed(it.self_before, it.self_after, amount);
             row(it.before, it.after, &[own, it.label.brief()])
@@ -64,6 +66,25 @@ pub fn write(changes: &Changes, comparison: &Comparison, out: &mut dyn Write) ->
     Ok(writeln!(out, "After:  {}", provenance(after))?)
 }
 
+fn amount_in(view: &View) -> fn(u64) -> String {
+    if matches!(view, View::Wait | View::Cause) { duration } else { count }
+}
+
+fn call_paths(paths: &[PathChange], view: &View, out: &mut dyn Write) -> Result<()> {
+    writeln!(
+        out,
+        "Call paths that changed most ({} view, {})",
+        printable(view.name()),
+        view.unit()
+    )?;
+    let row = |it: &PathChange| {
+        [&figures(it.before, it.after, amount_in(view))[..], &[path_text(it)]].concat()
+    };
+    let rows: Vec<_> = paths.iter().map(row).collect();
+    columns::write(out, &[">CHANGE", ">BEFORE", ">AFTER", "PATH"], &rows)?;
+    Ok(writeln!(out)?)
+}
+
 fn signed(before: u64, after: u64, amount: fn(u64) -> String) -> String {
     match after.cmp(&before) {
         std::cmp::Ordering::Less => format!("-{}", amount(before - after)),
@@ -79,7 +100,9 @@ fn figures(before: u64, after: u64, amount: fn(u64) -> String) -> [String; 3] {
 
 /// The workload, then the frames on either side of the entry to the kernel, then the last.
 fn path_text(change: &PathChange) -> String {
-    let frames = change.path.get(2..).unwrap_or_default();
+    // Every system call comes in through these, so they say nothing.
+    let is_entry = |name: &str| name.starts_with("entry_SYSCALL") || name == "do_syscall_64";
+    let frames: Vec<_> = change.path.iter().skip(2).filter(|label| !is_entry(label.name)).collect();
     let entry = frames.iter().position(|label| label.is_kernel).unwrap_or(frames.len());
     let near = entry.saturating_sub(PATH_FRAMES)..entry + PATH_FRAMES;
     let shown = frames.iter().enumerate().map(|(depth, label)| {

@@ -78,8 +78,7 @@ fn history_has_no_gap_and_places_a_workload_when_it_ran() {
             stream
         })
         .collect();
-    let hog =
-        actor(&cgroup, "hog", directory.path());
+    let hog = actor(&cgroup, "hog", directory.path());
     agent.await_seconds(2);
     let schedstats = fs::read_dir(format!("/proc/{}/task", hog.0.id())).unwrap();
     hog.signal(libc::SIGSTOP);
@@ -138,8 +137,7 @@ fn a_docker_container_is_targeted_and_shown_by_its_name() {
     let state = directory.path().join("lib/docker/containers").join(&id);
     fs::create_dir_all(&state).unwrap();
     fs::write(state.join("config.v2.json"), r#"{"Name": "/cache"}"#).unwrap();
-    let _hog =
-        actor(&cgroup, "hog", directory.path());
+    let _hog = actor(&cgroup, "hog", directory.path());
 
     // Only the agent sees this /var/lib.
     let mut launcher = std::process::Command::new("unshare");

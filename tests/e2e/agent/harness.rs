@@ -55,7 +55,9 @@ pub fn agent_command(mut launcher: Command, directory: &Path) -> Command {
 }
 
 pub fn actor(cgroup: &Cgroup, role: &str, directory: &Path) -> Process {
-    Process::spawn(cgroup.command(KPROF).args(["demo-actor", role]).arg(directory).stdout(Stdio::null()))
+    Process::spawn(
+        cgroup.command(KPROF).args(["demo-actor", role]).arg(directory).stdout(Stdio::null()),
+    )
 }
 
 impl Agent {

@@ -42,8 +42,7 @@ fn receive(server: &TcpListener, status: u16) -> Push {
 #[test]
 fn a_push_is_retried_while_the_server_is_away_and_dropped_when_it_is_refused() {
     let (directory, cgroup) = (scratch(), Cgroup::new("pushed-hog"));
-    let _hog =
-        actor(&cgroup, "hog", directory.path());
+    let _hog = actor(&cgroup, "hog", directory.path());
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     server.set_nonblocking(true).unwrap();
     let url = format!("http://user:secret@{}/", server.local_addr().unwrap());

@@ -29,13 +29,21 @@ fn the_diff_of_the_logger_and_its_fix_puts_fadvise_first() {
     let files = [demo_profile("fadvise"), demo_profile("fadvise-fixed")];
     let diff = |format| stdout(kprof(&["diff", "--format", format]).args(&files));
     let (text, json) = (diff("text"), serde_json::from_str::<Value>(&diff("json")).unwrap());
+    // On a busy host, other findings may come and go too.
     let findings = json["findings"].as_array().unwrap();
     let storm = findings.iter().find(|finding| finding["id"] == "fadvise-storm");
     assert_eq!(storm.unwrap()["change"], "gone", "{text}");
-    let first = &json["paths"][0];
-    assert!(first["path"].to_string().contains("fadvise"), "{text}");
+    let first = &json["finding_paths"][0];
+    assert_eq!(json["finding_view"], "fadvise", "{text}");
+    assert_eq!(first["path"][0]["name"], "logger", "{text}");
     assert!(first["after"].as_u64().unwrap() * 10 < first["before"].as_u64().unwrap(), "{text}");
-    assert!(json["functions"][0]["name"].as_str().unwrap().contains("fadvise"), "{text}");
+    let first_table = text.lines().find(|line| line.starts_with("Call paths"));
+    assert!(first_table.unwrap().contains("fadvise view"), "{text}");
+    let mut on_cpu = json["paths"].as_array().unwrap().iter();
+    let shrunk = on_cpu.find(|it| {
+        it["path"][0]["name"] == "logger" && it["after"].as_u64() < it["before"].as_u64()
+    });
+    assert!(shrunk.unwrap()["path"].to_string().contains("fadvise"), "{text}");
     assert!(diff("svg").contains("fadvise"));
 
     let same = stdout(kprof(&["diff"]).args([&files[0], &files[0]]));

@@ -6,7 +6,13 @@ use super::*;
 fn lock_incident(directory: &Path) -> ([Process; 2], [Cgroup; 2]) {
     let cgroups = ["lister", "uploader"].map(Cgroup::new);
     let actors = [("lister", &cgroups[0]), ("uploader", &cgroups[1])].map(|(actor, cgroup)| {
-        Process::spawn(cgroup.command(KPROF).args(["demo-actor", actor]).arg(directory))
+        Process::spawn(
+            cgroup
+                .command(KPROF)
+                .args(["demo-actor", actor])
+                .arg(directory)
+                .stdout(std::process::Stdio::null()),
+        )
     });
     (actors, cgroups)
 }
