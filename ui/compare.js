@@ -42,6 +42,7 @@ export function compare({ span, pair, mode }) {
     const ways = `choose a workload and another to hold it against, drag across the timeline to compare that range with the rest, or ${mode === "agent" ? "choose an earlier range" : "run kprof view BEFORE AFTER"}`;
     return [
       toolbar,
+      chart,
       empty(
         pair && !versus ? "Nothing was recorded in one of the two ranges." : `To compare, ${ways}.`,
       ),

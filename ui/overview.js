@@ -38,7 +38,8 @@ export function overview({ span }) {
       "div",
       { class: "overview" },
       findings,
-      h("div", { class: "column" }, matrix(span), timeline(span), recording(profile)),
+      h("div", { class: "column" }, matrix(span), timeline(span)),
+      recording(profile),
     ),
   ];
 }

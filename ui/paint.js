@@ -64,7 +64,8 @@ export function paint(canvas, rows, { isDiff, matches }) {
 function shorten(name, length) {
   if (name.length <= length) return name;
   const last = name.slice(name.split(/[<(]/, 1)[0].lastIndexOf("::") + 1).replace(/^:/, "…");
-  return last.length <= length ? last : `${last.slice(0, length - 1)}…`;
+  if (last.length <= length) return last;
+  return `${(length < 8 ? last.replace(/^…/, "") : last).slice(0, length - 1)}…`;
 }
 
 /**

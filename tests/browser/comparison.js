@@ -25,12 +25,9 @@ await withPage(url, async (page) => {
     assert.equal(await storm.count(), 0);
     await page.getByLabel("Showing").selectOption("0");
     await storm.first().getByRole("link", { name: "Show the code" }).click();
-    await page.getByRole("searchbox").fill("fadvise");
     assert.match(
-      await card(page, /^What .* did/)
-        .locator(".matched")
-        .innerText(),
-      /% matched/,
+      await card(page, "What logger did").locator(".hot-spot").innerText(),
+      /write_line/,
     );
   }
 });

@@ -3,6 +3,6 @@
 
 mod agent;
 mod mitigations;
-mod stacks;
 mod reports;
+mod stacks;
 mod support;
