@@ -145,6 +145,12 @@ impl Binaries {
         self.recall_if(key, |_| true)
     }
 
+    /// The file that we hold open under this very device and inode, which nothing else can have.
+    pub fn recall_held(&self, key: &FileKey) -> Option<Arc<Binary>> {
+        let is_it = |version: Version| (version.device, version.inode) == (key.device, key.inode);
+        self.recall_if(key, is_it).filter(|binary| is_it(binary.version))
+    }
+
     fn recall_if(&self, key: &FileKey, accept: impl Fn(Version) -> bool) -> Option<Arc<Binary>> {
         let binary = lock(&self.recent).get_mut(key).and_then(|recent| {
             recent.used = Instant::now();

@@ -41,9 +41,8 @@ impl Inspection {
             let within = |root: &Root| {
                 Some(binaries.adopt(&mapping.key, root.open_mapped(&mapping.key)?, root))
             };
-            mapping.contents = process
-                .as_ref()
-                .and_then(|process| through(process, mapping))
+            mapping.contents = (binaries.recall_held(&mapping.key).map(Contents::Binary))
+                .or_else(|| through(process.as_ref()?, mapping))
                 .or_else(|| binaries.recall(&mapping.key).map(Contents::Binary))
                 .or_else(|| within(&parent.as_ref()?.root))
                 .or_else(|| within(&Root::at("/")?))

@@ -26,6 +26,7 @@ fn symbols_come_from_a_debug_link_a_build_id_or_gnu_debugdata() {
             "mkdir -p ../debug/.build-id/$HEAD; mv app.debug ../debug/.build-id/$HEAD/$TAIL.debug",
         ),
     ];
+    assert!(Path::new("/usr/lib/debug").is_dir(), "this test needs libc6-dbg");
     let directory = scratch();
     let running = cases.map(|(name, script)| {
         let home = directory.path().join(name);
@@ -38,7 +39,7 @@ fn symbols_come_from_a_debug_link_a_build_id_or_gnu_debugdata() {
             "mount -t tmpfs none /usr/lib/debug; cp -r ../debug/. /usr/lib/debug || true; exec ./app spin {UNTIL_KILLED}"
         );
         let mut command = cgroup.command("unshare");
-        command.args(["--mount", "sh", "-c", &script]).current_dir(home).stderr(Stdio::null());
+        command.args(["--mount", "sh", "-ec", &script]).current_dir(home).stderr(Stdio::null());
         (start(&mut command), cgroup, name)
     });
     let recording = record_cpu(1.5);
