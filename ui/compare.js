@@ -46,7 +46,6 @@ export function compare({ span, pair, mode }) {
       empty(
         pair && !versus ? "Nothing was recorded in one of the two ranges." : `To compare, ${ways}.`,
       ),
-      chart,
     ];
   }
 
