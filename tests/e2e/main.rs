@@ -2,7 +2,12 @@
 #![allow(dead_code)]
 
 mod agent;
+mod commands;
+mod faults;
+mod guests;
 mod mitigations;
+mod probes;
 mod reports;
+mod scenarios;
 mod stacks;
 mod support;

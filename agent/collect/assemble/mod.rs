@@ -104,7 +104,7 @@ fn apportion<T>(total: u64, weighted: impl IntoIterator<Item = (T, u64)>) -> Vec
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::apportion;
 
     #[test]
     fn apportioning_keeps_the_total() {

@@ -54,7 +54,7 @@ impl Shares {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{Activity, Party, Shares};
 
     #[test]
     fn small_contributors_are_not_named() {

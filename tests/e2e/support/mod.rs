@@ -3,6 +3,7 @@
 mod cgroup;
 mod oci;
 mod recording;
+mod workloads;
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 pub use cgroup::*;
 pub use oci::*;
 pub use recording::*;
+pub use workloads::*;
 
 pub const KPROF: &str = env!("CARGO_BIN_EXE_kprof");
 

@@ -49,9 +49,7 @@ impl Recorder {
         let mut printed = String::new();
         self.stderr.read_to_string(&mut printed).unwrap();
         assert!(self.process.0.wait().unwrap().success(), "kprof record failed: {printed}");
-        let file = self.directory.path().join("profile.kprof");
-        let json = stdout(kprof(&["report", "--format", "json"]).arg(&file));
-        Recording { file, json: serde_json::from_str(&json).unwrap(), _directory: self.directory }
+        Recording::open(self.directory)
     }
 }
 
@@ -61,6 +59,13 @@ pub fn record(args: &[&str]) -> Recording {
 }
 
 impl Recording {
+    /// Reads `profile.kprof` in this directory.
+    pub fn open(directory: tempfile::TempDir) -> Self {
+        let file = directory.path().join("profile.kprof");
+        let json = stdout(kprof(&["report", "--format", "json"]).arg(&file));
+        Recording { file, json: serde_json::from_str(&json).unwrap(), _directory: directory }
+    }
+
     pub fn report(&self, args: &[&str]) -> String {
         stdout(kprof(&["report"]).arg(&self.file).args(args))
     }
@@ -92,6 +97,31 @@ impl Recording {
     pub fn workload(&self, path: &str) -> &Value {
         let found = self.list("workloads").iter().find(|workload| workload["cgroup"] == path);
         found.unwrap_or_else(|| panic!("no workload {path} in\n{}", self.report(&[])))
+    }
+
+    pub fn counter(&self, cgroup: &Cgroup, name: &str) -> f64 {
+        let value = &self.workload(&cgroup.path)["counters"][name];
+        value.as_f64().unwrap_or_else(|| panic!("{name} was not measured: {}", self.json["probes"]))
+    }
+
+    pub fn duration_ns(&self) -> f64 {
+        self.json["duration_ns"].as_f64().unwrap()
+    }
+
+    /// The finding with this id that names `culprit`, of any severity.
+    #[track_caller]
+    pub fn finding(&self, id: &str, culprit: &Cgroup) -> &Value {
+        let found = self
+            .list("findings")
+            .iter()
+            .find(|it| it["id"] == id && it["culprit"] == culprit.path.as_str());
+        found.unwrap_or_else(|| panic!("no {id} against {}:\n{}", culprit.path, self.report(&[])))
+    }
+
+    pub fn has_finding(&self, id: &str, culprit: &Cgroup) -> bool {
+        self.list("findings")
+            .iter()
+            .any(|it| it["id"] == id && it["culprit"] == culprit.path.as_str())
     }
 
     pub fn probe(&self, name: &str) -> &Value {

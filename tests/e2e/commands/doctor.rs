@@ -1,0 +1,54 @@
+use serde_json::Value;
+
+use super::unprivileged;
+use crate::support::*;
+
+fn checkup(mut command: std::process::Command) -> Value {
+    serde_json::from_str(&stdout(command.args(["doctor", "--format", "json"]))).unwrap()
+}
+
+#[test]
+fn it_tells_the_tier_that_a_recording_gets_and_why() {
+    let checkup = checkup(kprof(&[]));
+    let recording = record(&["-d", "100ms"]);
+    assert_eq!(
+        checkup["kernel"],
+        std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap().trim()
+    );
+    let has_kprobes = std::path::Path::new("/sys/bus/event_source/devices/kprobe").exists();
+    for probe in checkup["probes"].as_array().unwrap() {
+        let name = probe["name"].as_str().unwrap();
+        assert_eq!(probe["mode"], recording.probe(name)["mode"]);
+        match (name, probe["mode"].as_str().unwrap()) {
+            ("fadvise" | "dentry", "tracepoint") => {
+                assert!(
+                    !has_kprobes && probe["reason"].as_str().unwrap().contains("without kprobes"),
+                    "{probe}"
+                );
+                assert!(probe["lost"].is_string() && probe["remedy"].is_string(), "{probe}");
+                let message =
+                    refusal(&mut kprof(&["record", "--tier", "kprobe", "-o", "/dev/null"]), 1);
+                assert!(message.contains("cannot attach"), "{message}");
+            }
+            ("fadvise" | "dentry", mode) => {
+                assert!(guest().is_none() || mode == "fentry", "{probe}")
+            }
+            ("counters", _) => {}
+            ("journal", "off") => {
+                assert!(!std::path::Path::new("/proc/fs/jbd2").exists(), "{probe}")
+            }
+            (_, mode) => assert_ne!(mode, "off", "{probe}"),
+        }
+    }
+    eprintln!("{}", stdout(&mut kprof(&["doctor"])));
+}
+
+#[test]
+fn it_works_without_root_as_far_as_it_can() {
+    let (_directory, as_nobody) = unprivileged();
+    let checkup = checkup(as_nobody(&[]));
+    assert_eq!((&checkup["can_record"], &checkup["btf"]), (&false.into(), &true.into()));
+    assert_eq!(checkup["missing_capabilities"][0], "CAP_BPF");
+    assert!(checkup["probes"][0]["mode"].is_null());
+    assert!(stdout(&mut as_nobody(&["doctor"])).contains("sudo"));
+}

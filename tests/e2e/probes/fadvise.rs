@@ -1,0 +1,65 @@
+use super::tiers;
+use crate::support::*;
+
+#[test]
+fn a_logger_is_counted_exactly_and_named_at_every_tier() {
+    for (tier, mode) in tiers() {
+        let (directory, logger, bystander) = (scratch(), Cgroup::new("a"), Cgroup::new("b"));
+        let mut logging =
+            logger.program("logger.c", &directory.path().join("app.log"), &["3000", "200"]);
+        let mut writing =
+            bystander.program("writer.c", &directory.path().join("data"), &["3000", "200"]);
+        let recorder = Recorder::start(&["--tier", tier, "--probes", "fadvise,mitigation"]);
+        let mut writer = Process::spawn(writing.stdout(std::process::Stdio::null()));
+        stdout(&mut logging);
+        writer.0.wait().unwrap();
+        let recording = recorder.stop();
+
+        assert_eq!(recording.probe("fadvise")["mode"], mode);
+        assert_eq!(recording.counter(&logger, "fadvise_calls"), 3000.0, "{tier}");
+        assert_eq!(recording.counter(&logger, "fadvise_bytes"), 200.0 * 3000.0 * 3001.0 / 2.0);
+        // All but the calls that complete a page.
+        assert_within(
+            0.02,
+            recording.counter(&logger, "fadvise_redundant"),
+            3000.0 * (1.0 - 200.0 / 4096.0),
+            tier,
+        );
+        assert!(recording.counter(&logger, "fadvise_ns") > 0.0);
+        let tallies = &recording.workload(&logger.path)["tallies"];
+        assert_eq!(tallies["fadvise_advice"]["dontneed"], 3000);
+        assert!(tallies["fadvise_files"].to_string().contains("/app.log"), "{tallies}");
+        if mode != "tracepoint" {
+            assert!(recording.counter(&logger, "lru_drains") > 0.0);
+        }
+
+        assert_ne!(recording.finding("fadvise-storm", &logger)["severity"], "info");
+        assert_eq!(
+            recording.stacks("fadvise", &logger).iter().map(|(_, calls)| calls).sum::<u64>(),
+            3000
+        );
+        assert!(
+            recording.share("fadvise", &logger, &["main", "drop_log_memory", "posix_fadvise"])
+                > 0.95
+        );
+        assert_eq!(recording.counter(&bystander, "fadvise_calls"), 0.0);
+        assert!(!recording.has_finding("fadvise-storm", &bystander));
+    }
+}
+
+#[test]
+fn a_logger_that_calls_every_two_mebibytes_and_real_glog_raise_nothing() {
+    let (directory, fixed, glog) = (scratch(), Cgroup::new("a"), Cgroup::new("b"));
+    let mut fixed_logger =
+        fixed.program("logger.c", &directory.path().join("app.log"), &["20", "2097152"]);
+    let mut real_glog = glog.program("glog.cc", directory.path(), &[]);
+    let recorder = Recorder::start(&[]);
+    stdout(&mut fixed_logger);
+    stdout(&mut real_glog);
+    let recording = recorder.stop();
+
+    assert_eq!(recording.counter(&fixed, "fadvise_calls"), 20.0);
+    assert!((1.0..20.0).contains(&recording.counter(&glog, "fadvise_calls")));
+    assert!(recording.share("fadvise", &glog, &["main", "google::", "posix_fadvise"]) > 0.99);
+    assert!(recording.list("findings").iter().all(|finding| finding["id"] != "fadvise-storm"));
+}

@@ -1,0 +1,20 @@
+//! Each probe against ground truth from the kernel's own accounts or from the workload itself.
+//! These run on the host and in every guest.
+
+mod counters;
+mod cpu;
+mod dentry;
+mod fadvise;
+mod locks;
+mod sched;
+
+use crate::support::*;
+
+/// The `--tier` values and their modes that must work here. A guest's kernel has them all.
+fn tiers() -> Vec<(&'static str, &'static str)> {
+    let mut tiers = vec![("tracepoint", "tracepoint"), ("sys-enter", "tracepoint")];
+    if guest().is_some() {
+        tiers.extend([("fentry", "fentry"), ("kprobe", "kprobe")]);
+    }
+    tiers
+}

@@ -1,0 +1,186 @@
+//! The demo's incidents and controls, judged against what their victims measured themselves.
+
+use std::fmt::Write;
+
+use serde_json::Value;
+
+use crate::support::*;
+
+/// These need memory pressure, a journal, or an older kernel's `smaps`.
+const IN_GUEST: [&str; 3] = ["reclaim", "journal", "smaps"];
+const ON_HOST: [&str; 9] =
+    ["lock", "fadvise", "dentry", "crowding", "quota", "rtnl", "mount", "softirq", "ipi"];
+const CONTROLS: [&str; 4] = ["lock-fixed", "fadvise-fixed", "path-search", "quiet"];
+
+#[derive(Debug, PartialEq)]
+enum Verdict {
+    Right,
+    /// A warning names someone who is not the culprit.
+    Wrong,
+    Missed,
+}
+
+struct Run {
+    verdict: Verdict,
+    slowdown: f64,
+    /// What kprof booked to the culprit, as a share of one thread's time.
+    booked: f64,
+    report: String,
+}
+
+fn run(scenario: &str) -> Run {
+    let directory = scratch();
+    let mut demo = kprof(&["demo", scenario, "--bystander", "--json", "-d", "3s", "--dir"]);
+    demo.arg(directory.path()).arg("-o").arg(directory.path().join("profile.kprof"));
+    let truth: Value = serde_json::from_str(&stdout(&mut demo)).unwrap();
+    assert_eq!(
+        std::fs::read_dir(directory.path()).unwrap().count(),
+        1,
+        "the demo left files behind"
+    );
+    let recording = Recording::open(directory);
+
+    let warnings: Vec<&Value> =
+        recording.list("findings").iter().filter(|it| it["severity"] != "info").collect();
+    let is_control = truth["expected_finding"].is_null();
+    let names_other = |finding: &&Value| {
+        !finding["culprit"].is_null() && (is_control || finding["culprit"] != truth["culprit"])
+    };
+    let is_expected = |finding: &&Value| {
+        finding["id"] == truth["expected_finding"] && finding["culprit"] == truth["culprit"]
+    };
+    let verdict = match () {
+        _ if warnings.iter().any(names_other) => Verdict::Wrong,
+        _ if is_control || warnings.iter().any(is_expected) => Verdict::Right,
+        _ => Verdict::Missed,
+    };
+    let lines = recording
+        .list("blame")
+        .iter()
+        .filter(|it| it["victim"] == truth["victim"] && it["culprit"] == truth["culprit"]);
+    // Eight threads on one CPU also wait for each other, with or without a quota.
+    let own_crowding =
+        |line: &&Value| line["resource"] == "cpu" && line["culprit"] == line["victim"];
+    let lost: f64 =
+        lines.filter(|line| !own_crowding(line)).map(|it| it["lost_ns"].as_f64().unwrap()).sum();
+    let threads = if scenario == "quota" { 8.0 } else { 1.0 };
+    let time = |field: &str| truth[field].as_f64().unwrap();
+    Run {
+        verdict,
+        slowdown: time("troubled_ns_per_operation") / time("alone_ns_per_operation"),
+        booked: lost / recording.duration_ns() / threads,
+        report: recording.report(&[]),
+    }
+}
+
+fn assert_right(scenarios: &[&str]) {
+    let runs = scenarios.iter().map(|scenario| (scenario, run(scenario)));
+    let failures: Vec<String> = (runs.filter(|(_, run)| run.verdict != Verdict::Right))
+        .map(|(scenario, run)| {
+            format!("{scenario}: {:?}, slowed {:.2}x\n{}", run.verdict, run.slowdown, run.report)
+        })
+        .collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn each_incident_gets_the_right_verdict() {
+    assert_right(&ON_HOST);
+}
+
+#[test]
+fn no_control_raises_a_warning() {
+    assert_right(&CONTROLS);
+}
+
+#[test]
+#[ignore = "runs in a guest"]
+fn each_incident_that_needs_a_guest_gets_the_right_verdict() {
+    assert_right(&IN_GUEST);
+}
+
+#[test]
+#[ignore = "runs in a guest: it exhausts the whole machine's memory"]
+fn host_wide_reclaim_is_laid_on_who_allocates() {
+    let directory = scratch();
+    let [victim, glutton, bystander] = ["v", "a", "b"].map(Cgroup::new);
+    // Holes in a file fill the page cache as fast as memory can be freed.
+    let read_holes = |cgroup: &Cgroup, name: &str, script: &str| {
+        std::fs::File::create(directory.path().join(name)).unwrap().set_len(64 << 30).unwrap();
+        Process::spawn(cgroup.command("sh").args(["-c", script]).current_dir(directory.path()))
+    };
+    let _hog = bystander.play("hog", directory.path(), None);
+    let _glutton = read_holes(
+        &glutton,
+        "large",
+        "for i in 0 1 2 3; do dd if=large of=/dev/null bs=1M skip=${i}0000 2>/dev/null & done; wait",
+    );
+    let _victim = read_holes(&victim, "small", "exec dd if=small of=/dev/null bs=512 2>/dev/null");
+    let stalls = || {
+        let statistics = std::fs::read_to_string("/proc/vmstat").unwrap();
+        let stalls = statistics.lines().filter(|line| line.starts_with("allocstall"));
+        stalls.map(|line| line.split_once(' ').unwrap().1.parse::<f64>().unwrap()).sum::<f64>()
+    };
+    wait_until("memory runs out", || stalls() > 0.0);
+    let recorder = Recorder::start(&[]);
+    let before = stalls();
+    std::thread::sleep(std::time::Duration::from_secs(6));
+    let stalled = stalls() - before;
+    let recording = recorder.stop();
+
+    let direct =
+        || recording.list("blame").iter().filter(|line| line["detail"] == "direct reclaim");
+    let sum = |field: &str, culprit: Option<&Cgroup>| -> f64 {
+        let lines =
+            direct().filter(|line| culprit.is_none_or(|it| line["culprit"] == it.path.as_str()));
+        lines.map(|line| line[field].as_f64().unwrap()).sum()
+    };
+    assert_within(0.3, sum("events", None), stalled, "allocstall");
+    assert!(
+        sum("lost_ns", Some(&glutton)) > 0.6 * sum("lost_ns", None),
+        "{}",
+        recording.report(&[])
+    );
+    assert_eq!(sum("lost_ns", Some(&bystander)), 0.0);
+    assert!(direct().all(|line| line["culprit"].is_null() || line["basis"] == "inferred"));
+}
+
+#[test]
+#[ignore = "make accuracy"]
+fn accuracy() {
+    let scenarios =
+        if guest().is_some() { IN_GUEST.to_vec() } else { [&ON_HOST[..], &CONTROLS].concat() };
+    let mut table = String::from(
+        "| Scenario | Right | Wrong | Missed | Slowdown | Lost, by the victim | Lost, by kprof | Error |\n",
+    );
+    table += "|---|---|---|---|---|---|---|---|\n";
+    let (mut right, mut wrong) = (0, 0);
+    for scenario in &scenarios {
+        let runs: Vec<Run> = (0..5).map(|_| run(scenario)).collect();
+        let count = |verdict| runs.iter().filter(|run| run.verdict == verdict).count();
+        let median = |figure: &dyn Fn(&Run) -> f64| {
+            let mut figures: Vec<f64> = runs.iter().map(figure).collect();
+            figures.sort_by(f64::total_cmp);
+            figures[2]
+        };
+        let lost = |run: &Run| 100.0 * (1.0 - 1.0 / run.slowdown);
+        let place = guest().map(|series| format!(" ({series} guest)")).unwrap_or_default();
+        let (good, bad, missed) =
+            (count(Verdict::Right), count(Verdict::Wrong), count(Verdict::Missed));
+        writeln!(
+            table,
+            "| `{scenario}`{place} | {good} | {bad} | {missed} | {:.2}x | {:.0}% | {:.0}% | {:+.0} points |",
+            median(&|run| run.slowdown),
+            median(&lost),
+            median(&|run| 100.0 * run.booked),
+            median(&|run| 100.0 * run.booked - lost(run)),
+        )
+        .unwrap();
+        runs.iter()
+            .filter(|run| run.verdict != Verdict::Right)
+            .for_each(|run| eprintln!("{}", run.report));
+        (right, wrong) = (right + good, wrong + bad);
+    }
+    println!("\n{table}");
+    assert!(wrong == 0 && right as f64 >= 0.95 * 5.0 * scenarios.len() as f64);
+}

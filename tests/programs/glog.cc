@@ -1,0 +1,12 @@
+// glog DIRECTORY: logs about 10 MB through the real library, which drops its pages as it goes.
+#include <glog/logging.h>
+#include <string>
+
+int main(int, char **argv) {
+    FLAGS_log_dir = argv[1];
+    google::InitGoogleLogging(argv[0]);
+    for (int line = 0; line < 40000; line++) {
+        LOG(INFO) << std::string(200, 'x');
+        google::FlushLogFiles(google::GLOG_INFO);
+    }
+}
