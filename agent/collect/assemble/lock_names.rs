@@ -149,17 +149,11 @@ pub fn describe(kind: lock_type, stack: Option<&Stack>) -> LockName {
 
 /// An uninterruptible wait is a lock's after all if it began before the recording did.
 pub fn describe_blocked(stack: Option<&Stack>) -> (Resource, String) {
-    let lock_of = |function: &str| match bare(function) {
-        name if name.starts_with("rwsem_down") => Some(lock_type::LOCK_RWSEM),
-        name if name.starts_with("mutex_lock") => Some(lock_type::LOCK_MUTEX),
-        "percpu_rwsem_wait" => Some(lock_type::LOCK_PERCPU_RWSEM),
-        _ => None,
-    };
-    match (stack.and_then(|it| it.kernel_functions().find_map(lock_of)), stack.and_then(call_site))
-    {
-        (Some(kind), _) => (Resource::Lock, describe(kind, stack).detail),
-        (None, Some(site)) => (Resource::Other, format!("uninterruptible wait at {site}")),
-        (None, None) => (Resource::Other, "uninterruptible wait".into()),
+    // The kernel leaves the lock's own functions out of a sleeper's stack, so the call site must tell.
+    match (describe(lock_type::LOCK_RWSEM, stack), stack.and_then(call_site)) {
+        (LockName { well_known: Some(_), detail }, _) => (Resource::Lock, detail),
+        (_, Some(site)) => (Resource::Other, format!("uninterruptible wait at {site}")),
+        (_, None) => (Resource::Other, "uninterruptible wait".into()),
     }
 }
 

@@ -7,7 +7,7 @@ use crate::support::*;
 fn wait_until_blocked(process: &Process) {
     wait_until("it waits for the lock", || {
         let stack = std::fs::read_to_string(format!("/proc/{}/stack", process.0.id()));
-        stack.unwrap().contains("rwsem_down_write")
+        stack.unwrap().lines().next().is_some_and(|leaf| leaf.contains("write_iter"))
     });
 }
 
@@ -83,17 +83,18 @@ fn a_wait_that_never_ends_is_booked_whenever_it_began() {
     let directory = scratch();
     let file = directory.path().join("shared");
     let [early, late, holder] = ["u", "v", "a"].map(Cgroup::new);
-    let _holding = started(&mut holder.program("holder.c", &file, &["600000"]));
-    let hung_before = Process::spawn(&mut early.program("writer.c", &file, &["1", "1"]));
+    // Declared first, so that they are dropped last: they cannot die while the holder lives.
+    let (hung_before, hung_during);
+    let _holding = started(&mut holder.program("holder.c", &file, &["200000"]));
+    hung_before = Process::spawn(&mut early.program("writer.c", &file, &["1", "1"]));
     wait_until_blocked(&hung_before);
     let recorder = Recorder::start(&[]);
-    let hung_during = Process::spawn(&mut late.program("writer.c", &file, &["1", "1"]));
+    hung_during = Process::spawn(&mut late.program("writer.c", &file, &["1", "1"]));
     wait_until_blocked(&hung_during);
     let began = std::time::Instant::now();
     std::thread::sleep(Duration::from_millis(2500));
     let waited = began.elapsed().as_nanos() as f64;
     let recording = recorder.stop();
-    drop(_holding);
 
     assert_within(0.15, recording.lost(&late, "lock", Some(&holder)), waited, "the open wait");
     assert!(recording.share("wait", &late, &["save_record", "rwsem_down_write"]) > 0.9);
