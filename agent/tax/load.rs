@@ -77,14 +77,16 @@ impl Load {
 
 /// The median over short batches, which a preemption now and then does not move.
 fn repeat(budget: Duration, mut operation: impl FnMut() -> io::Result<()>) -> io::Result<f64> {
+    // In a sandbox, reading the clock can be a slow system call. It must be a small part of a batch.
+    let readings = [(); 9].map(|()| Instant::now().elapsed().as_secs_f64());
+    let shortest = Duration::from_secs_f64((200.0 * median(&readings)).clamp(0.0005, 0.05));
     let started = Instant::now();
     let (mut batch, mut timings) = (1u32, Vec::new());
     while timings.len() < 3 || started.elapsed() < budget {
         let batch_started = Instant::now();
         (0..batch).try_for_each(|_| operation())?;
         match batch_started.elapsed() {
-            // Reading the clock can be slow in a sandbox, so it must be a small part of a batch.
-            elapsed if elapsed < Duration::from_micros(500) => {
+            elapsed if elapsed < shortest => {
                 batch = batch.saturating_mul(2);
                 timings.clear();
             }

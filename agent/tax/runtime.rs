@@ -131,10 +131,20 @@ impl Runtime {
                 },
             },
             "mounts": self.mounts,
-            "linux": {"namespaces": namespaces, "cgroupsPath": id},
+            "linux": {"namespaces": namespaces, "cgroupsPath": cgroup_path(&id)},
         });
         fs::write(self.bundle.path().join("config.json"), config.to_string())?;
         Ok(Container { runtime: self, id })
+    }
+}
+
+/// A relative path is beneath our own cgroup on v1, and beside it on v2. There it is spelled out,
+/// since runsc fails on a relative path at the top of the tree.
+fn cgroup_path(id: &str) -> String {
+    let own = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    match own.strip_prefix("0::").and_then(|path| path.rsplit_once('/')) {
+        Some((parent, _)) => format!("{parent}/{id}"),
+        None => id.to_owned(),
     }
 }
 
