@@ -83,11 +83,14 @@ fn a_reused_pid_in_a_nested_namespace_gets_its_own_names() {
         start(outside.command(directory.path().join("first")).args(["spin", UNTIL_KILLED]));
     let mut launcher = inside.command("unshare");
     launcher.args(["--pid", "--fork", KPROF]).current_dir(&directory);
+    let life = if guest().is_some() { "10000" } else { "700" };
     let script = "for name in first second; do echo 999 >/proc/sys/kernel/ns_last_pid; \
-                  ./$name spin 700 & echo $! >>pids; wait; done";
-    let recording =
-        Recorder::start_with(launcher, &[&CPU_ONLY[..], &["--", "sh", "-c", script]].concat())
-            .wait();
+                  ./$name spin $0 & echo $! >>pids; wait; done";
+    let recording = Recorder::start_with(
+        launcher,
+        &[&CPU_ONLY[..], &["--", "sh", "-c", script, life]].concat(),
+    )
+    .wait();
 
     assert_eq!(fs::read_to_string(directory.path().join("pids")).unwrap(), "1000\n1000\n");
     for name in ["first", "second"] {
@@ -115,7 +118,10 @@ fn capabilities_are_enough_to_name_another_users_deleted_binary() {
 
     let mut launcher = Command::new("setpriv");
     let kept = "-all,+bpf,+perfmon,+sys_ptrace,+dac_read_search,+syslog,+checkpoint_restore";
-    launcher.args(["--bounding-set", kept, KPROF]);
+    // Debian's kernels add a level at which perf events are for administrators only.
+    let paranoia = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
+    let extra = if paranoia.trim().parse::<i32>().unwrap() > 2 { ",+sys_admin" } else { "" };
+    launcher.args(["--bounding-set", &format!("{kept}{extra}"), KPROF]);
     let recording =
         Recorder::start_with(launcher, &["--probes", "cpu", "-d", &seconds(1.0)]).wait();
     assert_share(&recording, &cgroup, &[";main;shop::hot_loop", "mix"], 0.9);
