@@ -17,7 +17,8 @@ fn status_mib(field: &str) -> f64 {
     line.split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
 }
 
-/// The least seconds and MiB that reading a file and exporting it took.
+/// The least seconds and the most MiB that reading a file and exporting it took. A run can hide
+/// some of its memory in pages that an earlier one left resident.
 fn measure(path: &std::path::Path, format: Format) -> [f64; 2] {
     let runs = (0..RUNS).map(|_| {
         crate::memory::release_free();
@@ -29,7 +30,7 @@ fn measure(path: &std::path::Path, format: Format) -> [f64; 2] {
         drop(profile);
         [start.elapsed().as_secs_f64(), status_mib("VmHWM:") - resident]
     });
-    runs.fold([f64::MAX; 2], |least, run| [least[0].min(run[0]), least[1].min(run[1])])
+    runs.fold([f64::MAX, 0.0], |[time, memory], run| [time.min(run[0]), memory.max(run[1])])
 }
 
 #[test]
