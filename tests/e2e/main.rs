@@ -2,6 +2,7 @@
 #![allow(dead_code)]
 
 mod agent;
+mod bench;
 mod commands;
 mod faults;
 mod guests;

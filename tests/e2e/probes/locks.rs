@@ -83,13 +83,14 @@ fn a_wait_that_never_ends_is_booked_whenever_it_began() {
     let directory = scratch();
     let file = directory.path().join("shared");
     let [early, late, holder] = ["u", "v", "a"].map(Cgroup::new);
+    let write_once = |it: &Cgroup| Process::spawn(it.program("writer.c", &file, &["1", "1"]).stdout(Stdio::null()));
     // Declared first, so that they are dropped last: they cannot die while the holder lives.
     let (hung_before, hung_during);
     let _holding = started(&mut holder.program("holder.c", &file, &["200000"]));
-    hung_before = Process::spawn(&mut early.program("writer.c", &file, &["1", "1"]));
+    hung_before = write_once(&early);
     wait_until_blocked(&hung_before);
     let recorder = Recorder::start(&[]);
-    hung_during = Process::spawn(&mut late.program("writer.c", &file, &["1", "1"]));
+    hung_during = write_once(&late);
     wait_until_blocked(&hung_during);
     let began = std::time::Instant::now();
     std::thread::sleep(Duration::from_millis(2500));

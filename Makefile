@@ -1,0 +1,53 @@
+# The tests and the demo load BPF programs, so they run as root, through sudo if need be.
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo -E env PATH="$(PATH)")
+export PATH := $(HOME)/.cargo/bin:$(PATH)
+KPROF := target/release/kprof
+SCENARIO ?= lock
+# Prints the path of the end-to-end tests' binary.
+E2E = $$(cargo test --locked --release --test e2e --no-run --message-format json | \
+	jq -r 'select(.target.name == "e2e" and .executable) | .executable')
+RUN_IGNORED := --test-threads=1 --ignored --nocapture
+
+.PHONY: help build demo test test-host lint accuracy bench bench-agent deps-build deps-test deps-all
+
+help:
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: deps-build ## Build target/release/kprof
+	cargo build --locked --release
+
+demo: build ## Reproduce an incident and explain it (SCENARIO=lock)
+	$(SUDO) $(KPROF) demo $(SCENARIO)
+
+test: deps-test ## Run all tests, on this kernel and in guests
+	cargo test --locked --release --lib
+	$(SUDO) $(E2E) --test-threads=1
+
+test-host: deps-test ## Run them without the guests
+	cargo test --locked --release --lib
+	$(SUDO) $(E2E) --test-threads=1 --skip guests::
+
+lint: deps-all ## Run every formatter's check and every linter
+	cargo fmt --check
+	cargo clippy --locked --release --all-targets -- -D warnings
+	git ls-files '*.c' '*.cc' '*.h' | xargs clang-format --dry-run --Werror
+	git grep -lE '^#!.*(bash|/sh|busybox sh)' | xargs shellcheck
+	npm run --silent lint
+
+accuracy: deps-test ## Run every scenario five times, and count right and wrong verdicts
+	$(SUDO) $(E2E) $(RUN_IGNORED) scenarios::accuracy
+	$(SUDO) tests/guest/run 6.1 $(E2E) $(RUN_IGNORED) scenarios::accuracy
+
+bench: deps-all ## Measure the overhead beside bcc and perf, and the speed of reports
+	$(SUDO) $(E2E) $(RUN_IGNORED) bench::overhead bench::start
+	cargo test --locked --release --lib -- $(RUN_IGNORED) bench_
+
+bench-agent: deps-test ## Measure the agent beside 500 busy cgroups (KPROF_BENCH_MINUTES=20)
+	$(SUDO) $(E2E) $(RUN_IGNORED) bench::agent
+
+deps-build deps-test deps-all:
+	@scripts/install-deps $(@:deps-%=%)
+
+include packaging/packages.mk tests/cluster/cluster.mk
+static crate: deps-build
+test-cluster test-packages: deps-all

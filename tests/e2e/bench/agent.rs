@@ -1,0 +1,75 @@
+use std::collections::VecDeque;
+use std::fs;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use super::setting;
+use crate::support::*;
+
+const CGROUPS: usize = 500;
+
+/// CPU seconds of a process and the children that it has reaped.
+fn cpu_seconds(pid: u32) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(4);
+    ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+}
+
+/// Resident memory and BPF maps in MiB. The ledger, which is both, counts twice.
+fn memory_mib(pid: u32) -> f64 {
+    let field = |text: &str, name: &str| {
+        let value = text.lines().find_map(|line| line.strip_prefix(name))?;
+        value.split_whitespace().next()?.parse::<f64>().ok()
+    };
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap();
+    let infos = descriptors.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok());
+    let maps: f64 = infos
+        .filter(|info| info.contains("map_type"))
+        .filter_map(|info| field(&info, "memlock:"))
+        .sum();
+    field(&fs::read_to_string(format!("/proc/{pid}/status")).unwrap(), "VmRSS:").unwrap() / 1024.0
+        + maps / 1048576.0
+}
+
+/// Every cgroup spins. Each second two are replaced, and ten short processes come and go.
+#[test]
+#[ignore = "make bench-agent"]
+fn beside_500_busy_cgroups() {
+    let (directory, parent) = (scratch(), Cgroup::new("fleet"));
+    parent.child("warm-up").enable_controllers();
+    let mut serial = 0;
+    let mut start_one = || {
+        serial += 1;
+        let cgroup = parent.child(&format!("service-{serial}"));
+        (Process::spawn(cgroup.command("sh").args(["-c", "while :; do :; done"])), cgroup)
+    };
+    // They are held back until all exist, or each would take a turn on the CPU to start.
+    let mut fleet: VecDeque<_> =
+        (0..CGROUPS).map(|_| start_one()).inspect(|(it, _)| it.signal(libc::SIGSTOP)).collect();
+    fleet.iter().for_each(|(process, _)| process.signal(libc::SIGCONT));
+    let mut command = kprof(&["agent", "--listen", "127.0.0.1:0", "--data-dir"]);
+    let agent = Process::spawn(command.arg(directory.path()).stdout(Stdio::null()));
+    let (pid, jobs) = (agent.0.id(), Cgroup::new("jobs"));
+
+    println!("\n| Minute | CPU, of one core | Memory with BPF maps |\n|---|---|---|");
+    for minute in 1..=setting("KPROF_BENCH_MINUTES", 20) {
+        let (began, cpu) = (Instant::now(), cpu_seconds(pid));
+        let mut peak = 0f64;
+        while began.elapsed() < Duration::from_secs(60) {
+            let second = Instant::now();
+            std::thread::scope(|scope| {
+                for ended in fleet.drain(..2).collect::<Vec<_>>() {
+                    scope.spawn(|| drop(ended));
+                }
+                fleet.extend([start_one(), start_one()]);
+            });
+            (0..10).for_each(|_| _ = stdout(jobs.command("ls").arg("/usr")));
+            peak = peak.max(memory_mib(pid));
+            std::thread::sleep(Duration::from_secs(1).saturating_sub(second.elapsed()));
+        }
+        let share = 100.0 * (cpu_seconds(pid) - cpu) / began.elapsed().as_secs_f64();
+        println!("| {minute} | {share:.2}% | {peak:.1} MiB |");
+    }
+    println!("{} cgroups were replaced", serial - CGROUPS);
+    fleet.iter().for_each(|(process, _)| process.signal(libc::SIGKILL));
+}
