@@ -121,5 +121,6 @@ int d_alloc_traced(u64 *ctx) {
             return 0;
         cpu->dentry_cache = address;
     }
-    return track_dentry(ctx, cpu, ctx[1]);
+    // Older verifiers refuse a direct read of a pointer to const void.
+    return track_dentry(ctx, cpu, read_word(address_of(ctx) + sizeof(u64)));
 }

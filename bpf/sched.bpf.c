@@ -95,10 +95,12 @@ static __always_inline void offer_ticket(void *ctx, struct cpu_state *cpu, struc
     u32 departures = blocked ? ++state->departures[1] : ++state->departures[0];
     if ((u64)hash(clock) * departures >> 32 >= TICKETS_PER_TASK)
         return;
-    // Waits whose length is not known yet must leave room for those whose length is.
+    // Waits whose length is not known yet must leave room for those whose length is. One that is
+    // uninterruptible may be a hang, so it needs no record of losses.
     u64 price = price_of_stack(cpu);
-    if (cpu->stacks_taken >= control.stack_budget ||
-        state->recent_loss + (blocked ? LONG_WAIT : 0) < max(price, LONG_WAIT))
+    u32 budget = control.stack_budget;
+    if (blocked ? cpu->stacks_taken >= budget + budget / 2
+                : cpu->stacks_taken >= budget || state->recent_loss < max(price, LONG_WAIT))
         return;
     cpu->stacks_taken++;
     state->ticket = new_ticket(cpu);
