@@ -1,6 +1,5 @@
 //! kprof names which container slows which, through what kernel resource, and from which line of
 //! code. The product is the `kprof` command; [`run`] is its entry point.
-#![allow(dead_code)]
 
 mod atomic_file;
 mod cli;

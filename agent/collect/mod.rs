@@ -143,7 +143,7 @@ impl Collector {
         if !is_sliver {
             self.close_slice()?;
         }
-        let profile = self.assemble();
+        let profile = self.assemble(false);
         self.focus_on_targets();
         Ok(profile)
     }
@@ -153,7 +153,7 @@ impl Collector {
         self.sweep(sweep::SWEEP_ALL_WAITS.0 | self.sightings())?;
         // This sweeps again, which reaches the lock holders that come before their waiters.
         self.close_slice()?;
-        Ok(self.assemble())
+        Ok(self.assemble(true))
     }
 
     fn sightings(&self) -> u32 {
@@ -246,8 +246,8 @@ impl Collector {
         }
     }
 
-    fn assemble(&mut self) -> Profile {
-        let batch = self.stacks.take();
+    fn assemble(&mut self, is_final: bool) -> Profile {
+        let batch = self.stacks.take(is_final);
         let mut probes = self.ladder.states.clone();
         let sampling = probes.iter_mut().find(|probe| probe.name == "cpu");
         for (probe, note) in

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Subject;
 use super::losses::Losses;
-use crate::finding::{Finding, MitigationSamples};
+use crate::finding::Finding;
 use crate::profile::*;
 
 pub const SCHEMA: u32 = 1;

@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::mitigation_code::MitigationSamples;
 use super::{Finding, Severity};
+use crate::profile::MitigationSamples;
 use crate::profile::counter::{self, tally};
 use crate::profile::{Basis, Profile, Resource, View, WorkloadId};
 use crate::text::{duration, percent};

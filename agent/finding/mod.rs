@@ -8,7 +8,6 @@ mod fadvise_storm;
 mod ipi_storm;
 mod journal_stall;
 mod lock_holder;
-mod mitigation_code;
 mod mitigation_tax;
 mod reclaim_stall;
 mod sandboxed;
@@ -22,7 +21,6 @@ mod throttled;
 use serde::Serialize;
 
 use crate::profile::{Basis, Profile, Resource};
-pub use mitigation_code::MitigationSamples;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]

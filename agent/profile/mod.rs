@@ -6,6 +6,7 @@ pub mod counter;
 mod dentries;
 pub mod file;
 mod merge;
+mod mitigation_code;
 mod model;
 mod pairing;
 mod plumbing;
@@ -15,6 +16,7 @@ mod reduce;
 pub mod synthetic;
 
 pub use builder::Builder;
+pub use mitigation_code::{MitigationSamples, mitigation_at};
 pub use model::*;
 pub use plumbing::is_plumbing;
 pub use reduce::total;

@@ -15,6 +15,8 @@ pub struct Limits {
     /// Well under the life of the shortest process that must get symbols.
     pub read_interval: Duration,
     pub take_wait: Duration,
+    /// Longer, since what is not ready by then is lost.
+    pub final_wait: Duration,
     pub backlog_bytes: usize,
     /// Captures that wait to be taken.
     pub captures: usize,
@@ -48,6 +50,7 @@ impl Limits {
                 ring_bytes: ring_bytes(8 * MIB, MIB),
                 read_interval: Duration::from_millis(100),
                 take_wait: Duration::from_millis(500),
+                final_wait: Duration::from_secs(2),
                 backlog_bytes: 6 * MIB,
                 captures: 20_000,
                 processes: 8192,
@@ -69,6 +72,7 @@ impl Limits {
                 ring_bytes: ring_bytes(32 * MIB, 4 * MIB),
                 read_interval: Duration::from_millis(40),
                 take_wait: Duration::from_secs(5),
+                final_wait: Duration::from_secs(45),
                 backlog_bytes: 96 * MIB,
                 captures: 200_000,
                 processes: 32_768,

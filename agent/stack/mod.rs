@@ -153,10 +153,13 @@ impl Stacks {
     }
 
     /// Everything since the last call. What is not ready after a bounded wait comes with the next.
-    pub fn take(&mut self) -> Batch {
+    pub fn take(&mut self, is_final: bool) -> Batch {
+        let patience = if is_final { self.limits.final_wait } else { self.limits.take_wait };
         let (done, wait) = mpsc::channel();
         self.tracker.send(Request::Flush(done));
-        let _ = wait.recv_timeout(self.limits.take_wait);
+        if wait.recv_timeout(patience).is_err() && is_final {
+            self.shared.count_dropped("stack_naming_timeouts", 1);
+        }
         let mut batch = lock(&self.shared.batch);
         let kernel_names_missing = batch.kernel_names_missing.clone();
         std::mem::replace(&mut batch, Batch { kernel_names_missing, ..Batch::default() })

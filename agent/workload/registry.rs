@@ -125,10 +125,6 @@ impl Registry {
         self.age = self.age.wrapping_add(1);
     }
 
-    pub fn is_whole_host(&self) -> bool {
-        self.selectors.is_empty()
-    }
-
     pub fn path(&self, party: Party) -> Option<&str> {
         Some(&self.cgroups.get(&party)?.path)
     }

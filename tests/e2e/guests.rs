@@ -9,13 +9,18 @@ const SMALL_TABLE: &str = "small_table";
 
 fn run_in_guest(options: &[&str], tests: &[&str]) {
     // A compiler is slow under emulation.
-    for source in ["faulter.c", "glog.cc", "holder.c", "logger.c", "lookups.c", "vforker.c", "writer.c"] {
+    for source in
+        ["faulter.c", "glog.cc", "holder.c", "logger.c", "lookups.c", "vforker.c", "writer.c"]
+    {
         program(source);
     }
     let mut guest = Command::new(repository("tests/guest/run"));
     guest.args(options).arg(std::env::current_exe().unwrap());
-    let output =
-        guest.args(["--test-threads=1", "--include-ignored", "--color=never"]).args(tests).output().unwrap();
+    let output = guest
+        .args(["--test-threads=1", "--include-ignored", "--color=never"])
+        .args(tests)
+        .output()
+        .unwrap();
     let printed = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success(), "{printed}{}", String::from_utf8_lossy(&output.stderr));
     assert!(!printed.contains(" 0 passed"), "{printed}");

@@ -2,13 +2,14 @@
 
 use rustc_hash::FxHashMap;
 
-use super::books::{Books, Loss};
+use super::books::Books;
 use super::pools::{Stack, Subject};
+use super::sampled::KernelTime;
 use super::{RawSlice, apportion, entries_of};
 use crate::probe::ledger::{Entry, Party};
-use crate::probe::types::{flag, kind};
+use crate::probe::types::kind;
 use crate::profile::counter::{self, gauge, tally};
-use crate::profile::{Basis, Resource, View, WorkloadId};
+use crate::profile::{Resource, View, WorkloadId};
 
 /// A workload outside the targets is in the profile if it makes this many in a slice.
 const NOTABLE: u64 = 100;
@@ -17,7 +18,7 @@ pub fn book(
     books: &mut Books,
     slices: &[RawSlice],
     kernel_caches: &[(String, u64)],
-    sample_period_ns: u64,
+    kernel_time: &[KernelTime],
 ) {
     let mut makers: FxHashMap<WorkloadId, Party> = FxHashMap::default();
     for (slice, &Entry { key, events, .. }) in entries_of(slices, kind::KIND_NEGATIVE_DENTRY) {
@@ -37,7 +38,7 @@ pub fn book(
         let id = books.workload_at(path);
         books.builder.workload_mut(id).gauges.insert(gauge::KERNEL_CACHE_BYTES.into(), *bytes);
     }
-    book_slow_lookups(books, slices, &makers, sample_period_ns);
+    book_slow_lookups(books, &makers, kernel_time);
 }
 
 fn is_walking_a_chain(stack: &Stack) -> bool {
@@ -48,9 +49,8 @@ fn is_walking_a_chain(stack: &Stack) -> bool {
 /// Nobody waits here, so the loss is the negative dentries' share of the time sampled in look-ups.
 fn book_slow_lookups(
     books: &mut Books,
-    slices: &[RawSlice],
     makers: &FxHashMap<WorkloadId, Party>,
-    sample_period_ns: u64,
+    kernel_time: &[KernelTime],
 ) {
     let profile = &books.builder.profile;
     let flooders = profile.dentry_flooders();
@@ -66,33 +66,13 @@ fn book_slow_lookups(
     if holder.is_some() || flooders.is_empty() {
         culprits.push((holder, earlier));
     }
-    let wasted_ns = sample_period_ns as f64 * table.wasted_share();
-    for (slice, Entry { key, events, .. }) in entries_of(slices, kind::KIND_CPU) {
-        let in_kernel = key.has(flag::FLAG_KERNEL_MODE);
-        let Some(victim) = in_kernel.then(|| books.victim(key.victim)).flatten() else { continue };
-        for (stack, samples) in books.pools.spread(&[Subject::Exact(*key)], slice, *events, 1) {
-            if !books.stack(stack).is_some_and(is_walking_a_chain) {
-                continue;
-            }
-            for (culprit, lost_ns) in
-                apportion((samples as f64 * wasted_ns) as u64, culprits.clone())
-            {
-                let loss = Loss {
-                    slice,
-                    victim,
-                    culprit,
-                    resource: Resource::Dentry,
-                    detail: "look-ups among negative dentries".into(),
-                    basis: Basis::Inferred,
-                    lost_ns,
-                    events: 0,
-                };
-                books.add_blame(&loss, (0, 0));
-                books.add_wait(&loss, stack, lost_ns);
-                let maker = culprit.and_then(|id| makers.get(&id));
-                let causes = maker.map(|&party| Subject::any(party, kind::KIND_NEGATIVE_DENTRY));
-                books.add_causes(&loss, causes.as_slice());
-            }
+    for time in kernel_time.iter().filter(|time| is_walking_a_chain(time.stack)) {
+        let wasted_ns = (time.ns as f64 * table.wasted_share()) as u64;
+        for (culprit, lost_ns) in apportion(wasted_ns, culprits.clone()) {
+            let maker = culprit.and_then(|id| makers.get(&id));
+            let causes = maker.map(|&party| Subject::any(party, kind::KIND_NEGATIVE_DENTRY));
+            let what = (Resource::Dentry, "look-ups among negative dentries");
+            time.book(books, what, culprit, lost_ns, causes.as_slice());
         }
     }
 }

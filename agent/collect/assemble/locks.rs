@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::books::{Books, Loss, basis_of};
 use super::lock_names::{self, LRU_DRAIN};
 use super::pools::Subject;
+use super::sampled::KernelTime;
 use super::{RawSlice, apportion, entries_of};
 use crate::probe::ledger::{Entry, Party};
 use crate::probe::types::{self, flag, kind};
@@ -26,7 +27,7 @@ struct Contest {
 /// For each victim and rwsem, how long it slept behind each holder.
 type Sleeps = FxHashMap<(Party, String), FxHashMap<(Party, u32), u64>>;
 
-pub fn book(books: &mut Books, slices: &[RawSlice], sample_period_ns: u64) {
+pub fn book(books: &mut Books, slices: &[RawSlice], kernel_time: &[KernelTime]) {
     let drainers = entries_of(slices, kind::KIND_FADVISE).map(|(_, entry)| entry.key.victim);
     let drainers: FxHashSet<Party> = drainers.collect();
     let mut delays = holder_delays(slices);
@@ -75,7 +76,7 @@ pub fn book(books: &mut Books, slices: &[RawSlice], sample_period_ns: u64) {
         }
     }
     if books.builder.profile.measures(Resource::Lock) {
-        book_spinning(books, slices, &sleeps, sample_period_ns);
+        book_spinning(books, kernel_time, &sleeps);
     }
 }
 
@@ -130,40 +131,24 @@ fn holder_delays(slices: &[RawSlice]) -> FxHashMap<(SliceId, Party, Party, u32),
 
 /// A writer that spins on an rwsem fires no tracepoint, so its time comes from CPU samples, and its
 /// culprits are those that it slept behind on the same lock.
-fn book_spinning(books: &mut Books, slices: &[RawSlice], sleeps: &Sleeps, sample_period_ns: u64) {
-    for (slice, Entry { key, events, .. }) in entries_of(slices, kind::KIND_CPU) {
-        let is_candidate = key.has(flag::FLAG_KERNEL_MODE) && !key.has(flag::FLAG_ALREADY_BOOKED);
-        if !is_candidate || key.culprit != Party::NOBODY {
-            continue;
-        }
-        let Some(victim) = books.victim(key.victim) else { continue };
-        for (index, samples) in books.pools.spread(&[Subject::Exact(*key)], slice, *events, 1) {
-            let Some(stack) = books.stack(index).filter(|it| lock_names::is_spinning_on_rwsem(it))
-            else {
-                continue;
-            };
-            let name = lock_names::describe(types::lock_type::LOCK_RWSEM, Some(stack));
-            let holders = match sleeps.get(&(key.victim, lock_of(&name.detail).into())) {
-                Some(holders) => {
-                    holders.iter().map(|(&holder, &lost_ns)| (holder, lost_ns)).collect()
-                }
-                None => vec![((Party::NOBODY, 0), 1)],
-            };
-            for ((holder, lock_type), lost_ns) in apportion(samples * sample_period_ns, holders) {
-                let loss = Loss {
-                    slice,
-                    victim,
-                    culprit: books.culprit(holder),
-                    resource: Resource::Lock,
-                    detail: format!("{} (spinning)", lock_of(&name.detail)).into(),
-                    basis: Basis::Inferred,
-                    lost_ns,
-                    events: 0,
-                };
-                books.add_blame(&loss, (0, 0));
-                books.add_wait(&loss, index, lost_ns);
-                books.add_causes(&loss, &releases(key.victim, holder, lock_type));
-            }
+fn book_spinning(books: &mut Books, kernel_time: &[KernelTime], sleeps: &Sleeps) {
+    for time in kernel_time.iter().filter(|time| lock_names::is_spinning_on_rwsem(time.stack)) {
+        let name = lock_names::describe(types::lock_type::LOCK_RWSEM, Some(time.stack));
+        let lock = lock_of(&name.detail);
+        let holders = match sleeps.get(&(time.party, lock.into())) {
+            Some(holders) => holders.iter().map(|(&holder, &lost_ns)| (holder, lost_ns)).collect(),
+            None => vec![((Party::NOBODY, 0), 1)],
+        };
+        for ((holder, lock_type), lost_ns) in apportion(time.ns, holders) {
+            let (culprit, causes) =
+                (books.culprit(holder), releases(time.party, holder, lock_type));
+            time.book(
+                books,
+                (Resource::Lock, &format!("{lock} (spinning)")),
+                culprit,
+                lost_ns,
+                &causes,
+            );
         }
     }
 }

@@ -5,6 +5,7 @@ mod dentries;
 mod lock_names;
 mod locks;
 mod pools;
+mod sampled;
 mod shares;
 mod usage;
 mod waits;
@@ -56,8 +57,10 @@ pub fn profile(window: Window, registry: &Registry, memory: &mut Memory) -> Prof
 
     let mut books = Books::new(base, registry, &pools, window.continuous);
     waits::book(&mut books, &slices, &mut memory.shares, window.continuous);
-    locks::book(&mut books, &slices, window.sample_period_ns);
-    dentries::book(&mut books, &slices, &window.kernel_caches, window.sample_period_ns);
+    let kernel_time = sampled::kernel_time(&mut books, &slices, window.sample_period_ns);
+    locks::book(&mut books, &slices, &kernel_time);
+    dentries::book(&mut books, &slices, &window.kernel_caches, &kernel_time);
+    sampled::book_mitigations(&mut books, &kernel_time);
     // Last, so that it knows which workloads outside the targets are culprits.
     usage::book(&mut books, &slices, window.sample_period_ns);
     count_drops(&mut books, &slices);

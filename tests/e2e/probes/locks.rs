@@ -83,7 +83,9 @@ fn a_wait_that_never_ends_is_booked_whenever_it_began() {
     let directory = scratch();
     let file = directory.path().join("shared");
     let [early, late, holder] = ["u", "v", "a"].map(Cgroup::new);
-    let write_once = |it: &Cgroup| Process::spawn(it.program("writer.c", &file, &["1", "1"]).stdout(Stdio::null()));
+    let write_once = |it: &Cgroup| {
+        Process::spawn(it.program("writer.c", &file, &["1", "1"]).stdout(Stdio::null()))
+    };
     // Declared first, so that they are dropped last: they cannot die while the holder lives.
     let (hung_before, hung_during);
     let _holding = started(&mut holder.program("holder.c", &file, &["200000"]));

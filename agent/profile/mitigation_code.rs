@@ -1,6 +1,6 @@
 //! How many CPU samples land in the kernel's speculation mitigations.
 
-use crate::profile::{Frame, FrameKind, Profile, View};
+use super::{Frame, FrameKind, Profile, View};
 
 /// Each kind of mitigation code, and how the names of its functions begin.
 const KINDS: [(&str, &[&str]); 4] = [
@@ -80,7 +80,7 @@ impl MitigationSamples {
                 let kernel = profile.frames_of(stack).rev();
                 let mut kernel = kernel.take_while(|frame| frame.kind == FrameKind::Kernel);
                 let leaf = kernel.clone().next().filter(|frame| frame.named);
-                (leaf.map(kind_of), kernel.any(is_system_call_entry))
+                (leaf.map(|frame| kind_of(&frame.name)), kernel.any(is_system_call_entry))
             })
             .collect();
         for sample in profile.samples.iter().filter(|sample| sample.origin.view == View::Cpu) {
@@ -113,10 +113,15 @@ impl MitigationSamples {
     }
 }
 
-fn kind_of(frame: &Frame) -> Option<usize> {
+/// The kind of mitigation code that a kernel function is, if it is any.
+pub fn mitigation_at(function: &str) -> Option<&'static str> {
+    kind_of(function).map(|kind| KINDS[kind].0)
+}
+
+fn kind_of(function: &str) -> Option<usize> {
     KINDS
         .iter()
-        .position(|(_, prefixes)| prefixes.iter().any(|prefix| frame.name.starts_with(prefix)))
+        .position(|(_, prefixes)| prefixes.iter().any(|prefix| function.starts_with(prefix)))
 }
 
 fn is_system_call_entry(frame: &Frame) -> bool {
