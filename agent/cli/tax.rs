@@ -9,6 +9,7 @@ use anyhow::{Result, bail};
 use clap::ValueEnum;
 
 use super::UsageError;
+use super::collect_args::parse_duration;
 use super::interrupt::Interrupt;
 use crate::atomic_file;
 use crate::tax::{self, Comparison, Load, MIN_ROUNDS, Plan, Results};
@@ -51,7 +52,7 @@ pub struct Args {
 
 fn load_time(text: &str) -> Result<Duration, String> {
     let allowed = Duration::from_millis(1)..=Duration::from_secs(60);
-    let time = humantime::parse_duration(text.trim()).ok().filter(|time| allowed.contains(time));
+    let time = parse_duration(text).ok().filter(|time| allowed.contains(time));
     time.ok_or_else(|| "give a time from 1ms to 60s".into())
 }
 

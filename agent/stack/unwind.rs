@@ -21,6 +21,7 @@ pub struct Registers {
     sp: u64,
     fp: u64,
     /// The link register, where there is one.
+    #[cfg_attr(target_arch = "x86_64", expect(dead_code))]
     lr: u64,
 }
 

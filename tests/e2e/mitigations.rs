@@ -7,7 +7,6 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-use crate::stacks::start;
 use crate::support::*;
 
 const QUICK: [&str; 4] = ["--rounds", "7", "--load-time", "2ms"];
@@ -55,8 +54,8 @@ fn of_two_ruby_loops_only_the_one_with_ssbd_is_named() {
     let script = repository("tests/programs/stacks/hot.rb");
     let (forced, plain, idle) = (Cgroup::new("forced"), Cgroup::new("plain"), Cgroup::new("idle"));
     let _running = [
-        start(forced.command(&launcher).arg("ruby").arg(&script)),
-        start(plain.command("ruby").arg(&script)),
+        started(forced.command(&launcher).arg("ruby").arg(&script)),
+        started(plain.command("ruby").arg(&script)),
         Process::spawn(idle.command(&launcher).args(["sleep", "60"])),
     ];
     let recording = record(&["-d", "3s"]);
@@ -179,7 +178,7 @@ fn gvisor_is_recognised_and_runc_is_not() {
     let script = "echo ready; while :; do echo >/dev/null; done";
     let [sandbox, plain] = [&["runsc", "--network=none"][..], &["runc"]].map(Container::new);
     let _running =
-        [&sandbox, &plain].map(|container| start(&mut container.command(&["sh", "-c", script])));
+        [&sandbox, &plain].map(|container| started(&mut container.command(&["sh", "-c", script])));
     let recording =
         record(&["--probes", "cpu,mitigation", "-d", if guest().is_some() { "10s" } else { "2s" }]);
     let found = findings(&recording, "sandboxed", &sandbox.cgroup);

@@ -7,11 +7,11 @@ fn two_runc_containers_get_symbols_from_their_own_roots() {
     let containers = ["red", "blue"].map(|name| {
         let container = Container::new(&["runc"]);
         build_hot(&container.root.join("app"), &[&format!("-Dshop={name}")]);
-        (start(&mut container.command(&["/app", "spin", UNTIL_KILLED])), container, name)
+        (started(&mut container.command(&["/app", "spin", UNTIL_KILLED])), container, name)
     });
     let logger = Container::new(&["runc"]);
     build_hot(&logger.root.join("app"), &[]);
-    let _logging = start(&mut logger.command(&["/app", "advise", UNTIL_KILLED]));
+    let _logging = started(&mut logger.command(&["/app", "advise", UNTIL_KILLED]));
     fs::remove_file(containers[1].1.root.join("app")).unwrap();
     fs::remove_file(logger.root.join("app")).unwrap();
 

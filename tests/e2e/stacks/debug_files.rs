@@ -1,6 +1,7 @@
 use std::fs;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
+use std::process::Stdio;
 use std::sync::mpsc;
 
 use super::*;
@@ -40,7 +41,7 @@ fn symbols_come_from_a_debug_link_a_build_id_or_gnu_debugdata() {
         );
         let mut command = cgroup.command("unshare");
         command.args(["--mount", "sh", "-ec", &script]).current_dir(home).stderr(Stdio::null());
-        (start(&mut command), cgroup, name)
+        (started(&mut command), cgroup, name)
     });
     let recording = record_cpu(1.5);
     for (_, cgroup, name) in &running {
@@ -82,7 +83,8 @@ fn debuginfod_is_asked_once_and_a_wrong_file_is_refused() {
     let (liar, _) = debuginfod(&id, debug_file(other.path()));
     let (honest, requests) = debuginfod(&id, debug_file(directory.path()));
     let cgroup = Cgroup::new("stripped");
-    let _running = start(cgroup.command(directory.path().join("app")).args(["spin", UNTIL_KILLED]));
+    let _running =
+        started(cgroup.command(directory.path().join("app")).args(["spin", UNTIL_KILLED]));
     for _ in 0..2 {
         let mut launcher = kprof(&[]);
         launcher.env("DEBUGINFOD_URLS", format!("{liar} {honest}")).env("NO_PROXY", "127.0.0.1");

@@ -20,7 +20,7 @@ fn a_perf_map_that_is_a_fifo_a_link_out_or_huge_does_no_harm() {
         let container = Container::new(&["runc"]);
         fs::copy(outside.path().join("app"), container.root.join("app")).unwrap();
         shell(&container.root, &script);
-        (start(&mut container.command(&["/app"])), container)
+        (started(&mut container.command(&["/app"])), container)
     });
     let recording = record_cpu(1.5);
     assert_share(&recording, &running[0].1.cgroup, &["honest"], 0.9);
@@ -94,7 +94,7 @@ fn debug_links_do_not_lead_out_of_a_container() {
     );
     shell(&container.root, &script);
     let both = format!("/supplemented spin {UNTIL_KILLED} >/dev/null & /app spin {UNTIL_KILLED}");
-    let _running = start(&mut container.command(&["sh", "-c", &both]));
+    let _running = started(&mut container.command(&["sh", "-c", &both]));
     // This returns only if someone opens the FIFO to read it.
     let mut trap = Process::spawn(Command::new("sh").args(["-c", ": >\"$0\""]).arg(&fifo));
     let recording = record_cpu(1.5);

@@ -4,7 +4,7 @@ use super::*;
 
 fn assert_hot(command: impl FnOnce(&Cgroup) -> Command, chain: &[&str]) -> (Recording, Cgroup) {
     let cgroup = Cgroup::new("program");
-    let _running = start(&mut command(&cgroup));
+    let _running = started(&mut command(&cgroup));
     let recording = record_cpu(2.0);
     assert_share(&recording, &cgroup, chain, 0.9);
     (recording, cgroup)
@@ -19,7 +19,7 @@ fn assert_heavy_share(recording: &Recording, cgroup: &Cgroup) {
 fn in_container(script: &str, args: &[&str]) -> (Recording, Container) {
     let container = Container::new(&["runc"]);
     fs::copy(source(script), container.root.join(script)).unwrap();
-    let _running = start(&mut container.command(args));
+    let _running = started(&mut container.command(args));
     (record_cpu(3.0), container)
 }
 
@@ -65,7 +65,7 @@ fn node_in_a_container() {
         .or_else(|_| fs::copy(&node, container.root.join("node")).map(drop))
         .unwrap();
     let args = ["/node", "--perf-basic-prof", "--interpreted-frames-native-stack", "hot.js"];
-    let _running = start(&mut container.command(&args));
+    let _running = started(&mut container.command(&args));
     assert!(container.root.join("tmp/perf-1.map").exists());
     assert_share(&record_cpu(2.0), &container.cgroup, &[";node::Start", "hotLoop"], 0.9);
 }
@@ -83,7 +83,7 @@ fn java() {
         "-XX:CompileCommand=dontinline,Hot::*",
     ]);
     let running =
-        start(java.args(["-XX:+PreserveFramePointer", "-Xbatch", "Hot"]).current_dir(&directory));
+        started(java.args(["-XX:+PreserveFramePointer", "-Xbatch", "Hot"]).current_dir(&directory));
     assert!(hints(&record_cpu(0.7), &cgroup).contains("Compiler.perfmap"));
 
     let pid = running.0.id().to_string();

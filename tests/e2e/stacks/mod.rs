@@ -6,9 +6,8 @@ mod hostile;
 mod languages;
 mod native;
 
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use crate::support::*;
 
@@ -31,15 +30,6 @@ fn build_hot(output: &Path, flags: &[&str]) -> PathBuf {
 
 fn shell(directory: &Path, script: &str) -> String {
     stdout(Command::new("sh").args(["-ec", script]).current_dir(directory))
-}
-
-/// Returns once the program has printed its first line.
-pub fn start(command: &mut Command) -> Process {
-    let mut process = Process::spawn(command.stdout(Stdio::piped()));
-    let mut line = String::new();
-    BufReader::new(process.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-    assert_eq!(line, "ready\n", "{command:?}");
-    process
 }
 
 /// Programs run far slower in a guest, and so does kprof.

@@ -15,7 +15,7 @@ fn cpp_without_frame_pointers_reaches_main_through_libc() {
     ];
     let running = cases.map(|(program, mode, _)| {
         let cgroup = Cgroup::new(mode);
-        (start(cgroup.command(program).args([mode, UNTIL_KILLED])), cgroup)
+        (started(cgroup.command(program).args([mode, UNTIL_KILLED])), cgroup)
     });
     let recording = record_cpu(1.5);
     for ((_, cgroup), (.., chain)) in running.iter().zip(cases) {
@@ -31,7 +31,7 @@ fn a_deleted_or_replaced_binary_keeps_its_names_in_every_view() {
     let program = build_hot(&directory.path().join("hot"), &[]);
     let (spinner, logger) = (Cgroup::new("spinner"), Cgroup::new("logger"));
     let _running = [(&spinner, "spin"), (&logger, "advise")].map(|(cgroup, mode)| {
-        start(cgroup.command(&program).args([mode, UNTIL_KILLED]).current_dir(&directory))
+        started(cgroup.command(&program).args([mode, UNTIL_KILLED]).current_dir(&directory))
     });
     fs::remove_file(&program).unwrap();
     build_hot(&program, &["-Dshop=impostor"]);
@@ -80,7 +80,7 @@ fn a_reused_pid_in_a_nested_namespace_gets_its_own_names() {
     }
     let (inside, outside) = (Cgroup::new("inside"), Cgroup::new("outside"));
     let _outsider =
-        start(outside.command(directory.path().join("first")).args(["spin", UNTIL_KILLED]));
+        started(outside.command(directory.path().join("first")).args(["spin", UNTIL_KILLED]));
     let mut launcher = inside.command("unshare");
     launcher.args(["--pid", "--fork", KPROF]).current_dir(&directory);
     let life = if guest().is_some() { "10000" } else { "700" };
@@ -113,7 +113,7 @@ fn capabilities_are_enough_to_name_another_users_deleted_binary() {
     let mut as_nobody = cgroup.command("setpriv");
     as_nobody.args(["--reuid=65534", "./hot", "spin", UNTIL_KILLED]).current_dir(&directory);
     shell(directory.path(), "chmod 755 .");
-    let _running = start(&mut as_nobody);
+    let _running = started(&mut as_nobody);
     fs::remove_file(program).unwrap();
 
     let mut launcher = Command::new("setpriv");
@@ -132,7 +132,7 @@ fn dwarf_gives_inlined_functions_and_source_files() {
     let directory = scratch();
     let program = build_hot(&directory.path().join("hot"), &["-g", "-gz"]);
     let cgroup = Cgroup::new("lines");
-    let _running = start(cgroup.command(program).args(["spin", UNTIL_KILLED]));
+    let _running = started(cgroup.command(program).args(["spin", UNTIL_KILLED]));
     let recording = record_cpu(1.0);
     assert_share(&recording, &cgroup, &["shop::hot_loop;shop::heavy;shop::mix"], 0.4);
 
@@ -165,7 +165,7 @@ fn a_stack_that_cannot_be_walked_is_marked_with_advice() {
     let flags = ["-fno-asynchronous-unwind-tables", "-fno-exceptions", "-s"];
     let program = build_hot(&directory.path().join("bare"), &flags);
     let cgroup = Cgroup::new("bare");
-    let _running = start(cgroup.command(program).args(["spin", UNTIL_KILLED]));
+    let _running = started(cgroup.command(program).args(["spin", UNTIL_KILLED]));
     let recording = record_cpu(0.7);
     assert_share(&recording, &cgroup, &["[truncated];", "bare+0x"], 0.9);
     let advice = hints(&recording, &cgroup);
