@@ -190,6 +190,10 @@ struct mutex {
     atomic_long_t owner;
 };
 
+struct wq_barrier {
+    struct task_struct *task;
+};
+
 struct rw_semaphore {
     atomic_long_t count;
     atomic_long_t owner;

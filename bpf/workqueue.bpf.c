@@ -19,6 +19,13 @@ int work_queued(u64 *ctx) {
     return 0;
 }
 
+// Whoever waits for a piece of work puts a barrier behind it, which lies on the waiter's stack.
+static __always_inline bool is_barrier(u64 work) {
+    if (!bpf_core_type_exists(struct wq_barrier))
+        return false;
+    return work - (u64)BPF_CORE_READ((struct wq_barrier *)work, task, stack) < KERNEL_STACK_BYTES;
+}
+
 SEC("raw_tp/workqueue_execute_start")
 int work_started(u64 *ctx) {
     struct task_struct *task = bpf_get_current_task_btf();
@@ -26,6 +33,9 @@ int work_started(u64 *ctx) {
     struct cpu_state *cpu = this_cpu();
     // Some work runs in softirqs, on top of any task.
     if (!state || !cpu || !is_kernel_thread(task) || !in_own_context(ctx, task))
+        return 0;
+    // A barrier is the tail of the work before it.
+    if (is_barrier(ctx[0]))
         return 0;
     state->acting_for = sender_of(ctx[0]);
     relabel_run(cpu, task, state->acting_for ?: acting(ACTIVITY_KERNEL_THREAD, 0));

@@ -71,7 +71,7 @@ pub fn link_toggler() -> io::Result<()> {
 }
 
 pub fn veth_churner() -> io::Result<()> {
-    super::repeat_on(4, |_| {
+    super::repeat_on(16, |_| {
         let links = Links::in_new_namespace()?;
         Ok(move |_| links.add_and_delete_veth("pod"))
     })

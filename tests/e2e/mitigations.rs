@@ -26,20 +26,9 @@ fn findings<'a>(recording: &'a Recording, id: &str, cgroup: &Cgroup) -> Vec<&'a 
     all.filter(|finding| finding["id"] == id && finding["victims"][0] == *cgroup.path).collect()
 }
 
-fn host_offers_ssbd() -> bool {
-    let status = fs::read_to_string("/proc/self/status").unwrap();
-    status.contains("Speculation_Store_Bypass:\tthread vulnerable")
-}
-
 /// A program that runs a command with SSBD forced on, unless this kernel cannot do that.
 fn ssbd_launcher(directory: &Path) -> Option<PathBuf> {
-    if !host_offers_ssbd() {
-        let state = fs::read_to_string("/sys/devices/system/cpu/vulnerabilities/spec_store_bypass");
-        // Written directly, since the test harness hides what passing tests print.
-        let note = format!(
-            "skipped: this kernel has no per-process SSBD; spec_store_bypass is {state:?}\n"
-        );
-        std::io::Write::write_all(&mut std::io::stderr(), note.as_bytes()).unwrap();
+    if skipped_for_want_of_ssbd() {
         return None;
     }
     let launcher = directory.join("ssbd");

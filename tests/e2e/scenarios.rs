@@ -89,6 +89,13 @@ fn each_incident_gets_the_right_verdict() {
 }
 
 #[test]
+fn forced_ssbd_gets_the_right_verdict() {
+    if !skipped_for_want_of_ssbd() {
+        assert_right(&["mitigation"]);
+    }
+}
+
+#[test]
 fn no_control_raises_a_warning() {
     assert_right(&CONTROLS);
 }
@@ -148,8 +155,11 @@ fn host_wide_reclaim_is_laid_on_who_allocates() {
 #[test]
 #[ignore = "make accuracy"]
 fn accuracy() {
-    let scenarios =
-        if guest().is_some() { IN_GUEST.to_vec() } else { [&ON_HOST[..], &CONTROLS].concat() };
+    let scenarios = match guest() {
+        Some(_) => IN_GUEST.to_vec(),
+        None if skipped_for_want_of_ssbd() => [&ON_HOST[..], &CONTROLS].concat(),
+        None => [&ON_HOST[..], &["mitigation"], &CONTROLS].concat(),
+    };
     let mut table = String::from(
         "| Scenario | Right | Wrong | Missed | Slowdown | Lost, by the victim | Lost, by kprof | Error |\n",
     );

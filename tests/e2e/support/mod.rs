@@ -82,3 +82,22 @@ impl Drop for Process {
         let _ = self.0.wait();
     }
 }
+
+pub fn host_offers_ssbd() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    status.contains("Speculation_Store_Bypass:\tthread vulnerable")
+}
+
+/// Says so if this kernel cannot turn SSBD on for one process.
+pub fn skipped_for_want_of_ssbd() -> bool {
+    if host_offers_ssbd() {
+        return false;
+    }
+    let state =
+        std::fs::read_to_string("/sys/devices/system/cpu/vulnerabilities/spec_store_bypass");
+    // Written directly, since the test harness hides what passing tests print.
+    let note =
+        format!("skipped: this kernel has no per-process SSBD; spec_store_bypass is {state:?}\n");
+    std::io::Write::write_all(&mut std::io::stderr(), note.as_bytes()).unwrap();
+    true
+}
