@@ -20,13 +20,12 @@ build: deps-build ## Build target/release/kprof
 demo: build ## Reproduce an incident and explain it (SCENARIO=lock)
 	$(SUDO) $(KPROF) demo $(SCENARIO)
 
-test: deps-test ## Run all tests, on this kernel and in guests
-	cargo test --locked --release --lib
-	$(SUDO) $(E2E) --test-threads=1
+test: test-host ## Run all tests, on this kernel and in guests
+	$(SUDO) $(E2E) --test-threads=1 guests::
 
 test-host: deps-test ## Run them without the guests
-	cargo test --locked --release --lib
-	$(SUDO) $(E2E) --test-threads=1 --skip guests::
+	cargo test --locked --release --config profile.release.package.kprof.opt-level=0 --lib
+	$(SUDO) tests/run-e2e $(E2E) --skip guests::
 
 lint: deps-all ## Run every linter, and compile the BPF programs for arm64
 	cargo fmt --check

@@ -130,10 +130,11 @@ fn perform(scenario: &'static Scenario, args: &Args) -> Result<(Profile, Truth, 
         }
         Ok((profile, ns_per_operation(before, stage.progress()?)))
     };
-    let (_, alone) = measure(&mut stage, "alone", args.duration.min(Duration::from_millis(1500)))?;
+    let briefly = args.duration.min(Duration::from_millis(1500));
+    let (_, alone) = stage.off_stage(|stage| measure(stage, "alone", briefly))?;
     stage.begin_trouble()?;
     let trouble = stage.trouble_in_words();
-    let (profile, troubled) = measure(&mut stage, &trouble, args.duration)?;
+    let (profile, troubled) = stage.off_stage(|stage| measure(stage, &trouble, args.duration))?;
 
     let comparison = format!(
         "What {} measured itself: {} an operation alone, {} {trouble}. That is {:.2} times as long.",

@@ -7,7 +7,7 @@ mod scenario;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use rustix::thread::{CpuSet, sched_getaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tempfile::TempDir;
 
 use crate::incidents::Actor;
@@ -73,6 +73,19 @@ impl Stage {
                 Ok(())
             }
         }
+    }
+
+    /// Keeps this thread, and those that it starts meanwhile, off the victim's CPU.
+    pub fn off_stage<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let allowed = sched_getaffinity(None)?;
+        let mut others = allowed;
+        if self.cpus.len() > 1 {
+            others.unset(self.cpus[0]);
+        }
+        sched_setaffinity(None, &others)?;
+        let outcome = work(self);
+        sched_setaffinity(None, &allowed)?;
+        outcome
     }
 
     /// The victim's own count. It fails if any actor has died.

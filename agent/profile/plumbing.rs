@@ -11,6 +11,8 @@ const KERNEL_PREFIXES: &[&str] = &[
     "switch_to",
     "mutex_",
     "rt_mutex",
+    "rtnl_lock",
+    "rtnl_unlock",
     "rwsem_",
     "osq_",
     "down",

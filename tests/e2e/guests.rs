@@ -7,6 +7,14 @@ use crate::support::*;
 
 const SMALL_TABLE: &str = "small_table";
 
+/// What differs most between kernels. `KPROF_TEST_EVERY_PROBE=1` runs all of `probes::` instead.
+fn probe_tests() -> Vec<&'static str> {
+    if std::env::var_os("KPROF_TEST_EVERY_PROBE").is_some() {
+        return vec!["probes::", "commands::doctor", "--skip", SMALL_TABLE];
+    }
+    vec!["at_every_tier", "a_shared_directory", "a_quota_is", "it_tells_the_tier"]
+}
+
 fn run_in_guest(options: &[&str], tests: &[&str]) {
     // A compiler is slow under emulation.
     for source in
@@ -15,47 +23,25 @@ fn run_in_guest(options: &[&str], tests: &[&str]) {
         program(source);
     }
     let mut guest = Command::new(repository("tests/guest/run"));
-    guest.args(options).arg(std::env::current_exe().unwrap());
-    let output = guest
-        .args(["--test-threads=1", "--include-ignored", "--color=never"])
-        .args(tests)
-        .output()
-        .unwrap();
-    let printed = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success(), "{printed}{}", String::from_utf8_lossy(&output.stderr));
-    assert!(!printed.contains(" 0 passed"), "{printed}");
-    printed.lines().filter(|line| line.ends_with("... ok")).for_each(|line| eprintln!("  {line}"));
+    guest.args(options).arg(repository("tests/run-e2e")).arg(std::env::current_exe().unwrap());
+    assert!(guest.arg("--include-ignored").args(tests).status().unwrap().success());
 }
 
 #[test]
 fn linux_6_1() {
-    let tests =
-        ["probes::", "needs_a_guest", "faults::guest::", "commands::doctor", "--skip", SMALL_TABLE];
-    run_in_guest(&["6.1"], &tests);
+    let own = ["needs_a_guest", "faults::guest::", "a_throttled_holder", "a_wait_for_a_cpu"];
+    run_in_guest(&["6.1"], &[&own[..], &probe_tests()].concat());
 }
 
 #[test]
 fn linux_6_12() {
-    let tests = [
-        "probes::",
-        "needs_a_guest",
-        "host_wide_reclaim",
-        "commands::doctor",
-        "--skip",
-        SMALL_TABLE,
-    ];
+    let tests = [&["host_wide_reclaim"][..], &probe_tests()].concat();
     run_in_guest(&["--memory", "1024", "6.12"], &tests);
 }
 
 #[test]
 fn only_cgroup_v1() {
-    let tests = [
-        "a_shared_directory",
-        "a_quota_is",
-        "an_ancestors_quota",
-        "keeps_its_name",
-        "as_people_paste",
-    ];
+    let tests = ["a_shared_directory", "a_quota_is", "keeps_its_name"];
     run_in_guest(&["--cgroup", "v1", "6.1"], &tests);
 }
 

@@ -6,6 +6,6 @@ int main(int, char **argv) {
     FLAGS_log_dir = argv[1];
     FLAGS_logbuflevel = -1; // flush every line, which is when it considers dropping
     google::InitGoogleLogging(argv[0]);
-    for (int line = 0; line < 40000; line++)
-        LOG(INFO) << std::string(200, 'x');
+    for (int line = 0; line < 5000; line++)
+        LOG(INFO) << std::string(2000, 'x');
 }
