@@ -41,7 +41,7 @@ fn linux_6_12() {
 
 #[test]
 fn only_cgroup_v1() {
-    let tests = ["a_shared_directory", "a_quota_is", "keeps_its_name"];
+    let tests = ["a_shared_directory", "a_quota_is", "comes_and_goes"];
     run_in_guest(&["--cgroup", "v1", "6.1"], &tests);
 }
 

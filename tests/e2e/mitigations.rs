@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::support::*;
 
 const QUICK: [&str; 4] = ["--rounds", "7", "--load-time", "2ms"];
-const RUBY_LOOP: &str = "x = 0; 4_000_000.times { |i| x = (x + i) % 7 }";
+const RUBY_LOOP: &str = "x = 0; 2_000_000.times { |i| x = (x + i) % 7 }";
 
 fn tax(args: &[&str]) -> Value {
     serde_json::from_str(&stdout(kprof(&["tax", "--format", "json"]).args(args))).unwrap()

@@ -22,8 +22,8 @@ fn time_taken(mut writer: Process) -> f64 {
 fn a_shared_directory_is_blamed_on_the_lister_and_not_on_a_hog() {
     let directory = scratch();
     let [victim, lister, hog] = ["v", "a", "b"].map(Cgroup::new);
-    let _players = [(&lister, "lister"), (&victim, "uploader"), (&hog, "hog")]
-        .map(|(cgroup, actor)| cgroup.play(actor, directory.path(), None));
+    let _players = [(&lister, "lister", 1), (&victim, "uploader", 0), (&hog, "hog", 1)]
+        .map(|(cgroup, actor, cpu)| cgroup.play(actor, directory.path(), Some(cpu)));
     let recording = record(&["--cgroup", &victim.path, "-d", "3s"]);
 
     let waited = recording.lost(&victim, "lock", None);
