@@ -32,7 +32,7 @@ lint: deps-all ## Run every linter, and compile the BPF programs for arm64
 	cargo clippy --locked --release --all-targets -- -D warnings
 	clang -target bpf -mcpu=v3 -O2 -g -Wall -Werror -D__TARGET_ARCH_arm64 -I$(LIBBPF_HEADERS) -c bpf/kprof.bpf.c -o /dev/null
 	git ls-files '*.c' '*.cc' '*.h' | xargs clang-format --dry-run --Werror
-	git grep -lE '^#!.*(bash|/sh|busybox sh)' | xargs shellcheck
+	git grep -lE '^#!.*(bash|/sh|busybox sh)' | xargs shellcheck -x
 	npm run --silent lint
 
 accuracy: deps-test ## Run every scenario five times, and count right and wrong verdicts
