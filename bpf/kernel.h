@@ -72,7 +72,7 @@ static __always_inline u32 hash(u64 value) {
 #define ARG4(regs) ((regs)[11])
 #define SYSCALL_ARGUMENT_WORDS                                                                     \
     { 14, 13, 12, 7 }
-#define SYSCALL_NUMBER_WORD 15
+#define SYSCALL_NUMBER orig_ax
 #define RETURN_VALUE(regs) ((regs)[10])
 #define IN_USER_MODE(regs) (((regs)[17] & 3) != 0)
 #define MODE_WORD 17
@@ -86,7 +86,7 @@ static __always_inline u32 hash(u64 value) {
 #define ARG4(regs) ((regs)[3])
 #define SYSCALL_ARGUMENT_WORDS                                                                     \
     { 0, 1, 2, 3 }
-#define SYSCALL_NUMBER_WORD 35
+#define SYSCALL_NUMBER syscallno
 #define RETURN_VALUE(regs) ((regs)[0])
 #define IN_USER_MODE(regs) (((regs)[33] & 0xf) == 0)
 #define MODE_WORD 33
@@ -188,6 +188,11 @@ struct sched_info {
 
 struct mutex {
     atomic_long_t owner;
+};
+
+struct pt_regs {
+    unsigned long orig_ax;
+    int syscallno;
 };
 
 struct wq_barrier {

@@ -95,7 +95,8 @@ __noinline u64 book(u64 victim, u64 culprit, u64 what, u64 amount, u64 weight) {
         what = (u8)what | overflow;
         entry->key.meta = what;
     }
-    __sync_fetch_and_add(&entry->amount, amount);
+    if (amount)
+        __sync_fetch_and_add(&entry->amount, amount);
     if (is_event)
         __sync_fetch_and_add(&entry->events, 1);
     if (!weight || (what & overflow))

@@ -240,8 +240,7 @@ static __always_inline bool in_own_context(void *ctx, struct task_struct *task) 
         return false;
     if (is_kernel_thread(task))
         return true;
-    return (int)read_word(address_of((void *)bpf_task_pt_regs(task)) +
-                          SYSCALL_NUMBER_WORD * sizeof(u64)) >= 0;
+    return (int)((struct pt_regs *)bpf_task_pt_regs(task))->SYSCALL_NUMBER >= 0;
 }
 
 // Who causes what happens at this instant, or zero if that cannot be told.

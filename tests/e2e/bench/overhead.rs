@@ -3,7 +3,7 @@ use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use super::peers::Profiler;
+use super::peers::{Profiler, SETTLING};
 use super::{quartiles, setting};
 use crate::support::*;
 
@@ -30,10 +30,10 @@ impl<'a> Loads<'a> {
         if load == "redis" {
             let mut client = on_cpu(Command::new("redis-benchmark"), 1);
             let table =
-                stdout(client.args(["-p", &self.port, "-t", "get", "-n", "60000", "--csv"]));
+                stdout(client.args(["-p", &self.port, "-t", "get", "-n", "30000", "--csv"]));
             return table.lines().last().unwrap().split('"').nth(3).unwrap().parse().unwrap();
         }
-        stdout(Command::new(program("storm.c")).args([load, "500"]).current_dir(self.directory))
+        stdout(Command::new(program("storm.c")).args([load, "300"]).current_dir(self.directory))
             .trim()
             .parse()
             .unwrap()
@@ -47,7 +47,7 @@ fn beside_bcc_and_perf() {
     let loads = Loads::prepare(directory.path());
     let mut rates: BTreeMap<(&str, Profiler), Vec<f64>> = BTreeMap::new();
     let mut order = Profiler::ALL;
-    for _ in 0..setting("KPROF_BENCH_ROUNDS", 9) {
+    for _ in 0..setting("KPROF_BENCH_ROUNDS", 15) {
         for profiler in order {
             profiler.during(directory.path(), || {
                 for load in LOADS {
@@ -93,12 +93,15 @@ fn each_program() {
     let directory = scratch();
     let loads = Loads::prepare(directory.path());
     println!(
-        "\nThe dearest programs: runs an operation x ns a run, with the kernel's own timing\n"
+        "\nTime in BPF programs, of one CPU, and the dearest: runs an operation x ns a run, with the kernel's own timing\n"
     );
     for load in LOADS {
         let recorder = Recorder::start(&["--program-stats"]);
+        std::thread::sleep(SETTLING);
         let began = std::time::Instant::now();
-        let operations = loads.operations_per_second(load) * began.elapsed().as_secs_f64();
+        let rate = (0..10).map(|_| loads.operations_per_second(load)).sum::<f64>() / 10.0;
+        let seconds = began.elapsed().as_secs_f64();
+        let operations = rate * seconds;
         let recording = recorder.stop();
         let programs = recording.json["cost"]["programs"].as_object().unwrap().iter();
         let mut programs: Vec<_> = programs
@@ -108,12 +111,12 @@ fn each_program() {
             .collect();
         programs.sort_by(|a, b| b.2.total_cmp(&a.2));
         let whole: f64 = programs.iter().map(|(_, _, spent)| spent).sum();
-        let notable = programs.iter().filter(|(_, _, spent)| *spent > 0.01 * whole);
+        let notable = programs.iter().filter(|(_, _, spent)| *spent > 0.03 * whole);
         let cells: Vec<String> = notable
             .map(|(name, runs, spent)| {
                 format!("`{name}` {:.2} x {:.0}", runs / operations, spent / runs)
             })
             .collect();
-        println!("| {load} | {} |", cells.join(", "));
+        println!("| {load} | {:.1}% | {} |", 100.0 * whole / 1e9 / seconds, cells.join(", "));
     }
 }

@@ -10,6 +10,9 @@ use perf_event_open_sys::{bindings as perf, ioctls, perf_event_open};
 
 use crate::support::*;
 
+/// All get the same time to start and to load their symbols.
+pub const SETTLING: std::time::Duration = std::time::Duration::from_millis(1200);
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Profiler {
     None,
@@ -46,8 +49,7 @@ impl Profiler {
         };
         let _hooks: Option<Box<dyn Any>> =
             (self == Profiler::EmptyHook).then(|| Box::new(["enter", "exit"].map(empty_hook)) as _);
-        // All get the same time to start and to load their symbols.
-        std::thread::sleep(std::time::Duration::from_millis(1200));
+        std::thread::sleep(SETTLING);
         work();
         assert!(
             processes.iter_mut().all(|it| it.0.try_wait().unwrap().is_none()),
