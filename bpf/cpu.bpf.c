@@ -14,6 +14,20 @@ struct {
     __type(value, u8);
 } kprof_focus SEC(".maps");
 
+// A sample that falls due during an interrupt is taken once interrupts are on again, which is just
+// before the softirqs that it raised. This is who raised one, if that was another workload.
+__noinline u64 foreign_raiser(u64 own) {
+    struct cpu_state *cpu = this_cpu();
+    if (!cpu || cpu->in_softirq)
+        return 0;
+    for (int vector = 0; vector < SOFTIRQS; vector++) {
+        u64 raiser = cpu->softirq_raisers[vector];
+        if (raiser && raiser != SEVERAL_RAISERS && raiser != own)
+            return raiser;
+    }
+    return 0;
+}
+
 SEC("perf_event")
 int cpu_sample(struct overflow_context *ctx) {
     struct task_struct *task = bpf_get_current_task_btf();
@@ -22,13 +36,14 @@ int cpu_sample(struct overflow_context *ctx) {
         return 0;
     struct key key = {};
     u32 capture_flags = CAPTURE_CPU_SAMPLE;
+    u64 raiser = is_kernel_thread(task) ? 0 : foreign_raiser(party_of(task));
     if (IN_USER_MODE(ctx->regs)) {
         // Tasks outside our PID namespace escape the sweep, and this is a safe place to allocate.
         ensure_state(task);
         key.victim = party_of(task);
         key.meta = meta(KIND_CPU, 0, settings_of(task));
-    } else if (in_foreign_softirq(cpu)) {
-        key.victim = cpu->softirq_owner ?: ROOT_CGROUP_ID;
+    } else if (raiser || in_foreign_softirq(cpu)) {
+        key.victim = raiser ?: cpu->softirq_owner ?: ROOT_CGROUP_ID;
         key.meta = meta(KIND_CPU, FLAG_KERNEL_MODE | FLAG_INTERRUPT, 0);
         capture_flags = CAPTURE_INTERRUPT;
     } else if (task->pid) {

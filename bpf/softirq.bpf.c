@@ -5,7 +5,6 @@
 #include "runs.h"
 
 #define NET_RX_SOFTIRQ 3
-#define SEVERAL_RAISERS (~0ULL)
 
 SEC("raw_tp/softirq_raise")
 int softirq_raised(u64 *ctx) {

@@ -59,6 +59,7 @@ struct {
 #define RUNS 1024
 #define THROTTLES 16
 #define SOFTIRQS 16
+#define SEVERAL_RAISERS (~0ULL)
 #define ADVISED_FILES 64
 #define YOUNG_DENTRIES 8
 

@@ -267,7 +267,9 @@ fn host_wide(host: &HostSettings, id: WorkloadId, samples: &MitigationSamples) -
     let is_taxed = if is_seen {
         in_system_calls >= 0.3
     } else {
-        in_system_calls >= 0.5 && !on_entry.is_empty()
+        in_system_calls >= 0.5
+            && samples.at_call_boundary / samples.all >= NOTABLE_SHARE
+            && !on_entry.is_empty()
     };
     if !is_taxed || (host.active().next().is_none() && on_entry.is_empty()) {
         return None;
@@ -416,16 +418,18 @@ mod tests {
     #[test]
     fn system_calls_pay_for_host_wide_mitigations() {
         let mut sketch = Sketch::new(1_000_000_000);
-        for cgroup in ["/thunks", "/plain-calls", "/arithmetic"] {
+        for cgroup in ["/thunks", "/plain-calls", "/long-calls", "/arithmetic"] {
             sketch.count(cgroup, &[(CPU_USER_NS, 500_000_000), (CPU_KERNEL_NS, 500_000_000)]);
             sketch.sample(cgroup, "app", "main", 20);
         }
         sketch.sample("/thunks", "app", "main;do_syscall_64_[k];srso_safe_ret_[k]", 30);
         sketch.sample("/thunks", "app", "main;entry_SYSCALL_64_[k];vfs_read_[k]", 50);
-        sketch.sample("/plain-calls", "app", "main;entry_SYSCALL_64_[k];vfs_read_[k]", 80);
+        sketch.sample("/plain-calls", "app", "main;entry_SYSCALL_64_[k];vfs_read_[k]", 50);
+        sketch.sample("/plain-calls", "app", "main;entry_SYSCALL_64_[k];do_syscall_64_[k]", 30);
+        sketch.sample("/long-calls", "app", "main;entry_SYSCALL_64_[k];vfs_read_[k]", 80);
         let shares: Vec<_> =
             MitigationSamples::of(sketch.profile()).iter().map(|it| it.share_of_kernel()).collect();
-        assert_eq!(shares, [Some(0.375), Some(0.0), None]);
+        assert_eq!(shares, [Some(0.375), Some(0.0), Some(0.0), None]);
 
         let verdicts = |sketch: &Sketch| -> Vec<_> {
             evaluate(sketch.profile())

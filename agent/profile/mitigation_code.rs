@@ -68,6 +68,8 @@ pub struct MitigationSamples {
     /// Those that ended in a named kernel function.
     pub kernel: f64,
     pub in_system_calls: f64,
+    /// In a system call's way in or out, which has a large share only if calls are many and short.
+    pub at_call_boundary: f64,
     by_kind: [f64; KINDS.len()],
 }
 
@@ -80,16 +82,22 @@ impl MitigationSamples {
                 let kernel = profile.frames_of(stack).rev();
                 let mut kernel = kernel.take_while(|frame| frame.kind == FrameKind::Kernel);
                 let leaf = kernel.clone().next().filter(|frame| frame.named);
-                (leaf.map(|frame| kind_of(&frame.name)), kernel.any(is_system_call_entry))
+                let is_boundary = leaf.is_some_and(is_call_boundary);
+                (
+                    leaf.map(|frame| kind_of(&frame.name)),
+                    is_boundary,
+                    kernel.any(is_system_call_entry),
+                )
             })
             .collect();
         for sample in profile.samples.iter().filter(|sample| sample.origin.view == View::Cpu) {
             let (totals, value) =
                 (&mut workloads[sample.origin.workload as usize], sample.value as f64);
-            let (leaf, is_system_call) = stacks[sample.origin.stack as usize];
+            let (leaf, is_boundary, is_system_call) = stacks[sample.origin.stack as usize];
             totals.all += value;
             totals.kernel += if leaf.is_some() { value } else { 0.0 };
             totals.in_system_calls += if is_system_call { value } else { 0.0 };
+            totals.at_call_boundary += if is_boundary { value } else { 0.0 };
             if let Some(Some(kind)) = leaf {
                 totals.by_kind[kind] += value;
             }
@@ -122,6 +130,11 @@ fn kind_of(function: &str) -> Option<usize> {
     KINDS
         .iter()
         .position(|(_, prefixes)| prefixes.iter().any(|prefix| function.starts_with(prefix)))
+}
+
+fn is_call_boundary(frame: &Frame) -> bool {
+    let helpers = ["syscall_enter_from_user_mode", "syscall_exit_to_user_mode"];
+    is_system_call_entry(frame) || helpers.iter().any(|prefix| frame.name.starts_with(prefix))
 }
 
 fn is_system_call_entry(frame: &Frame) -> bool {

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::support::*;
 
 const QUICK: [&str; 4] = ["--rounds", "7", "--load-time", "2ms"];
-const RUBY_LOOP: &str = "x = 0; 2_000_000.times { |i| x = (x + i) % 7 }";
+const RUBY_LOOP: &str = "x = 0; 400_000.times { |i| x = (x + i) % 7 }";
 
 fn tax(args: &[&str]) -> Value {
     serde_json::from_str(&stdout(kprof(&["tax", "--format", "json"]).args(args))).unwrap()
@@ -65,14 +65,14 @@ fn tax_agrees_with_the_same_pair_timed_outside() {
     let Some(launcher) = ssbd_launcher(directory.path()) else { return };
     let time = |launcher: &Path| {
         let started = Instant::now();
-        stdout(Command::new(launcher).args(["ruby", "-e", RUBY_LOOP]));
+        stdout(Command::new(launcher).args(["ruby", "--disable-gems", "-e", RUBY_LOOP]));
         started.elapsed().as_secs_f64()
     };
-    let mut ratios: Vec<f64> = (0..11).map(|_| time(&launcher) / time(Path::new("env"))).collect();
+    let mut ratios: Vec<f64> = (0..61).map(|_| time(&launcher) / time(Path::new("env"))).collect();
     ratios.sort_by(f64::total_cmp);
-    let results = tax(&["--", "ruby", "-e", RUBY_LOOP]);
+    let results = tax(&["--rounds", "61", "--", "ruby", "--disable-gems", "-e", RUBY_LOOP]);
     let ours = named(&results["variants"], "ssbd")["loads"][0]["ratio"]["median"].as_f64().unwrap();
-    assert!((ours / ratios[5] - 1.0).abs() <= 0.15, "{ours} against {ratios:?}");
+    assert!((ours / ratios[30] - 1.0).abs() <= 0.15, "{ours} against {ratios:?}");
 }
 
 #[test]

@@ -6,12 +6,6 @@ use serde_json::Value;
 
 use crate::support::*;
 
-/// These need memory pressure, a journal, or an older kernel's `smaps`.
-const IN_GUEST: [&str; 3] = ["reclaim", "journal", "smaps"];
-const ON_HOST: [&str; 9] =
-    ["lock", "fadvise", "dentry", "crowding", "quota", "rtnl", "mount", "softirq", "ipi"];
-const CONTROLS: [&str; 4] = ["lock-fixed", "fadvise-fixed", "path-search", "quiet"];
-
 #[derive(Debug, PartialEq)]
 enum Verdict {
     Right,
@@ -61,8 +55,9 @@ fn run(scenario: &str) -> Run {
     // Eight threads on one CPU also wait for each other, with or without a quota.
     let own_crowding =
         |line: &&Value| line["resource"] == "cpu" && line["culprit"] == line["victim"];
-    let lost: f64 =
-        lines.filter(|line| !own_crowding(line)).map(|it| it["lost_ns"].as_f64().unwrap()).sum();
+    let lost: f64 = lines
+        .filter(|line| !own_crowding(line))
+        .fold(0.0, |sum, it| sum + it["lost_ns"].as_f64().unwrap());
     let threads = if scenario == "quota" { 8.0 } else { 1.0 };
     let time = |field: &str| truth[field].as_f64().unwrap();
     Run {
@@ -73,37 +68,39 @@ fn run(scenario: &str) -> Run {
     }
 }
 
-fn assert_right(scenarios: &[&str]) {
-    let runs = scenarios.iter().map(|scenario| (scenario, run(scenario)));
-    let failures: Vec<String> = (runs.filter(|(_, run)| run.verdict != Verdict::Right))
-        .map(|(scenario, run)| {
-            format!("{scenario}: {:?}, slowed {:.2}x\n{}", run.verdict, run.slowdown, run.report)
-        })
-        .collect();
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
+fn assert_right(scenario: &str) {
+    let run = run(scenario);
+    assert_eq!(run.verdict, Verdict::Right, "slowed {:.2}x\n{}", run.slowdown, run.report);
 }
 
-#[test]
-fn each_incident_gets_the_right_verdict() {
-    assert_right(&ON_HOST);
+/// A module with a test for each scenario, and their list.
+macro_rules! judge {
+    ($module:ident, #[$attribute:meta], $($scenario:ident)*) => {
+        mod $module {
+            pub fn scenarios() -> Vec<String> {
+                [$(stringify!($scenario)),*].map(|name| name.replace('_', "-")).into()
+            }
+            $(
+                #[test]
+                #[$attribute]
+                fn $scenario() {
+                    super::assert_right(&stringify!($scenario).replace('_', "-"));
+                }
+            )*
+        }
+    };
 }
+
+judge!(incident, #[cfg(test)], lock fadvise dentry crowding quota rtnl mount softirq ipi);
+judge!(control, #[cfg(test)], lock_fixed fadvise_fixed path_search quiet);
+// These need memory pressure, a journal, or an older kernel's `smaps`.
+judge!(needs_a_guest, #[ignore = "runs in a guest"], reclaim journal smaps);
 
 #[test]
 fn forced_ssbd_gets_the_right_verdict() {
     if !skipped_for_want_of_ssbd() {
-        assert_right(&["mitigation"]);
+        assert_right("mitigation");
     }
-}
-
-#[test]
-fn no_control_raises_a_warning() {
-    assert_right(&CONTROLS);
-}
-
-#[test]
-#[ignore = "runs in a guest"]
-fn each_incident_that_needs_a_guest_gets_the_right_verdict() {
-    assert_right(&IN_GUEST);
 }
 
 #[test]
@@ -156,9 +153,11 @@ fn host_wide_reclaim_is_laid_on_who_allocates() {
 #[ignore = "make accuracy"]
 fn accuracy() {
     let scenarios = match guest() {
-        Some(_) => IN_GUEST.to_vec(),
-        None if skipped_for_want_of_ssbd() => [&ON_HOST[..], &CONTROLS].concat(),
-        None => [&ON_HOST[..], &["mitigation"], &CONTROLS].concat(),
+        Some(_) => needs_a_guest::scenarios(),
+        None if skipped_for_want_of_ssbd() => {
+            [incident::scenarios(), control::scenarios()].concat()
+        }
+        None => [incident::scenarios(), vec!["mitigation".into()], control::scenarios()].concat(),
     };
     let mut table = String::from(
         "| Scenario | Right | Wrong | Missed | Slowdown | Lost, by the victim | Lost, by kprof | Error |\n",
