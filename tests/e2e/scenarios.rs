@@ -1,6 +1,7 @@
 //! The demo's incidents and controls, judged against what their victims measured themselves.
 
 use std::fmt::Write;
+use std::process::Command;
 
 use serde_json::Value;
 
@@ -106,6 +107,9 @@ fn forced_ssbd_gets_the_right_verdict() {
 #[test]
 #[ignore = "runs in a guest: it exhausts the whole machine's memory"]
 fn host_wide_reclaim_is_laid_on_who_allocates() {
+    assert!(guest().is_some(), "this test changes the whole machine");
+    // If kswapd keeps up, nobody reclaims directly.
+    stdout(Command::new("sh").args(["-c", "chrt --idle --pid 0 $(pgrep -x kswapd0)"]));
     let directory = scratch();
     let [victim, glutton, bystander] = ["v", "a", "b"].map(Cgroup::new);
     // Holes in a file fill the page cache as fast as memory can be freed.
@@ -119,16 +123,16 @@ fn host_wide_reclaim_is_laid_on_who_allocates() {
         "large",
         "for i in 0 1 2 3; do dd if=large of=/dev/null bs=1M skip=${i}0000 2>/dev/null & done; wait",
     );
-    let _victim = read_holes(&victim, "small", "exec dd if=small of=/dev/null bs=512 2>/dev/null");
+    let _victim = read_holes(&victim, "small", "exec dd if=small of=/dev/null bs=32 2>/dev/null");
     let stalls = || {
         let statistics = std::fs::read_to_string("/proc/vmstat").unwrap();
         let stalls = statistics.lines().filter(|line| line.starts_with("allocstall"));
         stalls.map(|line| line.split_once(' ').unwrap().1.parse::<f64>().unwrap()).sum::<f64>()
     };
     wait_until("memory runs out", || stalls() > 0.0);
-    let recorder = Recorder::start(&[]);
+    let recorder = Recorder::start(&["--probes", "reclaim,sched"]);
     let before = stalls();
-    std::thread::sleep(std::time::Duration::from_secs(6));
+    std::thread::sleep(std::time::Duration::from_secs(10));
     let stalled = stalls() - before;
     let recording = recorder.stop();
 
@@ -142,8 +146,8 @@ fn host_wide_reclaim_is_laid_on_who_allocates() {
     assert_within(0.3, sum("events", None), stalled, "allocstall");
     assert!(
         sum("lost_ns", Some(&glutton)) > 0.6 * sum("lost_ns", None),
-        "{}",
-        recording.report(&[])
+        "{:?}",
+        direct().collect::<Vec<_>>()
     );
     assert_eq!(sum("lost_ns", Some(&bystander)), 0.0);
     assert!(direct().all(|line| line["culprit"].is_null() || line["basis"] == "inferred"));
