@@ -25,7 +25,9 @@ struct Run {
 
 fn run(scenario: &str) -> Run {
     let directory = scratch();
-    let mut demo = kprof(&["demo", scenario, "--bystander", "--json", "-d", "3s", "--dir"]);
+    // Its writers take a second or two to reach the disk.
+    let length = if scenario == "journal" { "6s" } else { "3s" };
+    let mut demo = kprof(&["demo", scenario, "--bystander", "--json", "-d", length, "--dir"]);
     demo.arg(directory.path()).arg("-o").arg(directory.path().join("profile.kprof"));
     let truth: Value = serde_json::from_str(&stdout(&mut demo)).unwrap();
     assert_eq!(
