@@ -1,5 +1,6 @@
 //! Measures what seccomp, speculation mitigations and container runtimes cost on this host.
 
+mod cgroups;
 mod child;
 mod load;
 mod ratio;

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::cgroups::{self, Cgroups};
 use super::child::{Finished, PATIENCE, Runner};
 
 const SHARED: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt"];
@@ -22,6 +23,7 @@ pub struct Runtime {
     options: Vec<String>,
     bundle: TempDir,
     mounts: Vec<Value>,
+    cgroups: Cgroups,
 }
 
 /// Deleted when dropped, however far it got.
@@ -72,7 +74,7 @@ impl Runtime {
         mounts.push(bind(&std::env::current_exe()?, WORKER));
         fs::create_dir(inside(WORKING_DIRECTORY))?;
         mounts.push(bind(&std::env::current_dir()?, WORKING_DIRECTORY));
-        Ok(Runtime { program, options, bundle, mounts })
+        Ok(Runtime { program, options, bundle, mounts, cgroups: Cgroups::discover() })
     }
 
     /// What the worker printed.
@@ -131,20 +133,10 @@ impl Runtime {
                 },
             },
             "mounts": self.mounts,
-            "linux": {"namespaces": namespaces, "cgroupsPath": cgroup_path(&id)},
+            "linux": {"namespaces": namespaces, "cgroupsPath": cgroups::path_for(&id)},
         });
         fs::write(self.bundle.path().join("config.json"), config.to_string())?;
         Ok(Container { runtime: self, id })
-    }
-}
-
-/// A relative path is beneath our own cgroup on v1, and beside it on v2. There it is spelled out,
-/// since runsc fails on a relative path at the top of the tree.
-fn cgroup_path(id: &str) -> String {
-    let own = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    match own.strip_prefix("0::").and_then(|path| path.rsplit_once('/')) {
-        Some((parent, _)) => format!("{parent}/{id}"),
-        None => id.to_owned(),
     }
 }
 
@@ -176,5 +168,6 @@ impl Drop for Container<'_> {
     fn drop(&mut self) {
         let runner = Runner { interrupted: &|| false };
         let _ = runner.run_step(&mut self.command(&["delete", "--force"]));
+        self.runtime.cgroups.remove(&self.id);
     }
 }

@@ -160,6 +160,8 @@ fn an_interrupted_tax_leaves_no_container() {
     process.signal(libc::SIGINT);
     assert_eq!(process.0.wait().unwrap().code(), Some(1));
     assert_eq!((entries(state.path()), entries(temporary.path())), (0, 0));
+    let cgroups = format!("kprof-tax-{}-*", process.0.id());
+    assert_eq!(stdout(Command::new("find").args(["/sys/fs/cgroup", "-name", &cgroups])), "");
 }
 
 #[test]
