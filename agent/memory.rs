@@ -1,6 +1,16 @@
 //! Keeps a long-running process's resident memory near what it uses.
 
-/// Hands freed memory back to the kernel. glibc otherwise keeps the peak of each thread's heap.
+/// Call before any thread starts. glibc otherwise gives each thread a heap, and once it has seen a
+/// large block freed, lets each heap keep up to 64 MiB that even `release_free` does not reach.
+pub fn keep_small() {
+    #[cfg(target_env = "gnu")]
+    for (setting, value) in [(libc::M_ARENA_MAX, 1), (libc::M_MMAP_THRESHOLD, 1 << 20)] {
+        // SAFETY: mallopt takes no pointers, and no other thread is allocating.
+        unsafe { libc::mallopt(setting, value) };
+    }
+}
+
+/// Hands freed memory back to the kernel.
 pub fn release_free() {
     #[cfg(target_env = "gnu")]
     // SAFETY: malloc_trim takes no pointers, and locks each heap that it trims.

@@ -78,6 +78,7 @@ pub fn run(args: Args) -> Result<()> {
     let destination = args.destination()?;
     let options = args.collect.options(true);
 
+    crate::memory::keep_small();
     let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
     let _ = log.log_internal_errors(false).try_init();
     let interrupt = Interrupt::watch()?;
