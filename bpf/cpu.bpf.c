@@ -36,11 +36,13 @@ int cpu_sample(struct overflow_context *ctx) {
         return 0;
     struct key key = {};
     u32 capture_flags = CAPTURE_CPU_SAMPLE;
-    u64 raiser = is_kernel_thread(task) ? 0 : foreign_raiser(party_of(task));
-    if (IN_USER_MODE(ctx->regs)) {
+    u64 own = party_of(task);
+    bool in_user_mode = IN_USER_MODE(ctx->regs);
+    u64 raiser = in_user_mode || is_kernel_thread(task) ? 0 : foreign_raiser(own);
+    if (in_user_mode) {
         // Tasks outside our PID namespace escape the sweep, and this is a safe place to allocate.
         ensure_state(task);
-        key.victim = party_of(task);
+        key.victim = own;
         key.meta = meta(KIND_CPU, 0, settings_of(task));
     } else if (raiser || in_foreign_softirq(cpu)) {
         key.victim = raiser ?: cpu->softirq_owner ?: ROOT_CGROUP_ID;
@@ -50,7 +52,7 @@ int cpu_sample(struct overflow_context *ctx) {
         struct task_state *state = state_of(task);
         bool timed = cpu->spin_lock || (state && (state->lock || state->reclaim.since));
         u32 flags = FLAG_KERNEL_MODE | (timed ? FLAG_ALREADY_BOOKED : 0);
-        key.victim = party_of(task);
+        key.victim = own;
         key.culprit = is_kernel_thread(task) ? actor_of(task, state) : 0;
         key.meta = meta(KIND_CPU, flags, settings_of(task));
     } else {

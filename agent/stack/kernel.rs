@@ -20,13 +20,14 @@ const CACHED_ADDRESSES: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 const MODULE_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 /// How the functions between a hook and the BPF program that it runs begin.
-const PLUMBING: [&str; 26] = [
+const PLUMBING: [&str; 27] = [
     "bpf_",
     "__bpf_",
     "___bpf_",
     "__traceiter_",
     "__probestub_",
     "trace_call_bpf",
+    "trace_syscall_e",
     "perf_trace_",
     "perf_call_bpf_",
     "perf_syscall_",
