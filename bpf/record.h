@@ -68,7 +68,8 @@ enum flag {
     FLAG_KERNEL_MODE = 1 << 9,
     FLAG_INTERRUPT = 1 << 10,
     FLAG_ALREADY_BOOKED = 1 << 11, // a sample inside a wait that is timed
-    FLAG_NO_EVENT = 1 << 15,       // a further part of an event; never stored
+    FLAG_SLOW = 1 << 12,
+    FLAG_NO_EVENT = 1 << 15, // a further part of an event; never stored
 };
 
 // The detail of samples and sightings.

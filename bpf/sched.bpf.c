@@ -6,6 +6,7 @@
 #include "runs.h"
 
 #define LONG_WAIT (100 * MICROSECOND)
+#define SLOW_COMMIT (5000 * MICROSECOND)
 // About this many of a task's first departures in an epoch get a stack, then ever fewer.
 #define TICKETS_PER_TASK 4
 
@@ -80,6 +81,7 @@ static __always_inline void settle_blocked(struct task_struct *task, struct task
     if (!waited || (!device && !enabled(FEATURE_SCHED)))
         return;
     u32 flags = (state->fadvise_since ? FLAG_FADVISE : 0) | (next ? FLAG_NO_EVENT : 0);
+    flags |= device && waited >= SLOW_COMMIT ? FLAG_SLOW : 0;
     count(victim, meta(kind, flags, device), waited);
     weigh_ticket(state, victim, state->fadvise_since && !device ? KIND_LRU_DRAIN : kind, waited);
 }

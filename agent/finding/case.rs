@@ -38,12 +38,7 @@ impl Bar {
             0.4.. => Severity::Info,
             _ => return None,
         };
-        // The root cgroup is whatever belongs to no workload.
-        Some(if profile.workload(victim).identity.cgroup == "/" {
-            Severity::Info
-        } else {
-            severity
-        })
+        Some(if is_host(profile, victim) { Severity::Info } else { severity })
     }
 }
 
@@ -128,6 +123,11 @@ pub fn by_anyone_else(cause: &Cause) -> Option<Heading<'_>> {
     (cause.culprit != Some(cause.victim)).then_some((cause.culprit, ""))
 }
 
+/// The root cgroup is whatever belongs to no workload.
+pub fn is_host(profile: &Profile, id: WorkloadId) -> bool {
+    profile.workload(id).identity.cgroup == "/"
+}
+
 pub fn name(profile: &Profile, id: WorkloadId) -> &str {
     &profile.workload(id).identity.name
 }
@@ -150,6 +150,14 @@ impl Case<'_> {
 
     pub fn events(&self) -> u64 {
         total(self.harms.iter().map(|harm| harm.total.events))
+    }
+
+    /// The ledger's lines on this resource between the culprit and the victims.
+    pub fn lines(&self) -> impl Iterator<Item = &Blame> {
+        self.profile.blame.iter().filter(|Blame { cause, .. }| {
+            (cause.resource, cause.culprit) == (self.resource, self.culprit)
+                && self.harms.iter().any(|harm| harm.victim == cause.victim)
+        })
     }
 
     pub fn is_own_doing(&self) -> bool {

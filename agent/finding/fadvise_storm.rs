@@ -1,10 +1,10 @@
 //! `fadvise-storm`: a workload asks again and again for the same few pages to be dropped.
 
 use super::brief::{self, Side};
-use super::case::{Bar, by_neighbour, cases, most_tallied, name, rate};
+use super::case::{Bar, by_neighbour, cases, is_host, most_tallied, name, rate};
 use super::{Finding, Severity};
 use crate::profile::counter::{self, tally};
-use crate::profile::{Basis, Profile, Resource, View, WorkloadId};
+use crate::profile::{Basis, Blame, Profile, Resource, View, WorkloadId, total};
 use crate::text::{count, duration, percent};
 
 const STORM_RATE: f64 = 100.0;
@@ -23,12 +23,14 @@ pub fn evaluate(profile: &Profile) -> Vec<Finding> {
             return None;
         }
         let mut finding = storm(profile, id)?;
-        let own_severity =
-            match (is_storm && profile.workload(id).selected, profile.per_second(small)) {
-                (true, CRITICAL_RATE..) => Severity::Critical,
-                (true, _) => Severity::Warning,
-                (false, _) => Severity::Info,
-            };
+        let hold_ups = hold_ups(profile, id);
+        let own_severity = match (profile.workload(id).selected, profile.per_second(small)) {
+            _ if !is_storm => Severity::Info,
+            (true, CRITICAL_RATE..) => Severity::Critical,
+            (true, _) => Severity::Warning,
+            (false, _) if profile.per_second(hold_ups) >= STORM_RATE => Severity::Warning,
+            (false, _) => Severity::Info,
+        };
         finding.severity = own_severity;
         if let Some(case) = case {
             let summary = format!(
@@ -41,10 +43,24 @@ pub fn evaluate(profile: &Profile) -> Vec<Finding> {
             harm.severity = harm.severity.max(own_severity);
             finding.evidence.append(&mut harm.evidence);
             finding = Finding { evidence: finding.evidence, ..harm };
+        } else if hold_ups > 0 {
+            let times = count(hold_ups);
+            finding.evidence.push(format!("the drains briefly held up others {times} times"));
         }
         Some(finding)
     };
     profile.workload_ids().filter_map(describe).collect()
+}
+
+/// How often its drains kept other workloads waiting. How long each took depends on the host's
+/// scheduler and CPUs, but a storm that reaches them at all grows with every further logger.
+fn hold_ups(profile: &Profile, id: WorkloadId) -> u64 {
+    let lines = profile.blame.iter().filter(|Blame { cause, .. }| {
+        (cause.resource, cause.culprit) == (Resource::PageCache, Some(id))
+            && cause.victim != id
+            && !is_host(profile, cause.victim)
+    });
+    total(lines.map(|line| line.events))
 }
 
 /// The storm alone, before any victim is known.

@@ -1,8 +1,12 @@
 //! `ipi-storm`: another CPU keeps interrupting a workload with calls and TLB shootdowns.
 
-use super::case::{Bar, Case, by_anyone_else, cases, rate};
+use super::case::{Bar, Case, Harm, by_anyone_else, cases, is_host, rate};
 use super::{Finding, Severity};
 use crate::profile::{Profile, Resource};
+
+/// Calls in each second of the victim's running time. Taking this many interrupts is harm enough,
+/// however quickly a fast CPU gets through their handlers.
+const STORM_RATE: f64 = 10_000.0;
 
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {
     // Only the handlers are timed. Taking the interrupt costs several times as much.
@@ -24,6 +28,14 @@ fn describe(case: &Case) -> Finding {
     if case.culprit.is_none() {
         // It may well be the victim's own threads.
         finding.severity = Severity::Info;
+    } else if is_storm(case) {
+        finding.severity = finding.severity.max(Severity::Warning);
     }
     finding
+}
+
+fn is_storm(case: &Case) -> bool {
+    let Harm { victim, total, .. } = &case.harms[0];
+    let ran_ns = case.profile.cpu_ns(*victim).filter(|_| !is_host(case.profile, *victim));
+    ran_ns.is_some_and(|ran_ns| total.events as f64 >= STORM_RATE * ran_ns as f64 / 1e9)
 }

@@ -3,7 +3,7 @@
 use super::sketch::Sketch;
 use super::{Severity, evaluate};
 use crate::profile::counter::*;
-use crate::profile::{DentryTable, Resource};
+use crate::profile::{DentryTable, Resource, SLOW_COMMIT};
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -76,6 +76,42 @@ fn many_small_neighbours_and_the_hypervisor_name_nobody() {
     }
     sketch.blame("/w", None, Resource::Cpu, 3 * SECOND).cause.detail = "hypervisor steal".into();
     assert_eq!(verdicts(&sketch), vec![("cpu-crowding", Severity::Warning, None); 2]);
+}
+
+#[test]
+fn many_quick_commits_do_not_hide_the_slow_ones() {
+    let with_slow = |seconds| {
+        let mut sketch = running(&[("/v", 1)]);
+        sketch.count("/a", &[(JOURNAL_BYTES, 1 << 30)]);
+        sketch.blame("/v", Some("/a"), Resource::Journal, 2 * SECOND).events = 50_000;
+        sketch.blame("/v", Some("/a"), Resource::Journal, seconds * SECOND).cause.detail =
+            SLOW_COMMIT.into();
+        verdicts(&sketch)[0].1
+    };
+    assert_eq!([with_slow(1), with_slow(3)], [Severity::Info, Severity::Critical]);
+}
+
+#[test]
+fn a_storm_outside_the_targets_is_a_warning_once_its_drains_reach_them() {
+    let with_hold_ups = |events| {
+        let mut sketch = running(&[("/v", 10)]);
+        let calls = [FADVISE_CALLS, FADVISE_SMALL, FADVISE_REDUNDANT, FADVISE_NS];
+        sketch.count("/a", &calls.map(|counter| (counter, 200_000)));
+        sketch.blame("/v", Some("/a"), Resource::PageCache, SECOND / 100).events = events;
+        sketch.profile_mut().workloads[1].selected = false;
+        verdicts(&sketch)[0].1
+    };
+    assert_eq!([with_hold_ups(50), with_hold_ups(4000)], [Severity::Info, Severity::Warning]);
+}
+
+#[test]
+fn quick_handlers_do_not_hide_a_storm_of_interrupts() {
+    let with_calls = |events| {
+        let mut sketch = running(&[("/v", 10)]);
+        sketch.blame("/v", Some("/a"), Resource::Ipi, SECOND / 10).events = events;
+        verdicts(&sketch)[0].1
+    };
+    assert_eq!([with_calls(50_000), with_calls(200_000)], [Severity::Info, Severity::Warning]);
 }
 
 #[test]

@@ -117,6 +117,9 @@ pub struct Blame {
     pub holder_preempted_ns: u64,
 }
 
+/// How the detail of a journal's line begins if each of its waits took 5 ms or more.
+pub const SLOW_COMMIT: &str = "slow journal commit";
+
 /// What sets one line of the ledger apart from the others.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Cause {

@@ -17,8 +17,6 @@ enum Verdict {
 
 struct Run {
     verdict: Verdict,
-    /// The expected finding names the culprit, at any severity.
-    is_named: bool,
     slowdown: f64,
     /// What kprof booked to the culprit, as a share of one thread's time.
     booked: f64,
@@ -67,7 +65,6 @@ fn run(scenario: &str) -> Run {
     let time = |field: &str| truth[field].as_f64().unwrap();
     Run {
         verdict,
-        is_named: recording.list("findings").iter().any(|finding| is_expected(&finding)),
         slowdown: time("troubled_ns_per_operation") / time("alone_ns_per_operation"),
         booked: lost / recording.duration_ns() / threads,
         report: recording.report(&[]),
@@ -75,36 +72,33 @@ fn run(scenario: &str) -> Run {
 }
 
 fn assert_right(scenario: &str) {
-    let run = run(scenario);
-    // A guest's commits take about as long as the least that a warning needs.
-    if scenario == "journal" && run.verdict == Verdict::Missed && run.is_named {
-        return;
-    }
+    let run = run(&scenario.replace('_', "-"));
     assert_eq!(run.verdict, Verdict::Right, "slowed {:.2}x\n{}", run.slowdown, run.report);
 }
 
 /// A module with a test for each scenario, and their list.
 macro_rules! judge {
-    ($module:ident, #[$attribute:meta], $($scenario:ident)*) => {
+    ($module:ident: $($(#[$attribute:meta])? $scenario:ident),*) => {
         mod $module {
-            pub fn scenarios() -> Vec<String> {
-                [$(stringify!($scenario)),*].map(|name| name.replace('_', "-")).into()
-            }
+            pub const SCENARIOS: &[&str] = &[$(stringify!($scenario)),*];
             $(
                 #[test]
-                #[$attribute]
+                $(#[$attribute])?
                 fn $scenario() {
-                    super::assert_right(&stringify!($scenario).replace('_', "-"));
+                    super::assert_right(stringify!($scenario));
                 }
             )*
         }
     };
 }
 
-judge!(incident, #[cfg(test)], lock fadvise dentry crowding quota rtnl mount softirq ipi);
-judge!(control, #[cfg(test)], lock_fixed fadvise_fixed path_search quiet);
-// These need memory pressure, a journal, or an older kernel's `smaps`.
-judge!(needs_a_guest, #[ignore = "runs in a guest"], reclaim journal smaps);
+judge!(incident: lock, fadvise, dentry, crowding, quota, rtnl, mount, softirq, ipi);
+judge!(control: lock_fixed, fadvise_fixed, path_search, quiet);
+judge!(needs_a_guest:
+    #[ignore = "runs in a guest: it needs memory pressure"] reclaim,
+    #[ignore = "runs in a guest: it needs a journal of its own"] journal,
+    #[ignore = "runs in a guest: newer kernels read smaps without the lock"] smaps
+);
 
 #[test]
 fn forced_ssbd_gets_the_right_verdict() {
@@ -166,19 +160,17 @@ fn host_wide_reclaim_is_laid_on_who_allocates() {
 #[ignore = "make accuracy"]
 fn accuracy() {
     let scenarios = match guest() {
-        Some(_) => needs_a_guest::scenarios(),
-        None if skipped_for_want_of_ssbd() => {
-            [incident::scenarios(), control::scenarios()].concat()
-        }
-        None => [incident::scenarios(), vec!["mitigation".into()], control::scenarios()].concat(),
+        Some(_) => needs_a_guest::SCENARIOS.to_vec(),
+        None if skipped_for_want_of_ssbd() => [incident::SCENARIOS, control::SCENARIOS].concat(),
+        None => [incident::SCENARIOS, &["mitigation"], control::SCENARIOS].concat(),
     };
     let mut table = String::from(
         "| Scenario | Right | Wrong | Missed | Slowdown | Lost, by the victim | Lost, by kprof | Error |\n",
     );
     table += "|---|---|---|---|---|---|---|---|\n";
     let (mut right, mut wrong) = (0, 0);
-    for scenario in &scenarios {
-        let runs: Vec<Run> = (0..5).map(|_| run(scenario)).collect();
+    for scenario in scenarios.iter().map(|name| name.replace('_', "-")) {
+        let runs: Vec<Run> = (0..5).map(|_| run(&scenario)).collect();
         let count = |verdict| runs.iter().filter(|run| run.verdict == verdict).count();
         let median = |figure: &dyn Fn(&Run) -> f64| {
             let mut figures: Vec<f64> = runs.iter().map(figure).collect();

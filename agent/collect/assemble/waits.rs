@@ -8,7 +8,7 @@ use super::shares::{Activity, Shares};
 use super::{RawSlice, apportion, entries_of, lock_names};
 use crate::probe::ledger::{Entry, Key, Party};
 use crate::probe::types::{activity, flag, kind, reclaim_type};
-use crate::profile::{Basis, Resource, cgroup_path};
+use crate::profile::{Basis, Resource, SLOW_COMMIT, cgroup_path};
 
 const SOFTIRQS: [&str; 10] =
     ["HI", "TIMER", "NET_TX", "NET_RX", "BLOCK", "IRQ_POLL", "TASKLET", "SCHED", "HRTIMER", "RCU"];
@@ -173,10 +173,9 @@ fn blocked(books: &mut Books, key: Key, loss: Loss, _: &Shares) {
 
 fn journal(books: &mut Books, key: Key, loss: Loss, shares: &Shares) {
     let device = key.detail();
-    let loss = loss.on(
-        Resource::Journal,
-        &format!("journal commit on device {}:{}", device >> 20, device & 0xfffff),
-    );
+    let commit = if key.has(flag::FLAG_SLOW) { SLOW_COMMIT } else { "journal commit" };
+    let detail = format!("{commit} on device {}:{}", device >> 20, device & 0xfffff);
+    let loss = loss.on(Resource::Journal, &detail);
     let parts = shares.of(Activity::Dirtying { device }, |_| true);
     infer(
         books,
