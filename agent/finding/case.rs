@@ -1,6 +1,9 @@
 //! What the rules about lost time share: who harmed whom, and how badly.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
 
 use super::brief::{self, Side};
 use super::{Finding, Severity};
@@ -71,11 +74,10 @@ pub fn cases<'a>(
     bar: Bar,
     sort: impl Fn(&'a Cause) -> Option<Heading<'a>>,
 ) -> Vec<Case<'a>> {
-    let mut totals: BTreeMap<(Option<WorkloadId>, &str, WorkloadId), (Blame, u64)> =
-        BTreeMap::new();
+    let mut totals: FxHashMap<(Heading, WorkloadId), (Blame, u64)> = FxHashMap::default();
     for line in profile.blame.iter().filter(|line| line.cause.resource == resource) {
-        let Some((culprit, label)) = sort(&line.cause) else { continue };
-        let key = (culprit, label, line.cause.victim);
+        let Some(heading) = sort(&line.cause) else { continue };
+        let key = (heading, line.cause.victim);
         let (sum, inferred_ns) =
             totals.entry(key).or_insert_with(|| (Blame::new(0, line.cause.clone(), 0, 0), 0));
         sum.add(line);
@@ -85,11 +87,11 @@ pub fn cases<'a>(
     }
 
     let mut cases: BTreeMap<_, Vec<Harm>> = BTreeMap::new();
-    for (&(culprit, label, victim), (total, inferred_ns)) in &totals {
+    for (&((culprit, label), victim), (total, inferred_ns)) in &totals {
         let Some(severity) = bar.severity(profile, victim, total.lost_ns) else { continue };
         // In a fight, the one who suffers far more is not also the other's culprit.
         let suffered = culprit.filter(|&it| it != victim).and_then(|culprit| {
-            let (reverse, _) = totals.get(&(Some(victim), label, culprit))?;
+            let (reverse, _) = totals.get(&((Some(victim), label), culprit))?;
             Some(bar.times(profile, culprit, reverse.lost_ns))
         });
         if suffered
@@ -101,14 +103,14 @@ pub fn cases<'a>(
     }
     let mut cases: Vec<Case> = (cases.into_iter())
         .map(|((culprit, label, _), mut harms)| {
-            harms.sort_by_key(|harm| std::cmp::Reverse((harm.severity, harm.total.lost_ns)));
+            harms.sort_by_key(|harm| (Reverse((harm.severity, harm.total.lost_ns)), harm.victim));
             // A warning does not take in those who were barely touched.
             let least = harms[0].severity.min(Severity::Warning);
             harms.retain(|harm| harm.severity >= least);
             Case { profile, resource, culprit, label, harms }
         })
         .collect();
-    cases.sort_by_key(|case| std::cmp::Reverse((case.harms[0].severity, case.lost_ns())));
+    cases.sort_by_key(|case| Reverse((case.harms[0].severity, case.lost_ns())));
     cases.truncate(MAX_CASES);
     cases
 }

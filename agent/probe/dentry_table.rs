@@ -1,6 +1,7 @@
 //! How full the host's dentry hash table is.
 
-use std::fs;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 
 use crate::profile::DentryTable;
 
@@ -8,6 +9,8 @@ use crate::profile::DentryTable;
 const BYTES_PER_BUCKET: u64 = 1 << 13;
 
 pub struct DentryGauge {
+    /// Kept open, since it is read ten times a second.
+    state: Option<File>,
     buckets: u64,
     buckets_estimated: bool,
 }
@@ -20,11 +23,17 @@ impl DentryGauge {
             .or_else(|| number_after(&boot_messages(), "Dentry cache hash table entries: "));
         let memory = rustix::system::sysinfo();
         let buckets = known.unwrap_or(buckets_for(memory.totalram * u64::from(memory.mem_unit)));
-        DentryGauge { buckets: buckets.next_power_of_two(), buckets_estimated: known.is_none() }
+        DentryGauge {
+            state: File::open("/proc/sys/fs/dentry-state").ok(),
+            buckets: buckets.next_power_of_two(),
+            buckets_estimated: known.is_none(),
+        }
     }
 
     pub fn read(&self) -> Option<DentryTable> {
-        let state = super::privileges::sysctl("fs.dentry-state")?;
+        let mut line = [0; 128];
+        let length = self.state.as_ref()?.read_at(&mut line, 0).ok()?;
+        let state = str::from_utf8(&line[..length]).ok()?;
         let field = |index: usize| state.split_whitespace().nth(index)?.parse().ok();
         Some(DentryTable {
             dentries: field(0)?,

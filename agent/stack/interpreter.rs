@@ -23,7 +23,8 @@ const MILLISECOND: u64 = 1_000_000;
 /// The furthest that a polled stack may be from its sample.
 const TOLERANCE: u64 = 300 * MILLISECOND;
 const IDLE_LIMIT: u64 = 3000 * MILLISECOND;
-const RETRY_AFTER: u64 = 60_000 * MILLISECOND;
+/// A failed attempt searches the whole of a process's memory.
+const RETRY_AFTER: u64 = 300_000 * MILLISECOND;
 const KEPT_STACKS: usize = 512;
 const MAX_TARGETS: usize = 1024;
 const HELPER_MEMORY: usize = 256 * MIB;
