@@ -4,7 +4,12 @@
 /// large block freed, lets each heap keep up to 64 MiB that even `release_free` does not reach.
 pub fn keep_small() {
     #[cfg(target_env = "gnu")]
-    for (setting, value) in [(libc::M_ARENA_MAX, 1), (libc::M_MMAP_THRESHOLD, 1 << 20)] {
+    for (setting, value) in [
+        (libc::M_ARENA_MAX, 1),
+        // Each window reuses the last one's pages, which saves faulting them in again.
+        (libc::M_MMAP_THRESHOLD, 8 << 20),
+        (libc::M_TRIM_THRESHOLD, 32 << 20),
+    ] {
         // SAFETY: mallopt takes no pointers, and no other thread is allocating.
         unsafe { libc::mallopt(setting, value) };
     }

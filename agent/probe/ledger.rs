@@ -108,6 +108,8 @@ fn path_of(tagged: &types::tag_with_path) -> Option<String> {
 pub struct Ledger {
     memory: MmapMut,
     epoch: u32,
+    /// How many keys the last half had, which is the best guess at the next.
+    last_keys: usize,
 }
 
 impl Ledger {
@@ -118,7 +120,7 @@ impl Ledger {
         let memory = unsafe {
             MmapOptions::new().len(entries * size_of::<types::entry>()).map_mut(descriptor)
         };
-        Ok(Ledger { memory: memory.context("cannot map the ledger")?, epoch: 0 })
+        Ok(Ledger { memory: memory.context("cannot map the ledger")?, epoch: 0, last_keys: 0 })
     }
 
     pub fn mapped_bytes(&self) -> u64 {
@@ -133,7 +135,8 @@ impl Ledger {
         ended
     }
 
-    /// Empties the half that [`Self::flip`] has ended, adding up its CPUs.
+    /// Empties the half that [`Self::flip`] has ended, adding up its CPUs. The entries come
+    /// sorted by kind.
     pub fn drain(&mut self) -> Vec<Entry> {
         // This waits for an RCU grace period, and so for every program still in the old half.
         if membarrier(MembarrierCommand::Global).is_err() {
@@ -142,6 +145,7 @@ impl Ledger {
         let half = self.memory.len() / 2;
         let ended = &mut self.memory[(!self.epoch & 1) as usize * half..][..half];
         let mut totals: FxHashMap<Key, Entry> = FxHashMap::default();
+        totals.reserve(self.last_keys);
         for bytes in ended.chunks_exact_mut(size_of::<types::entry>()) {
             let Some(entry) = types::entry::from_bytes(bytes).filter(|it| it.key.meta != 0) else {
                 continue;
@@ -152,6 +156,9 @@ impl Ledger {
             total.events += entry.events;
             bytes.fill(0);
         }
-        totals.into_values().collect()
+        self.last_keys = totals.len();
+        let mut entries: Vec<Entry> = totals.into_values().collect();
+        entries.sort_unstable_by_key(|entry| entry.key.kind().0);
+        entries
     }
 }

@@ -24,6 +24,7 @@ use shares::Shares;
 pub struct RawSlice {
     pub slice: Slice,
     pub epoch: u32,
+    /// Sorted by kind.
     pub entries: Vec<Entry>,
     /// Each perf counter's name, and its scale for multiplexing.
     pub counters: Vec<(Arc<str>, Option<f64>)>,
@@ -73,7 +74,11 @@ fn entries(slices: &[RawSlice]) -> impl Iterator<Item = (SliceId, &Entry)> {
 }
 
 fn entries_of(slices: &[RawSlice], wanted: kind) -> impl Iterator<Item = (SliceId, &Entry)> {
-    entries(slices).filter(move |(_, entry)| entry.key.kind() == wanted)
+    (0..).zip(slices).flat_map(move |(id, raw)| {
+        let first = raw.entries.partition_point(|entry| entry.key.kind().0 < wanted.0);
+        let run = raw.entries[first..].iter().take_while(move |entry| entry.key.kind() == wanted);
+        run.map(move |entry| (id, entry))
+    })
 }
 
 fn count_drops(books: &mut Books, slices: &[RawSlice]) {
