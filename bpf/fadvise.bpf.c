@@ -27,6 +27,7 @@ static __always_inline u32 judge_progress(u64 inode, u64 start, u64 end) {
 static __always_inline int begin_fadvise(void *ctx, struct file *file, s64 offset, s64 length,
                                          u32 advice) {
     struct task_struct *task = bpf_get_current_task_btf();
+    u64 party = party_of(task);
     struct inode *inode = BPF_CORE_READ(file, f_inode);
     u64 size = BPF_CORE_READ(inode, i_size);
     u64 start = offset > 0 ? offset : 0;
@@ -34,7 +35,7 @@ static __always_inline int begin_fadvise(void *ctx, struct file *file, s64 offse
     end = size ? min(end, size) : start;
     u32 flags = advice == POSIX_FADV_DONTNEED ? judge_progress((u64)inode, start, end) : 0;
 
-    struct key key = {party_of(task), 0, meta(KIND_FADVISE, flags, min(advice, 8))};
+    struct key key = {party, 0, meta(KIND_FADVISE, flags, min(advice, 8))};
     u64 due = book(key.victim, 0, key.meta, elapsed(start, end), EVENT_WEIGHT);
     if (due)
         capture_with_path(ctx, &key, due, BPF_CORE_READ(file, f_path.dentry));

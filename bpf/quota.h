@@ -66,11 +66,11 @@ static __always_inline void note_throttle(struct cpu_state *cpu, struct task_str
 }
 
 // Books the part of a wait that a quota caused, and returns it.
-static __always_inline u64 book_throttle(struct task_struct *task, struct task_state *state,
-                                         u64 victim, u64 waited, u64 clock) {
+static __always_inline u64 book_throttle(struct task_struct *task, struct cfs_rq *queue,
+                                         struct task_state *state, u64 victim, u64 waited,
+                                         u64 clock) {
     if (!has_cpu_quotas())
         return 0;
-    struct cfs_rq *queue = task->se.cfs_rq;
     u64 total = throttled_time(queue, clock);
     bool same_queue = state->throttled_queue == (u64)queue;
     if (!total || (same_queue && total == state->throttled_seen))

@@ -36,6 +36,10 @@ static __always_inline u32 log2_ceiling(u64 value) {
 // Books what a runnable task has waited since it was last settled.
 static __noinline void settle_runnable(struct task_struct *task, struct task_state *state,
                                        u64 clock) {
+    // The verifier searches all of the kernel's types for each pointer followed from a task, on
+    // each path that it tries. Following them before any branch shortens the start.
+    u64 victim = party_of(task);
+    struct cfs_rq *queue = task->se.cfs_rq;
     u64 delay = delay_so_far(task, clock);
     u64 waited = elapsed(__sync_lock_test_and_set(&state->delay_seen, delay), delay);
     if (!waited)
@@ -47,8 +51,7 @@ static __noinline void settle_runnable(struct task_struct *task, struct task_sta
         state->delayed_for = waited;
     }
     state->booked += waited;
-    u64 victim = party_of(task);
-    u64 held = book_throttle(task, state, victim, waited, clock), queued = waited - held;
+    u64 held = book_throttle(task, queue, state, victim, waited, clock), queued = waited - held;
     if (waited >= LONG_WAIT)
         state->delay_flags = held > queued ? FLAG_THROTTLED : 0;
     if (held)
@@ -58,7 +61,6 @@ static __noinline void settle_runnable(struct task_struct *task, struct task_sta
     weigh_ticket(state, victim, KIND_RUN_QUEUE, queued);
     count(victim, meta(KIND_LATENCY, 0, log2_ceiling(queued | 1023)), 0);
 
-    struct cfs_rq *queue = task->se.cfs_rq;
     struct run_queue_now now = {clock, stolen_time(queue->rq), queue->rq->cpu};
     u64 after_throttle = queued;
     struct cpu_state *cpu = held ? cpu_state(now.cpu) : 0;
@@ -74,7 +76,7 @@ static __noinline void settle_runnable(struct task_struct *task, struct task_sta
 // Books an uninterruptible wait so far. `next` is as for take_span.
 static __always_inline void settle_blocked(struct task_struct *task, struct task_state *state,
                                            u64 now, u64 next) {
-    u64 waited = take_span(state, &state->blocked, now, next), victim = party_of(task);
+    u64 victim = party_of(task), waited = take_span(state, &state->blocked, now, next);
     u32 device = state->journal_device;
     enum kind kind = device ? KIND_JOURNAL : KIND_BLOCKED;
     state->journal_device = 0;
