@@ -7,6 +7,7 @@ SCENARIO ?= lock
 E2E = $$(cargo test --locked --release --test e2e --no-run --message-format json | \
 	jq -r 'select(.target.name == "e2e" and .executable) | .executable')
 LIBBPF_HEADERS = $$(ls -d target/release/build/libbpf-sys-*/out/include | head -n 1)
+CLIPPY ?= cargo clippy --locked --release --all-targets -- -D warnings
 RUN_IGNORED := --test-threads=1 --ignored --nocapture
 
 .PHONY: help build demo test test-host lint accuracy bench bench-agent deps-build deps-test deps-all
@@ -29,7 +30,7 @@ test-host: deps-test ## Run them without the guests
 
 lint: deps-all ## Run every linter, and compile the BPF programs for arm64
 	cargo fmt --check
-	cargo clippy --locked --release --all-targets -- -D warnings
+	$(CLIPPY)
 	clang -target bpf -mcpu=v3 -O2 -g -Wall -Werror -D__TARGET_ARCH_arm64 -I$(LIBBPF_HEADERS) -c bpf/kprof.bpf.c -o /dev/null
 	git ls-files '*.c' '*.cc' '*.h' | xargs clang-format --dry-run --Werror
 	git grep -lE '^#!.*(bash|/sh|busybox sh)' | xargs shellcheck -x
