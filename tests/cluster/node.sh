@@ -4,8 +4,8 @@
 state=/run/cluster
 logs=$KPROF_TEST_SHARE/logs
 export KUBECONFIG=$state/kubeconfig
-# Collecting garbage is most of what Go programs do under emulation.
-export GOGC=400
+# Collecting garbage and waking their own threads is most of what Go programs do under emulation.
+export GOGC=400 GOMAXPROCS=1
 
 daemon() { "$@" >"$logs/$1.log" 2>&1 & }
 

@@ -1,4 +1,5 @@
-# A victim and a culprit that share a directory, in different namespaces.
+# A victim and a culprit that share a directory, in different namespaces. As process 1 they ignore
+# SIGTERM, and would keep both CPUs busy all through a grace period.
 apiVersion: v1
 kind: Namespace
 metadata: {name: shop}
@@ -15,6 +16,7 @@ spec:
   template:
     metadata: {labels: {app: web}}
     spec:
+      terminationGracePeriodSeconds: 0
       containers:
         - name: app
           image: kprof:0.1.0
@@ -31,6 +33,7 @@ spec:
   template:
     metadata: {labels: {app: indexer}}
     spec:
+      terminationGracePeriodSeconds: 0
       containers:
         - name: scan
           image: kprof:0.1.0
