@@ -12,7 +12,8 @@ fn probe_tests() -> Vec<&'static str> {
     if std::env::var_os("KPROF_TEST_EVERY_PROBE").is_some() {
         return vec!["probes::", "commands::doctor", "--skip", SMALL_TABLE];
     }
-    vec!["at_every_tier", "a_shared_directory", "a_quota_is", "it_tells_the_tier"]
+    // Lock blame and quotas are checked on 6.1 in the v1 guest, and on 6.12 by the cluster test.
+    vec!["at_every_tier", "it_tells_the_tier"]
 }
 
 fn run_in_guest(options: &[&str], tests: &[&str]) {
