@@ -61,8 +61,8 @@ static __always_inline void note_throttle(struct cpu_state *cpu, struct task_str
                                           u64 clock) {
     struct cfs_rq *queue = task->se.cfs_rq;
     if (has_cpu_quotas() && queue->throttle_count)
-        *throttle_slot(cpu, queue) =
-            (struct throttle){(u64)queue, clock, throttled_time(queue, clock)};
+        *throttle_slot(cpu, queue) = (struct throttle){
+            (u64)queue, clock, throttled_time(queue, clock), throttling_group(task)};
 }
 
 // Books the part of a wait that a quota caused, and returns it.
@@ -72,10 +72,18 @@ static __always_inline u64 book_throttle(struct task_struct *task, struct cfs_rq
     if (!has_cpu_quotas())
         return 0;
     u64 total = throttled_time(queue, clock);
-    bool same_queue = state->throttled_queue == (u64)queue;
+    // Or the compiler would use the stored number for the pointer, which the verifier refuses.
+    u64 address = (u64)queue;
+    barrier_var(address);
+    bool same_queue = state->throttled_queue == address;
     if (!total || (same_queue && total == state->throttled_seen))
         return 0;
 
+    // A task that was already queued did not see the throttle begin, but the one that ran did.
+    struct cpu_state *cpu = same_queue ? cpu_state(queue->rq->cpu) : 0;
+    struct throttle *last = cpu ? throttle_slot(cpu, queue) : 0;
+    if (last && last->queue == address && last->owner)
+        state->quota_owner = last->owner;
     struct task_group *owner = (void *)state->quota_owner;
     if (!owner || BPF_CORE_READ(owner, cfs_bandwidth.quota) == UNLIMITED_QUOTA)
         owner = (void *)nearest_quota_owner(task);

@@ -73,6 +73,7 @@ struct throttle {
     u64 queue;
     u64 start;
     u64 total_before;
+    u64 owner;
 };
 
 struct advised_file {

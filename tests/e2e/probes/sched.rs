@@ -82,13 +82,14 @@ fn a_quota_is_blamed_on_its_owner_and_not_on_a_hog() {
 fn an_ancestors_quota_is_the_ancestors() {
     let (directory, parent, hog) = (scratch(), Cgroup::new("pod"), Cgroup::new("a"));
     let victim = parent.child("v");
-    // Its own quota is never reached, since a sibling takes half of the parent's.
-    parent.set_cpu_quota(20_000);
     victim.set_cpu_quota(20_000);
     let sibling = parent.child("w");
     sibling.enable_controllers();
     let _threads = victim.play("eight-hogs", directory.path(), Some(0));
+    // It has reached its own quota before, and does no more once a sibling shares the parent's.
+    wait_until("its own quota holds it", || victim.throttled_ns() > 0.0);
     let _sibling = sibling.play("hog", directory.path(), Some(0));
+    parent.set_cpu_quota(20_000);
     let _hog = hog.play("hog", directory.path(), Some(1));
     let recording = record(&["--cgroup", &victim.path, "-d", "2s"]);
 
