@@ -85,6 +85,20 @@ __noinline u64 book_earlier_turns(u64 victim, u64 lock, u64 what, u64 begin, u64
     return latest_part;
 }
 
+// Books the part of an open wait that holders who have left took, and returns the present one's
+// part.
+static __always_inline u64 book_ended_turns(u64 victim, u64 lock, u64 what, u64 begin, u64 end) {
+    struct lock_history *history = history_of(lock);
+    if (!history || !history->length)
+        return end - begin;
+    struct turn last = history->turns[history->latest % TURNS];
+    if (last.time <= begin)
+        return end - begin;
+    u64 released = min(last.time, end);
+    book(victim, last.holder, what, book_earlier_turns(victim, lock, what, begin, released), 0);
+    return end - released;
+}
+
 // The task that a lock names as its owner. For readers that is only the last to arrive, which is
 // good evidence if it is the only one.
 static __always_inline u64 owner_of(u64 lock, u32 type, u32 *flags) {

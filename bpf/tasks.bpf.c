@@ -28,6 +28,8 @@ int task_waking(u64 *ctx) {
 struct wanted_stack {
     struct key key;
     u64 weight;
+    u64 lock;
+    u64 lock_type;
 };
 
 // Holders of locks that someone still waits for, by task address, until the sweep reaches them.
@@ -62,14 +64,17 @@ static __always_inline void settle_open_lock(struct task_struct *task, struct ta
     u32 flags;
     u64 owner = owner_of(state->lock, state->lock_type, &flags);
     owner = owner == address_of(task) ? 0 : owner;
+    u64 victim = party_of(task), waited = take_span(state, &state->lock_wait, now, now);
+    u64 ended = meta(KIND_LOCK, FLAG_STILL_OPEN | FLAG_NO_EVENT, state->lock_type);
     struct wanted_stack holder = {
-        .key = {party_of(task), owner ? party_at(owner) : 0,
+        .key = {victim, owner ? party_at(owner) : 0,
                 meta(KIND_LOCK, flags | FLAG_STILL_OPEN, state->lock_type)},
-        .weight = take_span(state, &state->lock_wait, now, now),
+        .weight = book_ended_turns(victim, state->lock, ended, now - waited, now),
+        .lock = state->lock,
+        .lock_type = state->lock_type,
     };
-    book(holder.key.victim, holder.key.culprit, holder.key.meta | meta(0, FLAG_NO_EVENT, 0),
-         holder.weight, 0);
-    weigh_ticket(state, holder.key.victim, KIND_LOCK, holder.weight);
+    book(victim, holder.key.culprit, holder.key.meta | meta(0, FLAG_NO_EVENT, 0), holder.weight, 0);
+    weigh_ticket(state, victim, KIND_LOCK, waited);
     holder.key.meta |= meta(0, FLAG_AT_RELEASE, 0);
     if (owner)
         bpf_map_update_elem(&kprof_holders, &owner, &holder, 0);
@@ -119,7 +124,10 @@ int task_sweep(struct bpf_iter__task *ctx) {
 
     struct wanted_stack *wanted = bpf_map_lookup_elem(&kprof_holders, &address);
     if (wanted) {
-        send_sleeper(output, task, &wanted->key, wanted->weight);
+        // It may have been wanted since the last sweep, and have gone on to other things.
+        u32 flags;
+        if (owner_of(wanted->lock, wanted->lock_type, &flags) == address)
+            send_sleeper(output, task, &wanted->key, wanted->weight);
         bpf_map_delete_elem(&kprof_holders, &address);
     }
     if (is_kernel_thread(task))

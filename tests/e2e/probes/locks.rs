@@ -75,7 +75,37 @@ fn a_long_wait_is_split_among_its_holders() {
         waited - 300e6,
         "the first holder",
     );
-    assert!(recording.share("cause", &second, &["write_slowly"]) > 0.9);
+    // A pass over open waits may find it asleep with the lock, and sees only its kernel frames.
+    let [releasing, asleep] = [["write_slowly"], ["handle_userfault"]]
+        .map(|frames| recording.share("cause", &second, &frames));
+    assert!(releasing > 0.0 && releasing + asleep > 0.9, "{releasing} and {asleep}");
+}
+
+#[test]
+fn an_open_wait_keeps_the_part_of_a_holder_that_has_left() {
+    let directory = scratch();
+    let file = directory.path().join("shared");
+    let [victim, first, second] = ["v", "a", "b"].map(Cgroup::new);
+    let length = if guest().is_some() { "3000" } else { "400" };
+    let mut leaving = first.program("holder.c", &file, &[length]);
+    let mut staying = second.program("holder.c", &file, &["200000"]);
+    let mut writing = victim.program("writer.c", &file, &["1", "1"]);
+    let recorder = Recorder::start(&["--cgroup", &victim.path]);
+    // Declared first, so that it is dropped last: it cannot die while a holder lives.
+    let hung;
+    let mut holding = started(&mut leaving);
+    let queued = Process::spawn(staying.stdout(Stdio::null()));
+    wait_until_blocked(&queued);
+    hung = Process::spawn(writing.stdout(Stdio::null()));
+    wait_until_blocked(&hung);
+    let began = std::time::Instant::now();
+    holding.0.wait().unwrap();
+    let behind_first = began.elapsed().as_nanos() as f64;
+    std::thread::sleep(Duration::from_secs(1));
+    let recording = recorder.stop();
+
+    assert_within(0.2, recording.lost(&victim, "lock", Some(&first)), behind_first, "the first");
+    assert!(recording.lost(&victim, "lock", Some(&second)) > 0.9e9);
 }
 
 #[test]
