@@ -130,7 +130,10 @@ fn a_wait_that_never_ends_is_booked_whenever_it_began() {
     let recording = recorder.stop();
 
     assert_within(0.15, recording.lost(&late, "lock", Some(&holder)), waited, "the open wait");
-    assert!(recording.share("wait", &late, &["save_record", "rwsem_down_write"]) > 0.9);
+    // Starting in a guest takes so many waits that this one may not be sampled as it begins.
+    let frames: &[&str] =
+        if guest().is_some() { &["write_iter"] } else { &["save_record", "rwsem_down_write"] };
+    assert!(recording.share("wait", &late, frames) > 0.9);
     assert!(recording.share("cause", &holder, &["handle_userfault"]) > 0.9);
     assert_eq!(recording.finding("lock-holder", &holder)["severity"], "critical");
     // The kernel does not say which lock an earlier wait is for, so it has no culprit.
