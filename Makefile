@@ -1,16 +1,19 @@
 # The tests and the demo load BPF programs, so they run as root, through sudo if need be.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo -E env PATH="$(PATH)")
 export PATH := $(HOME)/.cargo/bin:$(PATH)
-KPROF := target/release/kprof
 SCENARIO ?= lock
+# Quick to build, with overflow checks. The benchmarks measure what users install.
+PROFILE := quick
+bench bench-agent: PROFILE := release
 # Prints the path of the end-to-end tests' binary.
-E2E = $$(cargo test --locked --release --test e2e --no-run --message-format json | \
+E2E = $$(cargo test --locked --profile $(PROFILE) --test e2e --no-run --message-format json | \
 	jq -r 'select(.target.name == "e2e" and .executable) | .executable')
-LIBBPF_HEADERS = $$(ls -d target/release/build/libbpf-sys-*/out/include | head -n 1)
-CLIPPY ?= cargo clippy --locked --release --all-targets -- -D warnings
+LIBBPF_HEADERS = $$(ls -d target/quick/build/libbpf-sys-*/out/include | head -n 1)
+CLIPPY ?= cargo clippy --locked --profile quick --all-targets -- -D warnings
+WINDOWS := $(CURDIR)/tests/fixtures/windows
 RUN_IGNORED := --test-threads=1 --ignored --nocapture
 
-.PHONY: help build demo test test-host lint accuracy bench bench-agent deps-build deps-test deps-all
+.PHONY: help build demo test test-host lint accuracy windows bench bench-agent deps-build deps-test deps-all
 
 help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -18,14 +21,15 @@ help:
 build: deps-build ## Build target/release/kprof
 	cargo build --locked --release
 
-demo: build ## Reproduce an incident and explain it (SCENARIO=lock)
-	$(SUDO) $(KPROF) demo $(SCENARIO)
+demo: deps-build ## Reproduce an incident and explain it (SCENARIO=lock)
+	cargo build --locked --profile quick
+	$(SUDO) target/quick/kprof demo $(SCENARIO)
 
 test: test-host ## Run all tests, on this kernel and in guests
 	$(SUDO) $(E2E) --test-threads=1 guests::
 
 test-host: deps-test ## Run them without the guests
-	cargo test --locked --release --config profile.release.package.kprof.opt-level=0 --lib
+	cargo test --locked --profile quick --config profile.quick.package.kprof.opt-level=0 --lib
 	$(SUDO) tests/run-e2e $(E2E) --skip guests::
 
 lint: deps-all ## Run every linter, and compile the BPF programs for arm64
@@ -39,6 +43,12 @@ lint: deps-all ## Run every linter, and compile the BPF programs for arm64
 accuracy: deps-test ## Run every scenario five times, and count right and wrong verdicts
 	$(SUDO) $(E2E) $(RUN_IGNORED) scenarios::accuracy
 	$(SUDO) tests/guest/run 6.1 $(E2E) $(RUN_IGNORED) scenarios::accuracy
+
+windows: deps-test ## Capture the replay tests' fixtures anew, on this kernel and in guests
+	$(SUDO) env KPROF_TEST_SHARE=$(WINDOWS) $(E2E) $(RUN_IGNORED) scenarios::capture
+	for series in 6.1 6.12; do \
+		$(SUDO) tests/guest/run --share $(WINDOWS) $$series $(E2E) $(RUN_IGNORED) scenarios::capture || exit; \
+	done
 
 bench: deps-all ## Measure the overhead beside bcc and perf, and the speed of reports
 	$(SUDO) $(E2E) $(RUN_IGNORED) bench::overhead bench::start

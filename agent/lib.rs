@@ -2,6 +2,7 @@
 //! code. The product is the `kprof` command; [`run`] is its entry point.
 
 mod atomic_file;
+mod attribute;
 mod cli;
 mod collect;
 mod daemon;
@@ -11,9 +12,12 @@ mod finding;
 mod http;
 #[path = "../examples/incidents/mod.rs"]
 mod incidents;
+#[cfg(test)]
+mod layering;
 mod memory;
 mod probe;
 mod profile;
+mod raw;
 mod server;
 mod stack;
 mod store;

@@ -64,13 +64,6 @@ static __always_inline int count_drain(void) {
     return 0;
 }
 
-static __always_inline struct file *file_of(u32 descriptor) {
-    struct fdtable *table = bpf_get_current_task_btf()->files->fdt;
-    if (descriptor >= table->max_fds)
-        return 0;
-    return (void *)read_word((u64)BPF_CORE_READ(table, fd) + descriptor * sizeof(void *));
-}
-
 SEC("fentry/generic_fadvise")
 int fadvise_fentry(u64 *ctx) {
     return begin_fadvise(ctx, (void *)address_of((void *)ctx[0]), ctx[1], ctx[2], ctx[3]);
@@ -104,7 +97,8 @@ int drain_kprobe(u64 *regs) {
 // The event's fields follow a header and the system call's number.
 SEC("tracepoint/syscalls/sys_enter_fadvise64")
 int fadvise_enter(u64 *event) {
-    return begin_fadvise(event, file_of(event[2]), event[3], event[4], event[5]);
+    return begin_fadvise(event, file_of(bpf_get_current_task_btf(), event[2]), event[3], event[4],
+                         event[5]);
 }
 
 SEC("tracepoint/syscalls/sys_exit_fadvise64")
@@ -125,8 +119,9 @@ int fadvise_any_in(u64 *ctx) {
     u64 regs = ctx[0];
     if (!is_64_bit_call(regs))
         return 0;
-    return begin_fadvise(ctx, file_of(syscall_argument(regs, 0)), syscall_argument(regs, 1),
-                         syscall_argument(regs, 2), syscall_argument(regs, 3));
+    struct file *file = file_of(bpf_get_current_task_btf(), syscall_argument(regs, 0));
+    return begin_fadvise(ctx, file, syscall_argument(regs, 1), syscall_argument(regs, 2),
+                         syscall_argument(regs, 3));
 }
 
 SEC("raw_tp/sys_exit")

@@ -15,7 +15,12 @@ int journal_commit(u64 *ctx) {
 static __always_inline int count_dirtied(void *ctx, u32 device, u64 pages) {
     struct task_struct *task = bpf_get_current_task_btf();
     // Filesystems with no block device, whose major number is zero, have no journal of their own.
-    if (pages && device >> 20 && !is_kernel_thread(task))
+    if (!(device >> 20) || is_kernel_thread(task))
+        return 0;
+    struct task_state *state = state_of(task);
+    if (state)
+        state->last_filesystem = device;
+    if (pages)
         book_with_stack(ctx, party_of(task), 0, meta(KIND_DIRTIED, 0, device), pages,
                         pages * MICROSECOND);
     return 0;
@@ -38,6 +43,8 @@ int journal_data(u64 *ctx) {
 static __always_inline void on_journal_wake(void *ctx, struct task_state *waiter) {
     struct task_struct *task = bpf_get_current_task_btf();
     struct task_state *own = is_kernel_thread(task) ? state_of(task) : 0;
-    if (own && own->acting_for >> ACTIVITY_SHIFT == ACTIVITY_JOURNAL && in_own_context(ctx, task))
-        waiter->journal_device = own->acting_for;
+    if (own && own->acting_for >> ACTIVITY_SHIFT == ACTIVITY_JOURNAL && in_own_context(ctx, task)) {
+        waiter->wait_kind = WAIT_JBD2;
+        waiter->wait_device = own->acting_for;
+    }
 }

@@ -28,12 +28,14 @@ typedef _Bool bool;
 #define BPF_LOCAL_STORAGE_GET_F_CREATE 1
 #define BPF_RB_NO_WAKEUP 1
 
+#define PF_FROZEN 0x00010000 // before 6.1; since then only kernel threads have this bit
 #define PF_KSWAPD 0x00020000
 #define PF_KTHREAD 0x00200000
 #define TASK_INTERRUPTIBLE 0x1
 #define TASK_UNINTERRUPTIBLE 0x2
 #define TASK_WAKEKILL 0x100
 #define TASK_NOLOAD 0x400
+#define TASK_FROZEN 0x8000 // since 6.1
 #define KERNEL_STACK_BYTES 16384
 #define ROOT_CGROUP_ID 1
 #define MAX_CGROUP_DEPTH 12
@@ -78,6 +80,10 @@ static __always_inline u32 hash(u64 value) {
 #define MODE_WORD 17
 #define IS_64_BIT_MODE(word) (((word)&0xffff) == 0x33)
 #define NR_FADVISE 221
+// read, write, their positioned and vectored forms, fsync, fdatasync, ftruncate, sync_file_range,
+// fallocate and syncfs.
+#define CALLS_ON_A_FILE                                                                            \
+    { 0, 1, 17, 18, 19, 20, 295, 296, 327, 328, 74, 75, 77, 277, 285, 306 }
 #elif defined(__TARGET_ARCH_arm64)
 #define REGISTER_WORDS 34
 #define ARG1(regs) ((regs)[0])
@@ -92,6 +98,8 @@ static __always_inline u32 hash(u64 value) {
 #define MODE_WORD 33
 #define IS_64_BIT_MODE(word) (((word)&0x10) == 0)
 #define NR_FADVISE 223
+#define CALLS_ON_A_FILE                                                                            \
+    { 63, 64, 67, 68, 65, 66, 69, 70, 286, 287, 82, 83, 46, 84, 47, 267 }
 #else
 #error "kprof supports x86-64 and arm64"
 #endif
@@ -296,11 +304,19 @@ struct signal_struct {
     struct sigpending shared_pending;
 };
 
+struct list_head {
+    struct list_head *prev;
+};
+
 struct task_struct {
     unsigned int __state;
     unsigned int flags;
     unsigned long atomic_flags;
+    unsigned int in_iowait : 1;
     int pid;
+    struct list_head children;
+    struct list_head sibling;
+    void *vfork_done;
     void *stack;
     char comm[16];
     struct task_struct *group_leader;
@@ -360,6 +376,39 @@ static __always_inline bool is_kernel_thread(struct task_struct *task) {
 
 static __always_inline bool is_uninterruptible(struct task_struct *task) {
     return (task->__state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD)) == TASK_UNINTERRUPTIBLE;
+}
+
+static __always_inline bool is_frozen(struct task_struct *task) {
+    return (task->__state & TASK_FROZEN) || (task->flags & PF_FROZEN);
+}
+
+// Whether an uninterruptible sleep is one that the workload asked for.
+static __always_inline bool sleeps_by_design(struct task_struct *task) {
+    if (!(task->__state & TASK_WAKEKILL))
+        return is_frozen(task);
+    // A vfork parent waits for its youngest child.
+    u64 youngest = (u64)BPF_CORE_READ(task, children.prev);
+    if (youngest == address_of(task) + bpf_core_field_offset(task->children))
+        return false;
+    youngest -= bpf_core_field_offset(task->sibling);
+    return BPF_CORE_READ((struct task_struct *)youngest, vfork_done);
+}
+
+// Whether a system call's first argument is a file that it reads, writes or syncs.
+static __always_inline bool takes_a_file(u32 call) {
+    const u32 calls[] = CALLS_ON_A_FILE;
+#pragma unroll
+    for (int i = 0; i < sizeof(calls) / sizeof(calls[0]); i++)
+        if (call == calls[i])
+            return true;
+    return false;
+}
+
+static __always_inline struct file *file_of(struct task_struct *task, u32 descriptor) {
+    struct fdtable *table = BPF_CORE_READ(task, files, fdt);
+    if (descriptor >= BPF_CORE_READ(table, max_fds))
+        return 0;
+    return (void *)read_word((u64)BPF_CORE_READ(table, fd) + descriptor * sizeof(void *));
 }
 
 static __always_inline bool may_be_woken_by_signal(struct task_struct *task) {

@@ -36,6 +36,27 @@ static __always_inline u64 meta(enum kind kind, u32 flags, u32 detail) {
     return kind | (u64)flags << FLAGS_SHIFT | (u64)detail << DETAIL_SHIFT;
 }
 
+static __always_inline u32 log2_ceiling(u64 value) {
+    u32 bits = 1;
+    for (u32 shift = 32; shift; shift /= 2) {
+        s64 high = -(value >> shift);
+        barrier_var(high);
+        u32 step = shift & (high >> 63);
+        value >>= step;
+        bits += step;
+    }
+    return bits;
+}
+
+// These two are given along with the flags.
+static __always_inline u32 classed(u32 class) {
+    return class << CLASS_SHIFT;
+}
+
+static __always_inline u32 of_length(u64 time) {
+    return log2_ceiling(time | 1023) % 64 << LENGTH_SHIFT;
+}
+
 static __always_inline struct entry *find_entry(u32 base, u64 victim, u64 culprit, u64 what) {
     u32 start = hash((victim * 0xff51afd7ed558ccdULL ^ culprit) * 0xc4ceb9fe1a85ec53ULL ^
                      (what + (what >> 20)));
@@ -174,14 +195,15 @@ static __noinline void capture_with_path(void *ctx, const struct key *key, u64 w
 }
 
 // No hook runs in a task as its wait for a CPU ends, so its stack is taken when it leaves the CPU,
-// under a ticket, and weighed when the length of the wait is known.
-static __always_inline u64 new_ticket(struct cpu_state *cpu) {
-    return (u64)(bpf_get_smp_processor_id() + 1) << 32 | ++cpu->tickets;
+// under an id, and weighed when the length of the wait is known.
+static __always_inline u64 new_departure(struct cpu_state *cpu) {
+    return (u64)(bpf_get_smp_processor_id() + 1) << 32 | ++cpu->departure_ids;
 }
 
-static __always_inline void weigh_ticket(struct task_state *state, u64 victim, enum kind kind,
-                                         u64 lost) {
+static __always_inline void weigh_departure(struct task_state *state, u64 victim,
+                                            enum wait_kind kind, u64 lost) {
     state->recent_loss += lost;
-    if (state->ticket && lost)
-        book(victim, state->ticket, meta(KIND_TICKET, 0, kind), lost * state->ticket_scale, 0);
+    if (state->departure && lost)
+        book(victim, state->departure, meta(KIND_DEPARTURE, 0, kind), lost * state->departure_scale,
+             0);
 }

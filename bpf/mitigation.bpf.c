@@ -4,13 +4,13 @@
 #include "ledger.h"
 #include "settings.h"
 
-static __always_inline void sight(struct task_struct *task) {
+static __always_inline void count_thread(struct task_struct *task) {
     if (!is_kernel_thread(task))
-        count(party_of(task), meta(KIND_SIGHTING, 0, settings_of(task)), 0);
+        count(party_of(task), meta(KIND_THREAD, 0, settings_of(task)), 0);
 }
 
 SEC("raw_tp/sched_process_exit")
 int mitigation_exit(u64 *ctx) {
-    sight(bpf_get_current_task_btf());
+    count_thread(bpf_get_current_task_btf());
     return 0;
 }

@@ -29,7 +29,7 @@ static __always_inline u64 settle_reclaim(struct task_struct *task, struct task_
     key->victim = party_of(task);
     key->culprit =
         state->reclaim_type == RECLAIM_CGROUP ? memory_limit_owner(task, key->victim) : 0;
-    key->meta = meta(KIND_RECLAIM, next ? FLAG_NO_EVENT : 0, state->reclaim_type);
+    key->meta = meta(KIND_RECLAIM, next ? FLAG_STILL_OPEN | FLAG_NO_EVENT : 0, state->reclaim_type);
     u64 spent = take_span(state, &state->reclaim, now, next);
     return book(key->victim, key->culprit, key->meta, spent, next ? 0 : spent);
 }

@@ -24,10 +24,10 @@ enum activity {
 // What a ledger entry counts. `amount` is in nanoseconds unless it says otherwise.
 enum kind {
     KIND_NONE,
-    KIND_CPU,      // samples; the culprit is whom a kernel thread worked for
-    KIND_COUNTER,  // amount: events; detail: the counter's number
-    KIND_SIGHTING, // a thread's mitigation settings
-    KIND_FADVISE,  // amount: bytes; detail: the advice
+    KIND_CPU,     // samples; the culprit is whom a kernel thread worked for
+    KIND_COUNTER, // amount: events; detail: the counter's number
+    KIND_THREAD,  // a thread was seen; detail: its settings
+    KIND_FADVISE, // amount: bytes; detail: the advice
     KIND_FADVISE_TIME,
     KIND_LRU_DRAIN,
     KIND_D_LOOKUP,
@@ -36,11 +36,10 @@ enum kind {
     KIND_LOCK,         // detail: the lock's type
     KIND_HOLDER_DELAY, // time for which a lock's holder could not run
     KIND_RUN_QUEUE,
-    KIND_LATENCY, // detail: log2 of a run-queue wait
+    KIND_LATENCY, // run-queue waits by their length
     KIND_THROTTLE,
     KIND_QUOTA,        // culprit: microseconds of quota; detail: of period
-    KIND_BLOCKED,      // any other uninterruptible wait
-    KIND_JOURNAL,      // detail: the device
+    KIND_BLOCKED,      // class: the kind of wait; detail: the device
     KIND_DIRTIED,      // amount: pages; detail: the device
     KIND_RECLAIM,      // culprit: the limit's owner; detail: the kind of reclaim
     KIND_MEMORY_LIMIT, // culprit: pages
@@ -48,10 +47,9 @@ enum kind {
     KIND_SOFTIRQ,      // detail: the vector
     KIND_IPI,
     KIND_IPI_SENT,
-    KIND_TICKET,  // weight for a stack taken earlier; culprit: its number; detail: the kind it
-                  // serves
-    KIND_DROPPED, // detail: the cause
-    KIND_HOTPLUG, // detail: a CPU that came or went
+    KIND_DEPARTURE, // weight for a stack taken earlier; culprit: its id; detail: the kind of wait
+    KIND_DROPPED,   // detail: the cause
+    KIND_HOTPLUG,   // detail: a CPU that came or went
     KIND_COUNT,
 };
 
@@ -68,11 +66,10 @@ enum flag {
     FLAG_KERNEL_MODE = 1 << 9,
     FLAG_INTERRUPT = 1 << 10,
     FLAG_ALREADY_BOOKED = 1 << 11, // a sample inside a wait that is timed
-    FLAG_SLOW = 1 << 12,
-    FLAG_NO_EVENT = 1 << 15, // a further part of an event; never stored
+    FLAG_NO_EVENT = 1 << 12,       // a further part of an event; never stored
 };
 
-// The detail of samples and sightings.
+// The detail of samples and threads.
 enum setting {
     SETTING_SECCOMP_STRICT = 1 << 0,
     SETTING_SECCOMP_FILTER = 1 << 1,
@@ -93,6 +90,18 @@ enum lock_type {
     LOCK_OWN_MMAP,
 };
 
+enum wait_kind {
+    WAIT_OTHER,
+    WAIT_RUN_QUEUE,
+    WAIT_THROTTLE,
+    WAIT_LOCK,
+    WAIT_FADVISE,
+    WAIT_JBD2,
+    WAIT_IO,
+    WAIT_BY_DESIGN,
+    WAIT_KINDS = 16, // what a class has room for
+};
+
 enum reclaim_type {
     RECLAIM_DIRECT,
     RECLAIM_CGROUP,
@@ -108,6 +117,9 @@ enum drop_cause {
 enum meta_layout {
     FLAGS_SHIFT = 8,
     DETAIL_SHIFT = 32,
+    // Within the flags:
+    CLASS_SHIFT = 14,
+    LENGTH_SHIFT = 18, // log2 of a time
 };
 
 struct key {
@@ -164,7 +176,7 @@ struct cgroup_change {
 enum sweep {
     SWEEP_START = 1 << 0,     // forget all that came before
     SWEEP_ALL_WAITS = 1 << 1, // book open waits however young they are
-    SWEEP_SIGHTINGS = 1 << 2,
+    SWEEP_SETTINGS = 1 << 2,
 };
 
 // The probes that shared hooks serve.
@@ -195,6 +207,7 @@ struct exported_types {
     enum flag flag;
     enum setting setting;
     enum lock_type lock_type;
+    enum wait_kind wait_kind;
     enum reclaim_type reclaim_type;
     enum drop_cause drop_cause;
     enum meta_layout meta_layout;

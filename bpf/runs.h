@@ -47,7 +47,7 @@ __noinline u32 find_run(u32 cpu_id, u64 instant) {
 
 // Books `length` of a wait to one run, less the share that the hypervisor took from it.
 static __always_inline void book_run(u64 victim, struct cpu_state *cpu, u32 index, u64 length,
-                                     u64 clock, u64 stolen) {
+                                     u64 clock, u64 stolen, u32 flags) {
     struct run *run = &cpu->runs[index % RUNS];
     if (index != cpu->latest_run) {
         clock = cpu->runs[(index + 1) % RUNS].start;
@@ -59,7 +59,7 @@ static __always_inline void book_run(u64 victim, struct cpu_state *cpu, u32 inde
         book(victim, acting(ACTIVITY_STEAL, 0), meta(KIND_RUN_QUEUE, 0, 0), steal, 0);
         length -= steal;
     }
-    book(victim, run->party, meta(KIND_RUN_QUEUE, 0, 0), length, 0);
+    book(victim, run->party, meta(KIND_RUN_QUEUE, flags, 0), length, 0);
 }
 
 struct run_queue_now {
@@ -79,19 +79,27 @@ __noinline int split_wait(u64 victim, struct run_queue_now *now, u64 begin, u64 
         u64 start = max(cpu->runs[index % RUNS].start, begin);
         if (start > end)
             break;
-        book_run(victim, cpu, index, end - start, now->clock, now->stolen);
+        book_run(victim, cpu, index, end - start, now->clock, now->stolen, 0);
         end = start;
     }
     if (begin >= end)
         return 0;
-    u64 part = (end - begin) / SAMPLED_INSTANTS;
-    u64 instant = begin + 1 + (part * (hash(end) >> 22) >> 10);
-    for (int step = 0; step < SAMPLED_INSTANTS; step++, instant += part) {
+    u64 part = (end - begin) / SAMPLED_INSTANTS, step_length = part;
+    u32 flags = 0;
+    // Where the CPU has forgotten how a long wait began, the part that it remembers stands for it.
+    u64 oldest = cpu->runs[(cpu->latest_run + 1) % RUNS].start;
+    if (oldest > begin && oldest < end) {
+        begin = oldest;
+        step_length = (end - begin) / SAMPLED_INSTANTS;
+        flags = FLAG_INFERRED;
+    }
+    u64 instant = begin + 1 + (step_length * (hash(end) >> 22) >> 10);
+    for (int step = 0; step < SAMPLED_INSTANTS; step++, instant += step_length) {
         index = find_run(now->cpu, instant);
         if (cpu->runs[index % RUNS].start < instant)
-            book_run(victim, cpu, index, part, now->clock, now->stolen);
+            book_run(victim, cpu, index, part, now->clock, now->stolen, flags);
         else
-            count(victim, meta(KIND_RUN_QUEUE, 0, 0), part); // older than the ring remembers
+            count(victim, meta(KIND_RUN_QUEUE, 0, 0), part);
     }
     return 0;
 }

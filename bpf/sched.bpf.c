@@ -2,13 +2,13 @@
 // Waits for a CPU, split into quota and neighbours, and uninterruptible waits that are no lock's.
 // The length of a wait comes from the scheduler's own accounts, so the common path reads no clock.
 // Hooks: sched_switch, sched_wakeup, sched_migrate_task.
+#include "blocked.h"
 #include "quota.h"
 #include "runs.h"
 
 #define LONG_WAIT (100 * MICROSECOND)
-#define SLOW_COMMIT (5000 * MICROSECOND)
 // About this many of a task's first departures in an epoch get a stack, then ever fewer.
-#define TICKETS_PER_TASK 4
+#define STACKS_PER_TASK 4
 
 static __always_inline u64 delay_so_far(struct task_struct *task, u64 clock) {
     u64 queued = task->sched_info.last_queued;
@@ -19,18 +19,6 @@ static __always_inline void begin_runnable(struct task_struct *task, struct task
                                            u64 clock) {
     state->delay_seen = delay_so_far(task, clock);
     begin_quota_watch(task, state, clock);
-}
-
-static __always_inline u32 log2_ceiling(u64 value) {
-    u32 bits = 1;
-    for (u32 shift = 32; shift; shift /= 2) {
-        s64 high = -(value >> shift);
-        barrier_var(high);
-        u32 step = shift & (high >> 63);
-        value >>= step;
-        bits += step;
-    }
-    return bits;
 }
 
 // Books what a runnable task has waited since it was last settled.
@@ -55,11 +43,11 @@ static __noinline void settle_runnable(struct task_struct *task, struct task_sta
     if (waited >= LONG_WAIT)
         state->delay_flags = held > queued ? FLAG_THROTTLED : 0;
     if (held)
-        weigh_ticket(state, victim, KIND_THROTTLE, held);
+        weigh_departure(state, victim, WAIT_THROTTLE, held);
     if (!queued)
         return;
-    weigh_ticket(state, victim, KIND_RUN_QUEUE, queued);
-    count(victim, meta(KIND_LATENCY, 0, log2_ceiling(queued | 1023)), 0);
+    weigh_departure(state, victim, WAIT_RUN_QUEUE, queued);
+    count(victim, meta(KIND_LATENCY, of_length(queued), 0), 0);
 
     struct run_queue_now now = {clock, stolen_time(queue->rq), queue->rq->cpu};
     u64 after_throttle = queued;
@@ -73,31 +61,16 @@ static __noinline void settle_runnable(struct task_struct *task, struct task_sta
     split_wait(victim, &now, clock - after_throttle, clock);
 }
 
-// Books an uninterruptible wait so far. `next` is as for take_span.
-static __always_inline void settle_blocked(struct task_struct *task, struct task_state *state,
-                                           u64 now, u64 next) {
-    u64 victim = party_of(task), waited = take_span(state, &state->blocked, now, next);
-    u32 device = state->journal_device;
-    enum kind kind = device ? KIND_JOURNAL : KIND_BLOCKED;
-    state->journal_device = 0;
-    if (!waited || (!device && !enabled(FEATURE_SCHED)))
-        return;
-    u32 flags = (state->fadvise_since ? FLAG_FADVISE : 0) | (next ? FLAG_NO_EVENT : 0);
-    flags |= device && waited >= SLOW_COMMIT ? FLAG_SLOW : 0;
-    count(victim, meta(kind, flags, device), waited);
-    weigh_ticket(state, victim, state->fadvise_since && !device ? KIND_LRU_DRAIN : kind, waited);
-}
-
 // Picks departures at random with a known chance, so that scaled weights are unbiased.
-static __always_inline void offer_ticket(void *ctx, struct cpu_state *cpu, struct task_state *state,
-                                         u64 clock, bool blocked) {
+static __always_inline void sample_departure(void *ctx, struct cpu_state *cpu,
+                                             struct task_state *state, u64 clock, bool blocked) {
     if (state->epoch != control.epoch) {
         state->epoch = control.epoch;
         state->departures[0] = state->departures[1] = 0;
         state->recent_loss /= 2;
     }
     u32 departures = blocked ? ++state->departures[1] : ++state->departures[0];
-    if ((u64)hash(clock) * departures >> 32 >= TICKETS_PER_TASK)
+    if ((u64)hash(clock) * departures >> 32 >= STACKS_PER_TASK)
         return;
     // Waits whose length is not known yet must leave room for those whose length is. One that is
     // uninterruptible may be a hang, so it needs no record of losses.
@@ -107,9 +80,9 @@ static __always_inline void offer_ticket(void *ctx, struct cpu_state *cpu, struc
                 : cpu->stacks_taken >= budget || state->recent_loss < max(price, LONG_WAIT))
         return;
     cpu->stacks_taken++;
-    state->ticket = new_ticket(cpu);
-    state->ticket_scale = max(departures, TICKETS_PER_TASK);
-    capture(ctx, &(struct key){0, state->ticket, meta(KIND_TICKET, 0, 0)}, 0, 0);
+    state->departure = new_departure(cpu);
+    state->departure_scale = max(departures, STACKS_PER_TASK);
+    capture(ctx, &(struct key){0, state->departure, meta(KIND_DEPARTURE, 0, 0)}, 0, 0);
 }
 
 SEC("tp_btf/sched_switch")
@@ -136,8 +109,8 @@ int sched_switched(u64 *ctx) {
         if (timing)
             note_throttle(cpu, prev, clock);
         if (blocked && !state->lock && !state->reclaim.since)
-            open_span(state, &state->blocked, bpf_ktime_get_ns());
-        offer_ticket(ctx, cpu, state, clock, blocked);
+            begin_blocked(prev, state, bpf_ktime_get_ns());
+        sample_departure(ctx, cpu, state, clock, blocked);
     }
 
     state = next->pid ? state_of(next) : 0;
@@ -145,7 +118,7 @@ int sched_switched(u64 *ctx) {
         if (state && timing)
             settle_runnable(next, state, clock);
         if (state)
-            state->ticket = state->blocked.since = 0;
+            state->departure = state->blocked.since = 0;
         else if (timing)
             count_drop(DROP_TASK_STATE);
     }

@@ -21,8 +21,8 @@ struct task_state {
     u64 delay_seen;
     u64 throttled_seen;
     u64 throttled_queue;
-    u64 ticket; // the stack taken when it last left the CPU
-    u32 ticket_scale;
+    u64 departure; // the id of the stack taken when it last left the CPU
+    u32 departure_scale;
     u32 epoch;
     u32 departures[2]; // in this epoch: all others, and uninterruptible ones
     u64 recent_loss;
@@ -41,7 +41,9 @@ struct task_state {
     u64 quota_owner;
     u64 owner_throttled_seen;
     u32 delay_flags;
-    u32 journal_device;
+    u32 wait_kind;
+    u32 wait_device;     // where its waker has told it
+    u32 last_filesystem; // that it dirtied
 
     struct span reclaim;
     u32 reclaim_depth;
@@ -93,7 +95,7 @@ struct cpu_state {
     u32 latest_run;
     u32 budget_epoch;
     u32 stacks_taken;
-    u32 tickets;
+    u32 departure_ids;
 
     u64 spin_lock;
     u64 spin_since;

@@ -2,7 +2,7 @@
 // What several probes share: each task's state is made where allocating is safe, one program serves
 // sched_waking, and a sweep over all tasks books the waits that have not ended.
 // Hooks: task_newtask, sched_waking, the task iterator.
-#include "ledger.h"
+#include "blocked.h"
 
 #define OLD_WAIT SECOND
 
@@ -48,15 +48,15 @@ static __noinline void send_sleeper(struct seq_file *output, struct task_struct 
     bpf_seq_write(output, &sleeper, sizeof(sleeper));
 }
 
-// A wait that began without a ticket gets one now, with the kernel's part of its stack.
-static __always_inline void ensure_ticket(struct seq_file *output, struct task_struct *task,
-                                          struct task_state *state) {
+// A wait that began with no stack taken gets the kernel's part of one now.
+static __always_inline void ensure_departure(struct seq_file *output, struct task_struct *task,
+                                             struct task_state *state) {
     struct cpu_state *cpu = this_cpu();
-    state->ticket_scale = TICKETS_PER_TASK;
-    if (state->ticket || !cpu)
+    state->departure_scale = STACKS_PER_TASK;
+    if (state->departure || !cpu)
         return;
-    state->ticket = new_ticket(cpu);
-    send_sleeper(output, task, &(struct key){0, state->ticket, meta(KIND_TICKET, 0, 0)}, 0);
+    state->departure = new_departure(cpu);
+    send_sleeper(output, task, &(struct key){0, state->departure, meta(KIND_DEPARTURE, 0, 0)}, 0);
 }
 
 static __always_inline void settle_open_lock(struct task_struct *task, struct task_state *state,
@@ -74,7 +74,7 @@ static __always_inline void settle_open_lock(struct task_struct *task, struct ta
         .lock_type = state->lock_type,
     };
     book(victim, holder.key.culprit, holder.key.meta | meta(0, FLAG_NO_EVENT, 0), holder.weight, 0);
-    weigh_ticket(state, victim, KIND_LOCK, waited);
+    weigh_departure(state, victim, WAIT_LOCK, waited);
     holder.key.meta |= meta(0, FLAG_AT_RELEASE, 0);
     if (owner)
         bpf_map_update_elem(&kprof_holders, &owner, &holder, 0);
@@ -104,7 +104,7 @@ static __always_inline void start_afresh(struct task_struct *task, struct task_s
     begin_runnable(task, state, freshest_clock(task));
     // It may have hung long before the recording.
     if (is_uninterruptible(task))
-        open_span(state, &state->blocked, now);
+        begin_blocked(task, state, now);
 }
 
 SEC("iter/task")
@@ -115,8 +115,8 @@ int task_sweep(struct bpf_iter__task *ctx) {
     if (!task || !state)
         return 0;
     u64 now = bpf_ktime_get_ns(), address = address_of(task);
-    if (control.sweep & SWEEP_SIGHTINGS)
-        sight(task);
+    if (control.sweep & SWEEP_SETTINGS)
+        count_thread(task);
     if (control.sweep & SWEEP_START) {
         start_afresh(task, state, now);
         return 0;
@@ -141,12 +141,14 @@ int task_sweep(struct bpf_iter__task *ctx) {
             elapsed(task->sched_info.last_queued, clock) >= OLD_WAIT)
             settle_runnable(task, state, clock);
     } else if (state->lock && enabled(FEATURE_LOCK) && is_due(&state->lock_wait, now)) {
-        ensure_ticket(output, task, state);
+        ensure_departure(output, task, state);
         settle_open_lock(task, state, now);
     } else if (enabled(FEATURE_RECLAIM) && is_due(&state->reclaim, now)) {
         settle_reclaim(task, state, &(struct key){}, now, now);
-    } else if (is_uninterruptible(task) && is_due(&state->blocked, now)) {
-        ensure_ticket(output, task, state);
+    } else if ((is_uninterruptible(task) || is_frozen(task)) && is_due(&state->blocked, now)) {
+        if (is_frozen(task))
+            state->wait_kind = WAIT_BY_DESIGN;
+        ensure_departure(output, task, state);
         settle_blocked(task, state, now, now);
     }
     return 0;

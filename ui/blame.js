@@ -2,11 +2,12 @@
 
 import { card, empty, h, swatch } from "./dom.js";
 import { flamegraph } from "./flamegraph.js";
-import { RESOURCES, count, duration, percent, printable } from "./format.js";
+import { count, duration, percent, printable } from "./format.js";
 import { UNKNOWN_CULPRIT } from "./matrix.js";
 import { basisTag, findingCard } from "./overview.js";
 import { pick } from "./paths.js";
 import { NOBODY, ledger } from "./profile.js";
+import { culpritView, inWords } from "./resources.js";
 import { get, go, link, searchBox } from "./state.js";
 import { isCode, sourcePosition } from "./symbols.js";
 import { bar, table } from "./table.js";
@@ -20,12 +21,6 @@ import { CallNode } from "./tree.js";
 const RUNTIME_MODULE = /(^|\/)(libc|libpthread|libstdc\+\+|ld-linux|ld-musl)[-.]|vdso/;
 const UNNAMED = /(^|\+)0x[0-9a-f]+$/;
 const RUNTIME_FUNCTION = /^(<?(std|core)::|(internal\/)?(runtime|syscall|os|poll)[./])/;
-
-/** Where a resource leaves no `cause` stacks, these views show what the culprit did. */
-export const EVIDENCE_VIEWS = new Map([
-  ["page-cache", "fadvise"],
-  ["dentry", "dentry"],
-]);
 
 /** @param {import("./main.js").Scene} scene */
 export function blame({ span }) {
@@ -94,7 +89,7 @@ export function blame({ span }) {
           workload: culprit,
           view: "cause",
           keep: (one, peer, name) => isPair(peer, one) && isResource(name),
-          fallback: EVIDENCE_VIEWS.get(resource) ?? "cpu",
+          fallback: culpritView(resource) === "cause" ? "cpu" : culpritView(resource),
         });
   return [
     h(
@@ -104,7 +99,7 @@ export function blame({ span }) {
         "div",
         { class: "title" },
         h("h1", {}, headline),
-        resource && h("p", { class: "hint" }, `${resource}: ${RESOURCES[resource] ?? ""}`),
+        resource && h("p", { class: "hint" }, `${resource}: ${inWords(resource)}`),
       ),
       searchBox("Search functions (regex)"),
     ),

@@ -1,23 +1,18 @@
 // What changed: between two profiles, two ranges of one, or two workloads.
 
-import { EVIDENCE_VIEWS } from "./blame.js";
+import { change, changedFindings, changedLines, pairedNames, stackScale } from "./changes.js";
 import { card, empty, h, swatch, unknown } from "./dom.js";
 import { currentView, explorer, shapeControls, viewPicker, workloadPicker } from "./explorer.js";
 import { dateTime, duration, printable, signed } from "./format.js";
 import { earlierPicker } from "./history.js";
 import { pick } from "./paths.js";
-import { ledger, pairedNames } from "./profile.js";
+import { culpritView } from "./resources.js";
 import { get, go } from "./state.js";
 import { bar, table } from "./table.js";
 import { timeline } from "./timeline.js";
 
-/**
- * @typedef {object} Side
- * @property {import("./profile.js").Span} span
- * @property {(workload: number) => boolean} keep
- * @property {string[]} names Shared with the other side by workloads that are the same.
- * @property {number} scale Makes its totals comparable with the later side's.
- */
+/** @typedef {import("./changes.js").Side} Side */
+/** @typedef {import("./changes.js").Line} Line */
 
 /** @param {import("./main.js").Scene} scene */
 export function compare({ span, pair, mode }) {
@@ -77,23 +72,17 @@ export function compare({ span, pair, mode }) {
   const telling = findings.find((it) => it.change !== "still" && it.culprit)?.resource;
   if (telling && !get("view")) {
     // Start on the stacks behind the worst finding that came or went.
-    queueMicrotask(() => go({ view: EVIDENCE_VIEWS.get(telling) ?? "cause" }, { replace: true }));
+    queueMicrotask(() => go({ view: culpritView(telling) }, { replace: true }));
     return [];
   }
   const view = currentView();
-  const rates =
-    view === "cpu" && before.nsPerSample && after.nsPerSample
-      ? before.nsPerSample / after.nsPerSample
-      : 1;
-  // A small difference between sampling rates is only noise in their estimates.
-  const stackScale = sides[0].scale * (rates >= 0.8 && rates < 1.25 ? 1 : rates);
   const filters = sides.map(({ span, keep, names }, index) => ({
     span,
     view,
     keep,
     rootName: workload ? undefined : (/** @type {number} */ id) => names[id],
     withoutProcess: Boolean(versus),
-    baselineScale: index === 0 ? stackScale : undefined,
+    baselineScale: index === 0 ? stackScale(sides, view) : undefined,
   }));
 
   const describe = (/** @type {number} */ index) => {
@@ -122,30 +111,6 @@ export function compare({ span, pair, mode }) {
   ];
 }
 
-/** @param {Side[]} sides */
-function changedFindings(sides) {
-  const [early, late] = sides.map(({ span: { profile }, names, keep }) => {
-    const id = (/** @type {string | null} */ cgroup) => profile.ids.get(cgroup ?? "") ?? -1;
-    const involved = profile.report.findings.filter((it) =>
-      [it.culprit, ...it.victims].some((cgroup) => keep(id(cgroup))),
-    );
-    return involved.map((finding) => ({
-      ...finding,
-      key: `${finding.id} ${names[id(finding.culprit ?? finding.victims[0])]}`,
-    }));
-  });
-  /** @type {(findings: {key: string}[], finding: {key: string}) => boolean} */
-  const holds = (findings, { key }) => findings.some((it) => it.key === key);
-  const changes = [
-    ...late.filter((it) => !holds(early, it)).map((it) => ({ ...it, change: "new" })),
-    ...early.filter((it) => !holds(late, it)).map((it) => ({ ...it, change: "gone" })),
-    ...late.filter((it) => holds(early, it)).map((it) => ({ ...it, change: "still" })),
-  ];
-  const rank = (/** @type {(typeof changes)[0]} */ it) =>
-    ["critical", "warning", "info"].indexOf(it.severity) + (it.change === "still" ? 3 : 0);
-  return changes.sort((a, b) => rank(a) - rank(b));
-}
-
 /** @param {ReturnType<typeof changedFindings>} changes */
 function findingList(changes) {
   const items = changes.map(({ change, severity, summary }) =>
@@ -165,33 +130,8 @@ function findingList(changes) {
 
 /** @param {Side[]} sides */
 function blameChanges(sides) {
-  /** @typedef {{victim: string, culprit: string, resource: string, lost: (number | null)[]}} Line */
-  /** @type {Map<string, Line>} */
-  const lines = new Map();
-  sides.forEach(({ span, names, keep, scale }, index) => {
-    for (const line of ledger(
-      span,
-      (it) => (keep(it.victim) || keep(it.culprit)) && [it.victim, it.culprit, it.resource].join(),
-    )) {
-      const [victim, resource] = [names[line.victim], line.resource];
-      const culprit = line.culprit === line.victim ? "itself" : (names[line.culprit] ?? "unknown");
-      const key = [victim, culprit, resource].join("\n");
-      const sum = lines.get(key) ?? {
-        victim,
-        culprit,
-        resource,
-        lost: sides.map((it) => (it.span.profile.measures(resource) ? 0 : null)),
-      };
-      sum.lost[index] = (sum.lost[index] ?? 0) + line.lost * scale;
-      lines.set(key, sum);
-    }
-  });
-  const change = (/** @type {Line} */ { lost: [before, after] }) =>
-    before === null || after === null ? null : after - before;
+  const rows = changedLines(sides);
   const size = (/** @type {Line} */ line) => Math.abs(change(line) ?? 0);
-  const rows = [...lines.values()]
-    .filter((line) => change(line) !== 0)
-    .sort((a, b) => size(b) - size(a));
   const time = (/** @type {number | null} */ ns) =>
     ns === null ? unknown("its probe was off on this side") : duration(ns);
   /** @param {Line} line */

@@ -1,20 +1,5 @@
 // Numbers, names and kernel terms as text for people.
 
-/** What each resource means, in the order in which they are listed. @type {Record<string, string>} */
-export const RESOURCES = {
-  lock: "waiting for a kernel lock",
-  "page-cache": "page-cache drains set off by posix_fadvise",
-  dentry: "slower path look-ups in a bloated dentry table",
-  cpu: "ready to run, but waiting for a CPU",
-  throttle: "held by a CPU quota",
-  reclaim: "reclaiming memory",
-  journal: "waiting for a filesystem journal commit",
-  softirq: "interrupted by softirq work",
-  ipi: "interrupted by cross-CPU calls",
-  mitigation: "speculation mitigations",
-  other: "other uninterruptible waits, such as disk I/O",
-};
-
 /** @type {Map<string, {title: string, unit: string}>} */
 const VIEWS = new Map([
   ["cpu", { title: "CPU: where code ran", unit: "samples" }],

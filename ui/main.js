@@ -6,6 +6,7 @@ import { button, empty, fill, h } from "./dom.js";
 import { header, shortcut } from "./header.js";
 import { isLive, timeControls } from "./history.js";
 import { overview } from "./overview.js";
+import { learnResources } from "./resources.js";
 import { NeedsToken, loadInfo, loadProfiles, setToken } from "./source.js";
 import { stacks } from "./stacks.js";
 import { forgetScreen, get, go, watch } from "./state.js";
@@ -41,30 +42,31 @@ let loads = 0;
 let shownSubject = "";
 
 async function load() {
-  const ticket = ++loads;
+  const serial = ++loads;
   try {
     const newInfo = await loadInfo();
     info = newInfo;
     const loaded = await loadProfiles(newInfo);
-    if (ticket !== loads) return;
+    if (serial !== loads) return;
+    loaded.forEach((profile) => learnResources(profile.resources));
     [profiles, failure] = [loaded, undefined];
   } catch (error) {
-    if (ticket !== loads) return;
+    if (serial !== loads) return;
     failure = error instanceof Error ? error : new Error(String(error));
   }
   show();
-  if (info?.mode === "agent" && isLive() && !(failure instanceof NeedsToken)) refreshLater(ticket);
+  if (info?.mode === "agent" && isLive() && !(failure instanceof NeedsToken)) refreshLater(serial);
 }
 
-/** @param {number} ticket */
-function refreshLater(ticket) {
+/** @param {number} serial */
+function refreshLater(serial) {
   const refresh = () => {
-    if (ticket !== loads) return;
+    if (serial !== loads) return;
     // New data must not pull a control away from under the user's hands.
     const isBusy =
       document.hidden ||
       document.querySelector(":is(select:open, form input:focus, :popover-open, .plot:active)");
-    if (isBusy) refreshLater(ticket);
+    if (isBusy) refreshLater(serial);
     else load();
   };
   setTimeout(refresh, 1000 * Math.max(info?.window_seconds ?? 0, MIN_REFRESH_SECONDS));

@@ -1,9 +1,10 @@
 // The first screen: what is wrong, who slowed whom, and what the recording could not see.
 
 import { card, h } from "./dom.js";
-import { RESOURCES, count, duration, percent, printable } from "./format.js";
+import { count, percent, printable } from "./format.js";
 import { matrix } from "./matrix.js";
 import { link } from "./state.js";
+import { suffering } from "./suffering.js";
 import { timeline } from "./timeline.js";
 
 /** @typedef {import("./profile.js").Profile} Profile */
@@ -21,7 +22,8 @@ export function overview({ span }) {
   const findings = h(
     "section",
     { class: "findings", "aria-label": "Findings" },
-    profile.report.findings.every((finding) => finding.severity === "info") && allClear(profile),
+    profile.headline.length > 0 && outlook(profile),
+    suffering(profile),
     cards.slice(0, OPEN_FINDINGS),
     rest.length > 0 &&
       h(
@@ -97,19 +99,14 @@ export function basisTag(isInferred) {
 }
 
 /** @param {Profile} profile */
-function allClear(profile) {
-  const unwatched = Object.keys(RESOURCES).filter((resource) => !profile.measures(resource));
+function outlook({ headline: [whole, ...limits], report }) {
+  const isCalm = report.outlook === "calm";
   return h(
     "article",
-    { class: "card finding clear" },
-    h("h2", {}, "No problems found"),
-    h(
-      "p",
-      {},
-      `No rule raised a warning in these ${duration(profile.report.duration_ns)}. `,
-      link({ tab: "stacks" }, {}, "See where CPU time went →"),
-    ),
-    unwatched.length > 0 && h("p", { class: "hint" }, `Not measured: ${unwatched.join(", ")}.`),
+    { class: `card finding ${isCalm ? "clear" : "info"}` },
+    h("h2", {}, whole),
+    isCalm && h("p", {}, link({ tab: "stacks" }, {}, "See where CPU time went →")),
+    h("p", { class: "hint" }, limits.join(" ")),
   );
 }
 

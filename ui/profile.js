@@ -36,9 +36,21 @@ import { printable } from "./format.js";
  */
 
 /**
+ * @typedef {object} Sufferer
+ * @property {string} cgroup
+ * @property {string} name
+ * @property {boolean} badly_hit
+ * @property {number} lost_ns
+ * @property {number | null} lost_share
+ * @property {{resource: string, culprit: string | null, culprit_name: string, lost_ns: number, share: number | null}[]} parts
+ */
+
+/**
  * @typedef {object} Report
  * @property {number} duration_ns
  * @property {{name: string, kernel: string, cpus: number}} host
+ * @property {"calm" | "losses" | "trouble"} outlook
+ * @property {Sufferer[]} sufferers
  * @property {Finding[]} findings
  * @property {Workload[]} workloads
  * @property {string[]} estimated_counters
@@ -50,6 +62,8 @@ import { printable } from "./format.js";
 /**
  * @typedef {object} Data
  * @property {Report} report
+ * @property {string[]} headline
+ * @property {import("./resources.js").Resource[]} resources
  * @property {[name: string, process: string][]} matches
  * @property {number | null} ns_per_sample
  * @property {[startMs: number, lengthMs: number][]} slices
@@ -108,6 +122,8 @@ export class Profile {
     this.#data = data;
     this.symbols = symbols;
     this.report = data.report;
+    this.headline = data.headline;
+    this.resources = data.resources;
     this.slices = data.slices;
     this.samples = data.samples;
     this.matches = data.matches;
@@ -224,30 +240,4 @@ export function ledger({ profile, has }, keyOf) {
     sums.set(key, sum);
   }
   return [...sums.values()].filter((sum) => sum.lost > 0).sort((a, b) => b.lost - a.lost);
-}
-
-/**
- * A name for each workload of two profiles; those that are the same workload share one. This is
- * the rule of `agent/profile/pairing.rs`.
- * @param {Profile} before
- * @param {Profile} after
- */
-export function pairedNames(before, after) {
-  const keys = [before.matches, after.matches];
-  const names = keys.map((side) => side.map(([name]) => name));
-  const [early, late] = keys.map((side, index) => {
-    const others = new Set(names[1 - index]);
-    /** @type {Map<string, number[]>} */
-    const byProcess = new Map();
-    side.forEach(([name, process], id) => {
-      if (process && !others.has(name))
-        byProcess.set(process, [...(byProcess.get(process) ?? []), id]);
-    });
-    return byProcess;
-  });
-  for (const [process, ids] of early) {
-    const candidates = late.get(process);
-    if (ids.length === 1 && candidates?.length === 1) names[0][ids[0]] = names[1][candidates[0]];
-  }
-  return names.map((side) => side.map(printable));
 }

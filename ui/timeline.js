@@ -1,8 +1,9 @@
 // Time lost on each resource over time. Dragging across it narrows the screen to a range.
 
 import { button, fill, h, svg, swatch } from "./dom.js";
-import { RESOURCES, clock, dateTime, duration } from "./format.js";
+import { clock, dateTime, duration } from "./format.js";
 import { ledger } from "./profile.js";
+import { RESOURCES, inWords } from "./resources.js";
 import { get, go, link } from "./state.js";
 
 /** The chart's own coordinates run from 0 to this in both directions. */
@@ -20,7 +21,7 @@ export function timeline(span, { keep = () => true, isCompact = false } = {}) {
   const fraction = (/** @type {number} */ ms) => (ms - start) / (end - start || 1);
 
   const only = get("resource");
-  const order = Object.keys(RESOURCES);
+  const order = [...RESOURCES.keys()];
   const lines = ledger(
     profile.span(),
     (line) => keep(line) && (!only || line.resource === only) && `${line.slice} ${line.resource}`,
@@ -167,7 +168,7 @@ export function resourceChips(span, keep, canFilter) {
     const content = [swatch(resource), resource, h("b", {}, duration(lost))];
     const attributes = {
       class: "chip",
-      title: RESOURCES[resource],
+      title: inWords(resource),
       "data-key": resource,
       "aria-current": canFilter && resource === only,
     };

@@ -1,8 +1,9 @@
 // Every workload, with what it used and what it lost.
 
 import { card, h, unknown } from "./dom.js";
-import { RESOURCES, count, duration, percent, printable } from "./format.js";
+import { count, duration, percent, printable } from "./format.js";
 import { ledger } from "./profile.js";
+import { RESOURCES, inWords } from "./resources.js";
 import { get, link, searchBox } from "./state.js";
 import { bar, table } from "./table.js";
 import { timeline } from "./timeline.js";
@@ -24,7 +25,7 @@ export function workloads({ span }) {
   const caused = new Map(
     ledger(span, (it) => it.culprit !== it.victim && it.culprit).map((it) => [it.culprit, it.lost]),
   );
-  const resources = Object.keys(RESOURCES);
+  const resources = [...RESOURCES.keys()];
   const lossy = new Set(ledger(span, (it) => it.resource).map((it) => it.resource));
   const isAnyMeasured = resources.some((resource) => profile.measures(resource));
 
@@ -88,7 +89,7 @@ export function workloads({ span }) {
       .map((resource) =>
         figure(
           `on ${resource}`,
-          `Time lost: ${RESOURCES[resource]}`,
+          `Time lost: ${inWords(resource)}`,
           (row) =>
             losses.get(`${row.id} ${resource}`) ?? (row.lost_ns[resource] === null ? null : 0),
           (ns, row) => time(ns, resource, { victim: row.cgroup, resource }),

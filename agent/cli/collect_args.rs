@@ -5,9 +5,9 @@ use std::time::Duration;
 use clap::builder::{NonEmptyStringValueParser, RangedI64ValueParser};
 
 use crate::collect::Options;
+use crate::probe::attached::Request;
 use crate::probe::catalog::{PROBES, Tier};
 use crate::probe::event::Event;
-use crate::probe::ladder::Request;
 use crate::workload::Target;
 
 #[derive(clap::Args, Clone)]

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::collect_args::{ProbeArgs, parse_duration};
 use super::interrupt::Interrupt;
+use super::recording::Recording;
 use super::{UsageError, note, recording};
 use crate::collect::Collector;
 use crate::demo::{Progress, SCENARIOS, Scenario, Stage};
@@ -46,6 +47,9 @@ pub struct Args {
     /// Print what the victim measured, and the right verdict, as JSON in place of the report
     #[arg(long, env = "KPROF_DEMO_JSON")]
     json: bool,
+    /// Keep the raw windows in this file, for the replay tests
+    #[arg(long, value_name = "FILE", env = "KPROF_DEMO_RAW", hide = true)]
+    raw: Option<PathBuf>,
     #[command(flatten)]
     probes: ProbeArgs,
 }
@@ -124,17 +128,27 @@ fn perform(scenario: &'static Scenario, args: &Args) -> Result<(Profile, Truth, 
             text::duration(length.as_nanos() as u64)
         ));
         let (before, progress) = (stage.progress()?, recording::progress_bar(Some(length)));
-        let profile = recording::record(collector, Some(length), &interrupt, &progress, || false)?;
+        let (mut whole, mut windows) = (Recording::new(), Vec::new());
+        let keep = |window| {
+            whole.add(&window);
+            windows.extend(args.raw.is_some().then_some(window));
+        };
+        recording::record(collector, Some(length), (&interrupt, &progress), || false, keep)?;
         if interrupt.requested() {
             bail!("interrupted; the demo's cgroups and files are removed");
         }
-        Ok((profile, ns_per_operation(before, stage.progress()?)))
+        let pace = ns_per_operation(before, stage.progress()?);
+        Ok((whole.finish(), windows, pace))
     };
     let briefly = args.duration.min(Duration::from_millis(1500));
-    let (_, alone) = stage.off_stage(|stage| measure(stage, "alone", briefly))?;
+    let (.., alone) = stage.off_stage(|stage| measure(stage, "alone", briefly))?;
     stage.begin_trouble()?;
     let trouble = stage.trouble_in_words();
-    let (profile, troubled) = stage.off_stage(|stage| measure(stage, &trouble, args.duration))?;
+    let (profile, windows, troubled) =
+        stage.off_stage(|stage| measure(stage, &trouble, args.duration))?;
+    if let Some(path) = &args.raw {
+        atomic_file::write(path, |out| Ok(serde_json::to_writer(out, &windows)?))?;
+    }
 
     let comparison = format!(
         "What {} measured itself: {} an operation alone, {} {trouble}. That is {:.2} times as long.",

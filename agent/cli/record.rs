@@ -11,6 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::collect_args::{CollectArgs, parse_duration};
 use super::interrupt::Interrupt;
+use super::recording::Recording;
 use super::{note, recording};
 use crate::atomic_file;
 use crate::collect::Collector;
@@ -53,11 +54,14 @@ pub fn run(args: Args) -> Result<()> {
         recording::progress_bar(args.duration)
     };
     let has_ended = || command.as_mut().is_some_and(|child| !matches!(child.try_wait(), Ok(None)));
-    let profile = recording::record(collector, args.duration, &interrupt, &progress, has_ended);
+    let mut whole = Recording::new();
+    let keep = |window| whole.add(&window);
+    let ended =
+        recording::record(collector, args.duration, (&interrupt, &progress), has_ended, keep);
     if let Some(child) = command {
         end(child);
     }
-    let profile = profile?;
+    let profile = ended.map(|()| whole.finish())?;
     let saved = save(&profile, &args.output);
     let printed = recording::print_report(&profile);
     saved?;

@@ -7,48 +7,60 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::interrupt::Interrupt;
+use crate::attribute::Attribution;
 use crate::collect::Collector;
 use crate::export::{self, Format, Selection};
-use crate::profile::{Builder, Profile};
+use crate::profile::Profile;
+use crate::profile::reduce::{Merger, SizeLimit};
+use crate::raw::Window;
 
 const POLL: Duration = Duration::from_millis(100);
 const WINDOW: Duration = Duration::from_secs(10);
 /// A recording with no end stays bounded: it loses detail, never totals.
-const MAX_SLICES: usize = 240;
-const MAX_STACKS: usize = 400_000;
+const SIZE_LIMIT: SizeLimit = SizeLimit { slices: 240, lines: 200_000, ..SizeLimit::NONE };
 
-/// Records until `length` has passed, a signal comes, or `is_over` says so.
+/// Adds up the windows of one recording.
+pub struct Recording {
+    attribution: Attribution,
+    whole: Merger<'static>,
+}
+
+impl Recording {
+    pub fn new() -> Self {
+        Recording { attribution: Attribution::default(), whole: Merger::new(SIZE_LIMIT) }
+    }
+
+    pub fn add(&mut self, window: &Window) {
+        self.whole.add(&self.attribution.profile(window));
+    }
+
+    pub fn finish(self) -> Profile {
+        self.whole.finish()
+    }
+}
+
+/// Hands over windows until `length` has passed, a signal comes, or `is_over` says so.
 pub fn record(
     mut collector: Collector,
     length: Option<Duration>,
-    interrupt: &Interrupt,
-    progress: &ProgressBar,
+    (interrupt, progress): (&Interrupt, &ProgressBar),
     mut is_over: impl FnMut() -> bool,
-) -> Result<Profile> {
+    mut keep: impl FnMut(Window),
+) -> Result<()> {
     let (began, mut window_began) = (Instant::now(), Instant::now());
     let remaining = || length.map_or(POLL, |length| length.saturating_sub(began.elapsed()));
-    let mut whole = Builder::default();
     while !remaining().is_zero() && !interrupt.requested() && !is_over() {
         collector.poll()?;
         if window_began.elapsed() >= WINDOW && length.is_none_or(|_| remaining() > WINDOW / 10) {
             window_began = Instant::now();
-            whole.absorb(&collector.take()?);
-            keep_bounded(&mut whole);
+            keep(collector.take()?);
         }
         progress.set_position(began.elapsed().as_millis() as u64);
         std::thread::sleep(remaining().min(POLL));
     }
     progress.finish_and_clear();
-    whole.absorb(&collector.finish()?);
-    Ok(whole.finish())
-}
-
-fn keep_bounded(whole: &mut Builder) {
-    if whole.profile.slices.len() > MAX_SLICES || whole.profile.stacks.len() > MAX_STACKS {
-        let reduced = whole.profile.coarsen(MAX_SLICES / 2).limit_stacks(MAX_STACKS / 2);
-        *whole = Builder::default();
-        whole.absorb(&reduced);
-    }
+    keep(collector.finish()?);
+    Ok(())
 }
 
 /// It draws only on a terminal.

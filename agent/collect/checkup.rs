@@ -120,7 +120,8 @@ fn judge(probe: &Probe, state: &ProbeState) -> ProbeCheck {
         "reclaim" => ("time in memory reclaim", "a kernel with the vmscan tracepoints"),
         _ => ("what this probe measures", "a kernel with the tracepoints that it needs"),
     };
-    let lacks = probe.rungs.iter().find(|rung| rung.mode == state.mode).and_then(|rung| rung.lacks);
+    let lacks =
+        probe.hook_sets.iter().find(|hooks| hooks.mode == state.mode).and_then(|hooks| hooks.lacks);
     let reason = state
         .reason
         .as_ref()

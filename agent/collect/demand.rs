@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use crate::probe::attached::Attached;
 use crate::probe::dentry_table::DentryGauge;
-use crate::probe::ladder::Ladder;
-use crate::probe::ledger::Entry;
-use crate::probe::types::{activity, feature, kind};
+use crate::probe::types::feature;
 use crate::profile::Mode;
+use crate::raw::{Entry, Event, Party};
 
 /// Look-ups are timed in one slice out of this many.
 const LOOKUP_TIMING_CYCLE: u32 = 5;
@@ -27,8 +27,8 @@ pub struct Demand {
 
 impl Demand {
     /// Without function probes, slab allocations are watched while negative dentries multiply.
-    pub fn watch_dentries(&mut self, ladder: &mut Ladder, gauge: &DentryGauge) {
-        if ladder.rung("dentry").is_none_or(|rung| rung.mode != Mode::Tracepoint) {
+    pub fn watch_dentries(&mut self, attached: &mut Attached, gauge: &DentryGauge) {
+        if attached.hooks_of("dentry").is_none_or(|hooks| hooks.mode != Mode::Tracepoint) {
             return;
         }
         let (now, Some(table)) = (Instant::now(), gauge.read()) else { return };
@@ -39,14 +39,14 @@ impl Demand {
                 *until = now + LINGER;
             }
         }
-        ladder.set_on_demand("dentry", now < *until);
+        attached.set_on_demand("dentry", now < *until);
     }
 
     /// Page allocations are watched while someone reclaims for more than its own limit.
     pub fn after_slice(&mut self, entries: &[Entry]) {
-        let shows_pressure = |Entry { key, .. }: &Entry| match key.kind() {
-            kind::KIND_RECLAIM => key.culprit != key.victim,
-            kind::KIND_RUN_QUEUE => key.culprit.activity() == activity::ACTIVITY_KSWAPD,
+        let shows_pressure = |&Entry { cgroup, event, .. }: &Entry| match event {
+            Event::Reclaim { .. } => event.other_side() != Some(cgroup),
+            Event::RunQueue { behind, .. } => behind == Party::Kswapd,
             _ => false,
         };
         if entries.iter().any(shows_pressure) {
@@ -55,16 +55,16 @@ impl Demand {
         self.slices = self.slices.wrapping_add(1);
     }
 
-    pub fn before_slice(&mut self, ladder: &mut Ladder) {
-        ladder.set_on_demand(
+    pub fn before_slice(&mut self, attached: &mut Attached) {
+        attached.set_on_demand(
             "reclaim",
             self.allocations_until.is_some_and(|until| Instant::now() < until),
         );
-        if ladder.rung("dentry").is_some_and(|rung| rung.mode != Mode::Tracepoint) {
+        if attached.hooks_of("dentry").is_some_and(|hooks| hooks.mode != Mode::Tracepoint) {
             let timing =
-                ladder.set_on_demand("dentry", self.slices.is_multiple_of(LOOKUP_TIMING_CYCLE));
+                attached.set_on_demand("dentry", self.slices.is_multiple_of(LOOKUP_TIMING_CYCLE));
             let bit = feature::FEATURE_LOOKUP_TIMING.0;
-            ladder.object.update_control(|control| {
+            attached.object.update_control(|control| {
                 control.features =
                     if timing { control.features | bit } else { control.features & !bit };
             });

@@ -1,9 +1,11 @@
 //! Finds the cgroups that are charged for a bloated dentry table.
 
 use std::fs;
+use std::os::unix::fs::DirEntryExt;
 use std::time::{Duration, Instant};
 
 use crate::profile::DentryTable;
+use crate::raw::CgroupId;
 use crate::workload::{Hierarchy, Layout};
 
 /// Reading `memory.stat` takes a lock that the whole host shares.
@@ -11,12 +13,12 @@ const INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct KernelCaches {
-    latest: Option<(Instant, Vec<(String, u64)>)>,
+    latest: Option<(Instant, Vec<(CgroupId, u64)>)>,
 }
 
 impl KernelCaches {
     /// The deepest cgroups with kernel memory enough for the negative dentries, and how much.
-    pub fn read(&mut self, table: Option<DentryTable>, layout: &Layout) -> Vec<(String, u64)> {
+    pub fn read(&mut self, table: Option<DentryTable>, layout: &Layout) -> Vec<(CgroupId, u64)> {
         let (Some(table), Some(hierarchy)) =
             (table.filter(DentryTable::is_bloated), layout.with_controller("memory"))
         else {
@@ -30,7 +32,7 @@ impl KernelCaches {
     }
 }
 
-fn deepest_holders(hierarchy: &Hierarchy, parent: &str, least: u64) -> Vec<(String, u64)> {
+fn deepest_holders(hierarchy: &Hierarchy, parent: &str, least: u64) -> Vec<(CgroupId, u64)> {
     let mut holders = Vec::new();
     for entry in fs::read_dir(hierarchy.directory(parent)).into_iter().flatten().flatten() {
         let path = format!("{parent}/{}", entry.file_name().to_string_lossy());
@@ -39,7 +41,8 @@ fn deepest_holders(hierarchy: &Hierarchy, parent: &str, least: u64) -> Vec<(Stri
             is_cgroup.then(|| cache_bytes(hierarchy, &path)).flatten().filter(|&it| it >= least)
         {
             let deeper = deepest_holders(hierarchy, &path, least);
-            holders.extend(if deeper.is_empty() { vec![(path, bytes)] } else { deeper });
+            let id = CgroupId::new(hierarchy.number, entry.ino());
+            holders.extend(if deeper.is_empty() { vec![(id, bytes)] } else { deeper });
         }
     }
     holders

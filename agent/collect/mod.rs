@@ -1,14 +1,14 @@
-//! Runs the probes and turns what they saw into profiles.
+//! Runs the probes, and hands over what they saw as raw windows.
 
-mod assemble;
-mod budget;
 pub mod checkup;
 mod cost;
+mod coverage;
 mod demand;
 mod kernel_caches;
-mod measured;
+mod overhead;
+mod samples;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -16,21 +16,23 @@ use anyhow::{Context, Result, bail};
 use libbpf_rs::{MapCore, MapFlags};
 use rustix::time::{ClockId, clock_gettime};
 
+use crate::probe::attached::{Attached, Request};
+use crate::probe::decode::{Dropped, Meaning};
 use crate::probe::dentry_table::DentryGauge;
 use crate::probe::feeds::{CgroupFeed, Sweep};
-use crate::probe::ladder::{Ladder, Request};
-use crate::probe::ledger::{Entry, Ledger};
+use crate::probe::ledger::{Ledger, Total};
 use crate::probe::object::Constants;
-use crate::probe::types::{drop_cause, kind, sweep};
+use crate::probe::types::sweep;
 use crate::probe::{host_mitigations, perf, privileges};
-use crate::profile::{Host, Mode, Precision, ProbeState, Profile, Slice};
+use crate::profile::{Coverage, Host, Mode, ProbeState, Slice};
+use crate::raw::{CgroupId, Entry, RawSlice, Window};
 use crate::stack::{self, Stacks};
 use crate::workload::{Registry, Target};
-use assemble::{Memory, RawSlice, Window};
-use budget::Budget;
 use cost::Meter;
 use demand::Demand;
 use kernel_caches::KernelCaches;
+use overhead::OverheadLimit;
+use samples::{ClosedSlice, DepartureWeight, Samples};
 
 const SLICE: Duration = Duration::from_secs(1);
 
@@ -50,7 +52,7 @@ pub struct Options {
 
 pub struct Collector {
     // The programs are detached first, as fields drop in order.
-    ladder: Ladder,
+    attached: Attached,
     ledger: Ledger,
     sweep: Sweep,
     cgroup_feed: CgroupFeed,
@@ -60,13 +62,15 @@ pub struct Collector {
     kernel_caches: KernelCaches,
     demand: Demand,
     meter: Meter,
-    budget: Budget,
-    memory: Memory,
+    overhead: OverheadLimit,
+    samples: Samples,
     options: Options,
     host: Host,
-    slices: Vec<RawSlice>,
+    slices: Vec<ClosedSlice>,
     slice_began: (Instant, SystemTime),
-    measured: BTreeMap<String, Precision>,
+    /// As it stood when the slice began.
+    coverage: Coverage,
+    dropped: BTreeMap<String, u64>,
 }
 
 impl Collector {
@@ -76,56 +80,57 @@ impl Collector {
         let mut registry = Registry::new(&options.targets, options.continuous)?;
         let constants = constants(options, &registry)?;
         let stacks = Stacks::start(&stack::Config { continuous: options.continuous })?;
-        let ladder = Ladder::climb(&options.request, &constants)?;
-        if ladder.states.iter().all(|probe| probe.mode == Mode::Off) {
+        let attached = Attached::start_all(&options.request, &constants)?;
+        if attached.states.iter().all(|probe| probe.mode == Mode::Off) {
             bail!("no probe could attach; kprof doctor says why");
         }
         // After the cgroup hooks are attached, so that none falls between the two.
         registry.scan();
         let cpus = perf::online_cpus()?;
         let mut collector = Collector {
-            ledger: Ledger::map(&ladder.object, &constants)?,
-            sweep: Sweep::attach(&ladder.object)?,
-            cgroup_feed: CgroupFeed::open(&ladder.object)?,
-            meter: Meter::new(&ladder.object, options.program_stats),
-            budget: Budget::new(options, cpus.len() as u32),
-            ladder,
+            ledger: Ledger::map(&attached.object, &constants)?,
+            sweep: Sweep::attach(&attached.object)?,
+            cgroup_feed: CgroupFeed::open(&attached.object)?,
+            meter: Meter::new(&attached.object, options.program_stats),
+            overhead: OverheadLimit::new(options, cpus.len() as u32),
+            coverage: coverage::now(&attached, &vec![Some(1.0); attached.counters.len()]),
+            attached,
             stacks,
             registry,
             dentry_gauge: DentryGauge::new(),
             kernel_caches: KernelCaches::default(),
             demand: Demand::default(),
-            memory: Memory::default(),
+            samples: Samples::default(),
             options: options.clone(),
             host: describe_host(cpus.len() as u32),
             slices: Vec::new(),
             slice_began: (Instant::now(), SystemTime::now()),
-            measured: BTreeMap::new(),
+            dropped: BTreeMap::new(),
         };
         for cpu in cpus {
             collector.open_stack_buffer(cpu).with_context(privileges::perf_refusal)?;
         }
-        collector.budget.apply(&mut collector.ladder);
+        collector.overhead.apply(&mut collector.attached);
         collector.focus_on_targets();
-        collector.demand.before_slice(&mut collector.ladder);
+        collector.demand.before_slice(&mut collector.attached);
         collector.start_afresh()?;
         // What was booked while the probes were still attaching is left out, so all start together.
-        collector.ledger.flip(&mut collector.ladder.object);
+        collector.ledger.flip(&mut collector.attached.object);
         collector.slice_began = (Instant::now(), SystemTime::now());
         collector.ledger.drain();
         Ok(collector)
     }
 
     pub fn probes(&self) -> &[ProbeState] {
-        &self.ladder.states
+        &self.attached.states
     }
 
     /// Call about ten times a second.
     pub fn poll(&mut self) -> Result<()> {
         self.read_cgroup_changes();
-        self.demand.watch_dentries(&mut self.ladder, &self.dentry_gauge);
+        self.demand.watch_dentries(&mut self.attached, &self.dentry_gauge);
         if let Some(load) = self.meter.poll()
-            && self.budget.enforce(&load, &mut self.ladder)
+            && self.overhead.enforce(&load, &mut self.attached)
         {
             self.start_afresh()?;
         }
@@ -136,39 +141,39 @@ impl Collector {
     }
 
     /// Everything since the last call, with no gap.
-    pub fn take(&mut self) -> Result<Profile> {
-        self.sweep(self.sightings())?;
+    pub fn take(&mut self) -> Result<Window> {
+        self.sweep(self.settings_flag())?;
         // A caller's window of whole seconds would otherwise end in a sliver.
         let is_sliver = self.slice_began.0.elapsed() < SLICE / 5 && !self.slices.is_empty();
         if !is_sliver {
             self.close_slice()?;
         }
-        let profile = self.assemble(false);
+        let window = self.window(false);
         self.focus_on_targets();
-        Ok(profile)
+        Ok(window)
     }
 
     /// The rest, with the waits that are still open.
-    pub fn finish(mut self) -> Result<Profile> {
-        self.sweep(sweep::SWEEP_ALL_WAITS.0 | self.sightings())?;
+    pub fn finish(mut self) -> Result<Window> {
+        self.sweep(sweep::SWEEP_ALL_WAITS.0 | self.settings_flag())?;
         // This sweeps again, which reaches the lock holders that come before their waiters.
         self.close_slice()?;
-        Ok(self.assemble(true))
+        Ok(self.window(true))
     }
 
-    fn sightings(&self) -> u32 {
-        self.ladder.rung("mitigation").map_or(0, |_| sweep::SWEEP_SIGHTINGS.0)
+    fn settings_flag(&self) -> u32 {
+        self.attached.hooks_of("mitigation").map_or(0, |_| sweep::SWEEP_SETTINGS.0)
     }
 
     fn start_afresh(&mut self) -> Result<()> {
         let now = clock_gettime(ClockId::Monotonic);
         let now = now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64;
-        self.ladder.object.update_control(|control| control.started_at = now);
+        self.attached.object.update_control(|control| control.started_at = now);
         self.sweep(sweep::SWEEP_START.0)
     }
 
     fn sweep(&mut self, flags: u32) -> Result<()> {
-        for (tag, addresses) in self.sweep.run(&mut self.ladder.object, flags)? {
+        for (tag, addresses) in self.sweep.run(&mut self.attached.object, flags)? {
             self.stacks.submit_kernel_stack(tag, addresses);
         }
         Ok(())
@@ -176,44 +181,67 @@ impl Collector {
 
     fn close_slice(&mut self) -> Result<()> {
         self.sweep(0)?;
-        let epoch = self.ledger.flip(&mut self.ladder.object);
+        let epoch = self.ledger.flip(&mut self.attached.object);
         let now = (Instant::now(), SystemTime::now());
         let (began, began_on_wall) = std::mem::replace(&mut self.slice_began, now);
-        let slice = Slice {
+        let time = Slice {
             start_unix_ns: began_on_wall.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos()
                 as u64,
             duration_ns: (now.0 - began).as_nanos() as u64,
         };
-        let entries = self.ledger.drain();
-        let counter_scales: Vec<_> =
-            self.ladder.counters.iter_mut().map(|it| it.take_scale()).collect();
-        self.measured.extend(measured::counters(&self.ladder, &counter_scales));
-        self.follow_up(&entries);
+        let (entries, departures) = self.drain_ledger();
+        let scales: Vec<_> = self.attached.counters.iter_mut().map(|it| it.take_scale()).collect();
+        // A probe may have been shed, or have come back, in the middle of the slice.
+        let at_end = coverage::now(&self.attached, &scales);
+        let coverage = std::mem::replace(&mut self.coverage, at_end).then(&self.coverage);
         self.demand.after_slice(&entries);
-        self.demand.before_slice(&mut self.ladder);
-        let counters = self.ladder.counters.iter().map(|it| it.event.name.as_str().into());
-        let counters = counters.zip(counter_scales).collect();
-        self.slices.push(RawSlice { slice, epoch, entries, counters });
+        self.demand.before_slice(&mut self.attached);
+        let counters = self.attached.counters.iter().map(|it| it.event.name.as_str().into());
+        let counters = counters.zip(scales).collect();
+        let raw = RawSlice { time, coverage, entries, samples: Vec::new(), counters };
+        self.slices.push(ClosedSlice { raw, epoch, departures });
         Ok(())
     }
 
-    fn follow_up(&mut self, entries: &[Entry]) {
+    /// Also acts on what the programs have to tell the collector itself.
+    fn drain_ledger(&mut self) -> (Vec<Entry>, Vec<DepartureWeight>) {
+        let totals = self.ledger.drain();
         self.read_cgroup_changes();
-        for Entry { key, .. } in entries {
-            match key.kind() {
-                kind::KIND_HOTPLUG => self.reopen_cpu(key.detail()),
-                kind::KIND_DROPPED if key.detail() == drop_cause::DROP_CGROUP_NAME.0 => {
-                    self.registry.rescan()
+        let (mut entries, mut departures) = (Vec::with_capacity(totals.len()), Vec::new());
+        for (key, Total { amount, count }) in totals {
+            let (cgroup, amount) = (key.cgroup(), amount.saturating_mul(key.unit()));
+            if key.has_overflowed() {
+                self.count_dropped("ledger_overflow", count.max(1));
+            }
+            match key.meaning() {
+                Some(Meaning::Event(event)) => entries.push(Entry { cgroup, event, amount, count }),
+                Some(Meaning::Departure { id, wait }) => {
+                    departures.push(DepartureWeight { id, cgroup, wait, weight: amount });
                 }
-                _ => {}
+                _ if key.has_overflowed() => {}
+                Some(Meaning::Hotplug { cpu }) => self.reopen_cpu(cpu),
+                Some(Meaning::Dropped(Dropped::Stack)) => self.count_dropped("stacks", count),
+                Some(Meaning::Dropped(Dropped::TaskState)) => {
+                    self.count_dropped("untracked_waits", count)
+                }
+                Some(Meaning::Dropped(Dropped::CgroupName)) => {
+                    self.count_dropped("cgroup_names", count);
+                    self.registry.rescan();
+                }
+                None => {}
             }
         }
+        (entries, departures)
+    }
+
+    fn count_dropped(&mut self, cause: &str, count: u64) {
+        *self.dropped.entry(cause.into()).or_default() += count;
     }
 
     /// Fails quietly for a CPU that has gone; stacks lost on one that is back are counted.
     fn reopen_cpu(&mut self, cpu: u32) {
         let _ = self.open_stack_buffer(cpu);
-        let Ladder { cpu_sampler, counters, object, .. } = &mut self.ladder;
+        let Attached { cpu_sampler, counters, object, .. } = &mut self.attached;
         for sampler in cpu_sampler.iter_mut().chain(counters) {
             let _ = sampler.open(object, cpu);
         }
@@ -222,70 +250,64 @@ impl Collector {
 
     fn open_stack_buffer(&mut self, cpu: u32) -> Result<()> {
         let event = self.stacks.open_cpu(cpu)?.as_raw_fd();
-        let slots = &self.ladder.object.skeleton().maps.kprof_stacks;
+        let slots = &self.attached.object.skeleton().maps.kprof_stacks;
         Ok(slots.update(&cpu.to_ne_bytes(), &event.to_ne_bytes(), MapFlags::ANY)?)
     }
 
     fn read_cgroup_changes(&mut self) {
-        for (party, path) in self.cgroup_feed.take() {
-            self.registry.update(party, path);
+        for (id, path) in self.cgroup_feed.take() {
+            self.registry.update(id, path);
         }
     }
 
     fn focus_on_targets(&self) {
-        let focus = &self.ladder.object.skeleton().maps.kprof_focus;
+        let focus = &self.attached.object.skeleton().maps.kprof_focus;
         for key in focus.keys().collect::<Vec<_>>() {
             let _ = focus.delete(&key);
         }
         let targeted = self.registry.targeted();
         // Favouring some of many would gain nothing.
         if targeted.len() <= focus.max_entries() as usize {
-            for party in targeted {
-                let _ = focus.update(&party.0.to_ne_bytes(), &[1], MapFlags::ANY);
+            for id in targeted {
+                let _ = focus.update(&id.0.to_ne_bytes(), &[1], MapFlags::ANY);
             }
         }
     }
 
-    fn assemble(&mut self, is_final: bool) -> Profile {
+    fn window(&mut self, is_final: bool) -> Window {
         let batch = self.stacks.take(is_final);
-        let mut probes = self.ladder.states.clone();
-        let sampling = probes.iter_mut().find(|probe| probe.name == "cpu");
-        for (probe, note) in
-            sampling.into_iter().zip(self.sampling_note(batch.kernel_names_missing))
-        {
-            probe.reason =
-                Some(probe.reason.iter().fold(note, |note, reason| format!("{reason}; {note}")));
+        let mut slices = self.samples.place(batch.captures, std::mem::take(&mut self.slices));
+        let notes: Vec<String> =
+            batch.kernel_names_missing.into_iter().chain(self.overhead.note()).collect();
+        let probes = slices.iter_mut().flat_map(|slice| &mut slice.coverage.probes);
+        for sampling in probes.filter(|probe| probe.name == "cpu" && !notes.is_empty()) {
+            let reasons: Vec<_> = sampling.reason.take().into_iter().chain(notes.clone()).collect();
+            sampling.reason = Some(reasons.join("; "));
         }
+        self.count_dropped("stacks", 0);
+        batch.dropped.iter().for_each(|(cause, &count)| self.count_dropped(cause, count));
+
         let mut host = self.host.clone();
-        host.dentry_table = self.ladder.rung("dentry").and_then(|_| self.dentry_gauge.read());
-        if self.ladder.rung("mitigation").is_some() {
+        host.dentry_table = self.attached.hooks_of("dentry").and_then(|_| self.dentry_gauge.read());
+        if self.attached.hooks_of("mitigation").is_some() {
             host.facts.extend(host_mitigations::facts());
         }
         let kernel_caches = self.kernel_caches.read(host.dentry_table, &self.registry.layout);
-        let window = Window {
-            base: Profile {
-                host,
-                probes,
-                measured: std::mem::take(&mut self.measured),
-                dropped: batch.dropped,
-                ..Profile::default()
-            },
-            slices: std::mem::take(&mut self.slices),
-            captures: batch.captures,
+        let mut ids: BTreeSet<CgroupId> = kernel_caches.iter().map(|&(id, _)| id).collect();
+        ids.extend(slices.iter().flat_map(RawSlice::cgroups));
+        let cgroups = ids.into_iter().map(|id| (id, self.registry.resolve(id))).collect();
+        self.registry.expire();
+        let duration_ns = slices.iter().map(|slice| slice.time.duration_ns).sum();
+        Window {
+            host,
+            slices,
+            cgroups,
             kernel_caches,
             sample_period_ns: 1_000_000_000 / u64::from(self.options.request.frequency),
             continuous: self.options.continuous,
-        };
-        let mut profile = assemble::profile(window, &self.registry, &mut self.memory);
-        profile.cost = self.meter.take(profile.duration_ns(), self.ledger.mapped_bytes());
-        self.registry.expire();
-        profile
-    }
-
-    fn sampling_note(&self, kernel_names_missing: Option<String>) -> Option<String> {
-        let notes: Vec<String> =
-            kernel_names_missing.into_iter().chain(self.budget.note()).collect();
-        (!notes.is_empty()).then(|| notes.join("; "))
+            dropped: std::mem::take(&mut self.dropped),
+            cost: self.meter.take(duration_ns, self.ledger.mapped_bytes()),
+        }
     }
 }
 

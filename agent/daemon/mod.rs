@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 use tracing::warn;
 
+use crate::attribute::Attribution;
 use crate::collect::Collector;
 use crate::profile::Profile;
 use crate::server::api::Api;
@@ -43,12 +44,12 @@ fn collect(
     should_stop: impl Fn() -> bool,
 ) -> Result<()> {
     api.metrics.set_probes(collector.probes());
-    let mut due = Instant::now() + window;
+    let (mut attribution, mut due) = (Attribution::default(), Instant::now() + window);
     while !should_stop() {
         if Instant::now() < due {
             collector.poll()?;
         } else {
-            match windows.try_send(collector.take()?) {
+            match windows.try_send(attribution.profile(&collector.take()?)) {
                 Ok(()) => {}
                 Err(TrySendError::Full(_)) => api.metrics.count_dropped("backlogged_windows", 1),
                 Err(TrySendError::Disconnected(_)) => bail!("history is no longer being stored"),
@@ -60,7 +61,7 @@ fn collect(
         std::thread::sleep(POLL_INTERVAL.min(due.duration_since(Instant::now())));
     }
     // If the keeper has gone, it has its own failure to tell.
-    let _ = windows.send(collector.finish()?);
+    let _ = windows.send(attribution.profile(&collector.finish()?));
     Ok(())
 }
 

@@ -1,13 +1,10 @@
 //! `cargo test --release --lib export::bench -- --ignored --nocapture --test-threads=1`
 
 use std::fs;
-use std::net::{Ipv4Addr, TcpListener};
-use std::process::Command;
 use std::time::Instant;
 
 use super::*;
 use crate::profile::synthetic::large;
-use crate::server::view::{self, OpenFile};
 
 const RUNS: usize = 3;
 
@@ -52,15 +49,4 @@ fn bench_report() {
             .map(|it| format!("{:.1}x time, {:.1}x memory", it[0] / base[0], it[1] / base[1]));
         println!("| {format:?} | {:.2} s, {:.0} MiB | {wider} | {deeper} |", base[0], base[1]);
     }
-}
-
-#[test]
-#[ignore = "benchmark"]
-fn bench_browser() {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-    let url = format!("http://{}/", listener.local_addr().unwrap());
-    let files = vec![OpenFile::new("large".into(), large(500, 100_000, 9)).unwrap()];
-    std::thread::spawn(|| view::serve(listener, files, || {}));
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/bench.js");
-    assert!(Command::new("node").args([script, &url]).status().unwrap().success());
 }

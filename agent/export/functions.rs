@@ -42,16 +42,10 @@ pub fn weigh<'a>(
         .collect()
 }
 
-pub type Weight = fn(&Function) -> u64;
-
-/// The `count` heaviest by some weight, heaviest first.
-pub fn heaviest<'a, 'b>(
-    functions: &'a [Function<'b>],
-    count: usize,
-    weight: Weight,
-) -> Vec<&'a Function<'b>> {
-    let key = |function: &&Function<'b>| (std::cmp::Reverse(weight(function)), function.label);
-    let mut ranked: Vec<_> = functions.iter().filter(|function| weight(function) > 0).collect();
+/// The `count` heaviest at the leaf, heaviest first.
+pub fn heaviest<'a, 'b>(functions: &'a [Function<'b>], count: usize) -> Vec<&'a Function<'b>> {
+    let key = |function: &&Function<'b>| (std::cmp::Reverse(function.own), function.label);
+    let mut ranked: Vec<_> = functions.iter().filter(|function| function.own > 0).collect();
     if ranked.len() > count {
         ranked.select_nth_unstable_by_key(count, key);
         ranked.truncate(count);

@@ -7,12 +7,12 @@ use std::io::Write;
 use anyhow::{Context, Result};
 
 use super::assets::Assets;
-use super::{Subject, ui};
+use super::{Excerpt, ui};
 
 /// In `index.html`, the two marks around the links to other files.
 const LINKS_MARK: &str = "<!-- links -->";
 
-pub fn write(subjects: &[Subject], out: &mut dyn Write) -> Result<()> {
+pub fn write(excerpts: &[Excerpt], out: &mut dyn Write) -> Result<()> {
     let page = text_of("index.html")?;
     let [head, _, rest] = page.split(LINKS_MARK).collect::<Vec<_>>()[..] else {
         anyhow::bail!("index.html has lost its marks");
@@ -24,7 +24,7 @@ pub fn write(subjects: &[Subject], out: &mut dyn Write) -> Result<()> {
         imports.insert(format!("kprof/{name}"), data_url(&source));
     }
     let imports = serde_json::json!({ "imports": imports });
-    let data: Vec<ui::Data> = subjects.iter().map(ui::Data::of).collect();
+    let data: Vec<ui::Data> = excerpts.iter().map(ui::Data::of).collect();
     // With no `<` left, no name can end the element or open a comment.
     let data = serde_json::to_string(&data)?.replace('<', "\\u003c");
     let nonce = format!("{:016x}", RandomState::new().hash_one(0));

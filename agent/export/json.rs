@@ -6,9 +6,9 @@ use std::io::Write;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::Subject;
-use super::losses::Losses;
-use crate::finding::Finding;
+use super::Excerpt;
+use super::suffering::{Sufferer, sufferers};
+use crate::finding::{Finding, Outlook};
 use crate::profile::*;
 
 pub const SCHEMA: u32 = 1;
@@ -19,6 +19,8 @@ pub struct Report<'a> {
     start_unix_ns: u64,
     duration_ns: u64,
     host: HostReport<'a>,
+    pub outlook: Outlook,
+    sufferers: Vec<Sufferer<'a>>,
     findings: &'a [Finding],
     blame: Vec<BlameLine<'a>>,
     workloads: Vec<WorkloadReport<'a>>,
@@ -42,7 +44,7 @@ struct BlameLine<'a> {
     victim: &'a str,
     culprit: Option<&'a str>,
     resource: Resource,
-    detail: std::sync::Arc<str>,
+    detail: String,
     lost_ns: u64,
     events: u64,
     basis: Basis,
@@ -75,11 +77,11 @@ struct StackQuality<'a> {
 }
 
 impl<'a> Report<'a> {
-    pub fn without_ledger(subject: &'a Subject) -> Self {
-        let profile = &*subject.profile;
+    pub fn without_ledger(excerpt: &'a Excerpt) -> Self {
+        let profile = &*excerpt.profile;
         let Host { name, kernel, cpus, facts, dentry_table } = &profile.host;
-        let workloads =
-            profile.workload_ids().zip(Losses::of(profile)).zip(MitigationSamples::of(profile));
+        let losses = Losses::of(profile);
+        let workloads = profile.workload_ids().zip(&losses).zip(MitigationSamples::of(profile));
         let estimated = profile.measured.iter().filter(|(_, it)| **it == Precision::Estimate);
         let dropped = profile.dropped.iter().map(|(cause, &count)| (cause.as_str(), count));
         Report {
@@ -87,10 +89,12 @@ impl<'a> Report<'a> {
             start_unix_ns: profile.start_unix_ns(),
             duration_ns: profile.duration_ns(),
             host: HostReport { name, kernel, cpus: *cpus, facts, dentry_table: *dentry_table },
-            findings: &subject.findings,
+            outlook: Outlook::of(profile, &excerpt.findings, &losses),
+            sufferers: sufferers(profile, &losses),
+            findings: &excerpt.findings,
             blame: Vec::new(),
             workloads: workloads
-                .map(|((id, losses), cpu)| workload(profile, id, &losses, &cpu))
+                .map(|((id, losses), cpu)| workload(profile, id, losses, &cpu))
                 .collect(),
             estimated_counters: estimated.map(|(name, _)| name.as_str()).collect(),
             probes: &profile.probes,
@@ -99,20 +103,20 @@ impl<'a> Report<'a> {
         }
     }
 
-    pub fn with_ledger(subject: &'a Subject) -> Self {
-        let path = |id: WorkloadId| subject.profile.workload(id).identity.cgroup.as_str();
-        let lines = subject.profile.ledger().into_iter().map(|line| BlameLine {
+    pub fn with_ledger(excerpt: &'a Excerpt) -> Self {
+        let path = |id: WorkloadId| excerpt.profile.workload(id).identity.cgroup.as_str();
+        let lines = excerpt.profile.ledger().into_iter().map(|line| BlameLine {
             victim: path(line.cause.victim),
             culprit: line.cause.culprit.map(path),
             resource: line.cause.resource,
-            detail: line.cause.detail,
+            detail: line.cause.detail.to_string(),
             lost_ns: line.lost_ns,
             events: line.events,
             basis: line.cause.basis,
             holder_throttled_ns: line.holder_throttled_ns,
             holder_preempted_ns: line.holder_preempted_ns,
         });
-        Report { blame: lines.collect(), ..Report::without_ledger(subject) }
+        Report { blame: lines.collect(), ..Report::without_ledger(excerpt) }
     }
 }
 
@@ -133,7 +137,7 @@ fn workload<'a>(
         selected: workload.selected,
         cpu_user_ns: profile.counter(id, counter::CPU_USER_NS),
         cpu_kernel_ns: profile.counter(id, counter::CPU_KERNEL_NS),
-        lost_ns: Resource::ALL.map(|it| (it.name(), losses.on(profile, id, it))).into(),
+        lost_ns: Resource::ALL.iter().map(|&it| (it.name(), losses.on(profile, id, it))).collect(),
         counters: names.map(|name| (name, profile.counter(id, name))).collect(),
         branch_miss_rate: profile.ratio(id, counter::BRANCH_MISSES, counter::BRANCHES),
         ipc: profile.ratio(id, counter::INSTRUCTIONS, counter::CYCLES),

@@ -9,10 +9,10 @@ mod folded;
 pub mod functions;
 mod html;
 mod json;
-pub mod losses;
 pub mod paths;
 mod pprof;
 mod selection;
+mod suffering;
 mod svg;
 #[cfg(test)]
 mod tests;
@@ -25,8 +25,8 @@ use anyhow::Result;
 
 use crate::profile::{Profile, file};
 use paths::Paths;
+use selection::Excerpt;
 pub use selection::Selection;
-use selection::Subject;
 #[cfg(test)]
 pub use tests::write_every_format;
 pub use text::provenance;
@@ -34,7 +34,7 @@ pub use text::provenance;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
-    /// Findings, the ledger, workloads and top functions
+    /// Who suffered, findings, the ledger, workloads and top functions
     Text,
     /// The same for programs, without stacks
     Json,
@@ -84,15 +84,15 @@ pub fn write(
     selection: &Selection,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let subject = || Subject::of(profile, selection);
+    let excerpt = || Excerpt::of(profile, selection);
     match format {
-        Format::Text => text::write(&subject(), selection, out),
-        Format::Json => json::write(&json::Report::with_ledger(&subject()), out),
+        Format::Text => text::write(&excerpt(), selection, out),
+        Format::Json => json::write(&json::Report::with_ledger(&excerpt()), out),
         Format::Folded => folded::write(&Paths::of(profile, selection), out),
         Format::Pprof => pprof::write(&[(profile, selection, 1.0)], out),
         Format::Svg => svg::write(Paths::of(profile, selection), &selection.view, out),
-        Format::Html => html::write(&[subject()], out),
+        Format::Html => html::write(&[excerpt()], out),
         Format::Kprof => file::encode(&selection.narrow(profile), out),
-        Format::Ui => json::write_compact(&ui::Data::of(&subject()), out),
+        Format::Ui => json::write_compact(&ui::Data::of(&excerpt()), out),
     }
 }

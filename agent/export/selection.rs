@@ -75,12 +75,12 @@ impl Selection {
 }
 
 /// A profile narrowed to the selected cgroup, with the findings that involve it.
-pub struct Subject<'a> {
+pub struct Excerpt<'a> {
     pub profile: Cow<'a, Profile>,
     pub findings: Vec<Finding>,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> Excerpt<'a> {
     pub fn of(profile: &'a Profile, selection: &Selection) -> Self {
         // The rules see the whole host, so that narrowing a report never changes a verdict.
         let mut findings = finding::evaluate(profile);
@@ -90,7 +90,7 @@ impl<'a> Subject<'a> {
                 involved.any(|cgroup| cgroup_path::is_within(cgroup, &path))
             });
         }
-        Subject { profile: selection.narrow(profile), findings }
+        Excerpt { profile: selection.narrow(profile), findings }
     }
 }
 

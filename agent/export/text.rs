@@ -1,14 +1,12 @@
-//! The report for people: findings, the ledger, workloads, top functions, then its own gaps.
+//! The report for people: who suffered, findings, the ledger, workloads, top functions, then its own gaps.
 
 use std::io::Write;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 
-use super::functions::{self, Weight};
-use super::losses::{Losses, culprit_name};
-use super::{Selection, Subject, columns};
-use crate::finding::{Finding, Severity};
+use super::{Excerpt, Selection, columns, functions, suffering};
+use crate::finding::{Finding, Outlook};
 use crate::profile::*;
 use crate::text::{bytes, count, duration, percent, printable};
 
@@ -17,32 +15,19 @@ const WORKLOAD_LINES: usize = 15;
 const FUNCTION_LINES: usize = 10;
 const UNKNOWN: &str = "-";
 
-pub fn write(subject: &Subject, selection: &Selection, out: &mut dyn Write) -> Result<()> {
-    let profile = &*subject.profile;
-    findings(subject, out)?;
+pub fn write(excerpt: &Excerpt, selection: &Selection, out: &mut dyn Write) -> Result<()> {
+    let profile = &*excerpt.profile;
+    let losses = Losses::of(profile);
+    let outlook = Outlook::of(profile, &excerpt.findings, &losses).in_words(profile);
+    if !outlook.is_empty() {
+        writeln!(out, "{}\n", outlook.join("\n"))?;
+    }
+    suffering::write(&suffering::sufferers(profile, &losses), out)?;
+    excerpt.findings.iter().try_for_each(|it| finding(it, out))?;
     ledger(profile, out)?;
-    workloads(profile, out)?;
+    workloads(profile, &losses, out)?;
     top_functions(profile, selection, out)?;
     recording(profile, out)
-}
-
-fn findings(subject: &Subject, out: &mut dyn Write) -> Result<()> {
-    let profile = &subject.profile;
-    if subject.findings.iter().all(|finding| finding.severity == Severity::Info) {
-        let time = duration(profile.duration_ns());
-        if profile.slices.is_empty() {
-            writeln!(out, "Nothing was recorded in this time.")?;
-        } else {
-            writeln!(out, "No problems found in these {time}.")?;
-        }
-        let unwatched = Resource::ALL.into_iter().filter(|&resource| !profile.measures(resource));
-        let unwatched: Vec<&str> = unwatched.map(Resource::name).collect();
-        if !unwatched.is_empty() {
-            writeln!(out, "Not measured: {}.", unwatched.join(", "))?;
-        }
-        writeln!(out)?;
-    }
-    subject.findings.iter().try_for_each(|it| finding(it, out))
 }
 
 fn finding(finding: &Finding, out: &mut dyn Write) -> Result<()> {
@@ -60,16 +45,12 @@ fn ledger(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     if lines.is_empty() {
         return Ok(writeln!(out, "Time lost: none was recorded.\n")?);
     }
-    // Waits that no resource explains are mostly a workload's own I/O, so they go last.
-    let (explained, other): (Vec<_>, Vec<_>) =
-        lines.iter().partition(|line| line.cause.resource != Resource::Other);
-    let lines = [explained, other].concat();
     let (shown, rest) = lines.split_at(lines.len().min(LEDGER_LINES));
     let rows = shown.iter().map(|Blame { cause, lost_ns, events, .. }| {
         vec![
             duration(*lost_ns),
             profile.workload(cause.victim).identity.name.clone(),
-            culprit_name(profile, cause.victim, cause.culprit).into(),
+            profile.culprit_name(cause.victim, cause.culprit).into(),
             cause.resource.name().into(),
             count(*events),
             cause.basis.name().into(),
@@ -86,8 +67,7 @@ fn ledger(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     Ok(writeln!(out)?)
 }
 
-fn workloads(profile: &Profile, out: &mut dyn Write) -> Result<()> {
-    let losses = Losses::of(profile);
+fn workloads(profile: &Profile, losses: &[Losses], out: &mut dyn Write) -> Result<()> {
     let mut ids: Vec<WorkloadId> = profile.workload_ids().collect();
     ids.retain(|&id| profile.workload(id).selected || losses[id as usize].caused_ns > 0);
     ids.sort_by_cached_key(|&id| {
@@ -182,16 +162,12 @@ fn top_functions(profile: &Profile, selection: &Selection, out: &mut dyn Write) 
         return Ok(writeln!(out, "Top functions: the {view} view has no stacks.\n")?);
     }
     let weighed = functions::weigh(profile, selection.samples(profile));
-    let orders: [(_, Weight); 2] = [("self", |it| it.own), ("total", |it| it.total)];
-    for (order, weight) in orders {
-        let share = |value: u64| percent(value as f64 / all as f64);
-        let top = functions::heaviest(&weighed, FUNCTION_LINES, weight).into_iter();
-        let rows = top.map(|it| vec![share(it.own), share(it.total), it.label.brief()]);
-        writeln!(out, "Top functions by {order} ({view} view, {})", selection.view.amount(all))?;
-        columns::write(out, &[">SELF", ">TOTAL", "FUNCTION"], &rows.collect::<Vec<_>>())?;
-        writeln!(out)?;
-    }
-    Ok(())
+    let share = |value: u64| percent(value as f64 / all as f64);
+    let top = functions::heaviest(&weighed, FUNCTION_LINES).into_iter();
+    let rows = top.map(|it| vec![share(it.own), share(it.total), it.label.brief()]);
+    writeln!(out, "Top functions by self ({view} view, {})", selection.view.amount(all))?;
+    columns::write(out, &[">SELF", ">TOTAL", "FUNCTION"], &rows.collect::<Vec<_>>())?;
+    Ok(writeln!(out)?)
 }
 
 /// When and where, such as `4.0 s on node-1 from 2023-11-14T22:13:20Z`.

@@ -4,8 +4,9 @@
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::Subject;
+use super::Excerpt;
 use super::json::Report;
+use crate::profile::reduce::SizeLimit;
 use crate::profile::*;
 
 /// More than a timeline has room to draw.
@@ -14,6 +15,9 @@ const MAX_SLICES: usize = 360;
 #[derive(Serialize)]
 pub struct Data<'a> {
     report: Report<'a>,
+    /// The outlook in words.
+    headline: Vec<String>,
+    resources: Vec<About>,
     /// For each workload, the keys under which it is looked for in another profile.
     matches: Vec<[String; 2]>,
     ns_per_sample: Option<f64>,
@@ -35,9 +39,17 @@ pub struct Data<'a> {
 struct Names<'a> {
     list: Vec<String>,
     index: FxHashMap<&'a str, u32>,
+    details: FxHashMap<&'a Detail, u32>,
 }
 
 impl<'a> Names<'a> {
+    fn add_detail(&mut self, detail: &'a Detail) -> u32 {
+        *self.details.entry(detail).or_insert_with(|| {
+            self.list.push(detail.to_string());
+            self.list.len() as u32 - 1
+        })
+    }
+
     fn add(&mut self, name: &'a str) -> u32 {
         *self.index.entry(name).or_insert_with(|| {
             self.list.push(name.to_owned());
@@ -47,9 +59,10 @@ impl<'a> Names<'a> {
 }
 
 impl<'a> Data<'a> {
-    pub fn of(subject: &'a Subject) -> Self {
-        let whole = &*subject.profile;
-        let coarse = (whole.slices.len() > MAX_SLICES).then(|| whole.coarsen(MAX_SLICES));
+    pub fn of(excerpt: &'a Excerpt) -> Self {
+        let whole = &*excerpt.profile;
+        let limit = SizeLimit { slices: MAX_SLICES, ..SizeLimit::NONE };
+        let coarse = (whole.slices.len() > MAX_SLICES).then(|| reduce::fit(whole.clone(), limit));
         let profile = coarse.as_ref().unwrap_or(whole);
         let mut names = Names::default();
         names.add("");
@@ -69,7 +82,7 @@ impl<'a> Data<'a> {
                     cause.victim.into(),
                     optional(cause.culprit),
                     names.add(cause.resource.name()).into(),
-                    names.add(&cause.detail).into(),
+                    names.add_detail(&cause.detail).into(),
                     (cause.basis == Basis::Inferred).into(),
                     *lost_ns,
                     *events,
@@ -92,8 +105,11 @@ impl<'a> Data<'a> {
         let milliseconds = |slice: &Slice| {
             [(slice.start_unix_ns / 1_000_000) as f64, slice.duration_ns as f64 / 1e6]
         };
+        let report = Report::without_ledger(excerpt);
         Data {
-            report: Report::without_ledger(subject),
+            headline: report.outlook.in_words(whole),
+            report,
+            resources: Resource::ALL.iter().map(|resource| resource.about()).collect(),
             matches: whole.match_keys(),
             ns_per_sample: whole.ns_per_sample(),
             slices: profile.slices.iter().map(milliseconds).collect(),

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
@@ -10,7 +11,7 @@ use super::{Finding, Severity};
 use crate::profile::*;
 use crate::text::{count, duration, percent};
 
-const MAX_CASES: usize = 20;
+pub const MAX_CASES: usize = 20;
 const MAX_LISTED_VICTIMS: usize = 3;
 
 /// What a loss must reach to be a warning. Two fifths of it is worth a mention, and four times it
@@ -25,6 +26,8 @@ pub struct Bar {
 
 impl Bar {
     pub const USUAL: Bar = Bar { of_running: 0.25, of_recording: 0.05 };
+    /// As high as any rule's: a loss that reaches this matters whatever it is.
+    pub const LARGE: Bar = Bar { of_running: 0.25, of_recording: 0.15 };
 
     /// How many times over a loss reaches this bar.
     fn times(self, profile: &Profile, victim: WorkloadId, lost_ns: u64) -> f64 {
@@ -32,6 +35,10 @@ impl Bar {
         let recording = profile.duration_ns().max(1_000_000_000) as f64;
         let running = profile.cpu_ns(victim).unwrap_or(0) as f64;
         lost_ns as f64 / (running * self.of_running).max(recording * self.of_recording)
+    }
+
+    pub fn is_reached(self, profile: &Profile, victim: WorkloadId, lost_ns: u64) -> bool {
+        self.times(profile, victim, lost_ns) >= 1.0
     }
 
     pub fn severity(self, profile: &Profile, victim: WorkloadId, lost_ns: u64) -> Option<Severity> {
@@ -53,28 +60,28 @@ pub struct Harm {
 }
 
 /// One culprit's harm to all its victims through one thing.
-pub struct Case<'a> {
+pub struct Case<'a, L = ()> {
     pub profile: &'a Profile,
     pub resource: Resource,
     pub culprit: Option<WorkloadId>,
     /// What the rule grouped the ledger's lines by.
-    pub label: &'a str,
+    pub label: L,
     /// Worst first, and never empty.
     pub harms: Vec<Harm>,
 }
 
 /// The culprit and the label of a case.
-pub type Heading<'a> = (Option<WorkloadId>, &'a str);
+pub type Heading<L = ()> = (Option<WorkloadId>, L);
 
 /// The cases on one resource, worst first. `sort` puts a line under a heading, or leaves it out.
 /// A workload that harms itself is a case apart from the same workload harming others.
-pub fn cases<'a>(
+pub fn cases<'a, L: Clone + Ord + Hash>(
     profile: &'a Profile,
     resource: Resource,
     bar: Bar,
-    sort: impl Fn(&'a Cause) -> Option<Heading<'a>>,
-) -> Vec<Case<'a>> {
-    let mut totals: FxHashMap<(Heading, WorkloadId), (Blame, u64)> = FxHashMap::default();
+    sort: impl Fn(&'a Cause) -> Option<Heading<L>>,
+) -> Vec<Case<'a, L>> {
+    let mut totals: FxHashMap<(Heading<L>, WorkloadId), (Blame, u64)> = FxHashMap::default();
     for line in profile.blame.iter().filter(|line| line.cause.resource == resource) {
         let Some(heading) = sort(&line.cause) else { continue };
         let key = (heading, line.cause.victim);
@@ -87,11 +94,11 @@ pub fn cases<'a>(
     }
 
     let mut cases: BTreeMap<_, Vec<Harm>> = BTreeMap::new();
-    for (&((culprit, label), victim), (total, inferred_ns)) in &totals {
+    for (&((culprit, ref label), victim), (total, inferred_ns)) in &totals {
         let Some(severity) = bar.severity(profile, victim, total.lost_ns) else { continue };
         // In a fight, the one who suffers far more is not also the other's culprit.
         let suffered = culprit.filter(|&it| it != victim).and_then(|culprit| {
-            let (reverse, _) = totals.get(&((Some(victim), label), culprit))?;
+            let (reverse, _) = totals.get(&((Some(victim), label.clone()), culprit))?;
             Some(bar.times(profile, culprit, reverse.lost_ns))
         });
         if suffered
@@ -101,13 +108,13 @@ pub fn cases<'a>(
             cases.entry((culprit, label, culprit == Some(victim))).or_default().push(harm);
         }
     }
-    let mut cases: Vec<Case> = (cases.into_iter())
+    let mut cases: Vec<Case<L>> = (cases.into_iter())
         .map(|((culprit, label, _), mut harms)| {
             harms.sort_by_key(|harm| (Reverse((harm.severity, harm.total.lost_ns)), harm.victim));
             // A warning does not take in those who were barely touched.
             let least = harms[0].severity.min(Severity::Warning);
             harms.retain(|harm| harm.severity >= least);
-            Case { profile, resource, culprit, label, harms }
+            Case { profile, resource, culprit, label: label.clone(), harms }
         })
         .collect();
     cases.sort_by_key(|case| Reverse((case.harms[0].severity, case.lost_ns())));
@@ -116,13 +123,13 @@ pub fn cases<'a>(
 }
 
 /// For rules that make one case of each culprit's lines.
-pub fn by_neighbour(cause: &Cause) -> Option<Heading<'_>> {
-    cause.culprit.is_some_and(|culprit| culprit != cause.victim).then_some((cause.culprit, ""))
+pub fn by_neighbour(cause: &Cause) -> Option<Heading> {
+    cause.culprit.is_some_and(|culprit| culprit != cause.victim).then_some((cause.culprit, ()))
 }
 
 /// The same, with a case for the lines that have no culprit.
-pub fn by_anyone_else(cause: &Cause) -> Option<Heading<'_>> {
-    (cause.culprit != Some(cause.victim)).then_some((cause.culprit, ""))
+pub fn by_anyone_else(cause: &Cause) -> Option<Heading> {
+    (cause.culprit != Some(cause.victim)).then_some((cause.culprit, ()))
 }
 
 /// The root cgroup is whatever belongs to no workload.
@@ -145,7 +152,26 @@ pub fn rate(profile: &Profile, total: u64) -> String {
     count(profile.per_second(total).round() as u64)
 }
 
-impl Case<'_> {
+/// Such as `3.2 s of the last 4.0 s`. Threads together can lose more than that.
+pub fn time_lost(profile: &Profile, lost_ns: u64) -> String {
+    let joint = if lost_ns <= profile.duration_ns() { "of" } else { "of thread time in" };
+    format!("{} {joint} the last {}", duration(lost_ns), duration(profile.duration_ns()))
+}
+
+/// What a loss means to its victim.
+pub fn harm_line(profile: &Profile, Blame { cause, lost_ns, events, .. }: &Blame) -> String {
+    let mut line = format!("{} lost {}", name(profile, cause.victim), duration(*lost_ns));
+    if *events > 0 {
+        line += &format!(" in {} event{}", count(*events), if *events == 1 { "" } else { "s" });
+    }
+    if let Some(busy_ns) = Losses::of_victim(profile, cause.victim).busy_ns(profile, cause.victim) {
+        let share = percent(*lost_ns as f64 / busy_ns.max(*lost_ns).max(1) as f64);
+        line += &format!(": {share} of the time that it had work to do");
+    }
+    line
+}
+
+impl<L> Case<'_, L> {
     pub fn lost_ns(&self) -> u64 {
         total(self.harms.iter().map(|harm| harm.total.lost_ns))
     }
@@ -180,33 +206,8 @@ impl Case<'_> {
         }
     }
 
-    /// Such as `3.2 s of the last 4.0 s`. Threads together can lose more than that.
     pub fn time_lost(&self) -> String {
-        let (lost, recorded) = (self.lost_ns(), self.profile.duration_ns());
-        let joint = if lost <= recorded { "of" } else { "of thread time in" };
-        format!("{} {joint} the last {}", duration(lost), duration(recorded))
-    }
-
-    /// A line for each of the worst victims.
-    pub fn harm_lines(&self) -> Vec<String> {
-        let line = |Harm { victim, total, .. }: &Harm| {
-            let mut line =
-                format!("{} lost {}", name(self.profile, *victim), duration(total.lost_ns));
-            if total.events > 0 {
-                let noun = if total.events == 1 { "event" } else { "events" };
-                line += &format!(" in {} {noun}", count(total.events));
-            }
-            match self.profile.cpu_ns(*victim) {
-                Some(0) => format!("{line}, and hardly ran"),
-                Some(ran) => format!(
-                    "{line}: {} of the {} that it ran",
-                    percent(total.lost_ns as f64 / ran as f64),
-                    duration(ran)
-                ),
-                None => line,
-            }
-        };
-        self.harms.iter().take(MAX_LISTED_VICTIMS).map(line).collect()
+        time_lost(self.profile, self.lost_ns())
     }
 
     /// The evidence begins with both sides' heaviest stacks, under these verbs, and the losses.
@@ -234,7 +235,8 @@ impl Case<'_> {
             verb: verbs.1,
         });
         let mut evidence = brief::lines(self.profile, [waits].into_iter().chain(causes));
-        evidence.extend(self.harm_lines());
+        let worst = self.harms.iter().take(MAX_LISTED_VICTIMS);
+        evidence.extend(worst.map(|harm| harm_line(self.profile, &harm.total)));
         let path = |id: WorkloadId| self.profile.workload(id).identity.cgroup.clone();
         let inferred_ns = total(self.harms.iter().map(|harm| harm.inferred_ns));
         Finding {

@@ -5,11 +5,17 @@ use std::collections::BTreeSet;
 use super::case::{Bar, Case, by_neighbour, cases};
 use super::{Finding, Severity};
 use crate::profile::counter::tally;
-use crate::profile::{Cause, Profile, Resource, WorkloadId};
+use crate::profile::{Cause, Detail, Profile, Resource, WorkloadId};
 use crate::text::duration;
 
 /// Some waiting for a CPU is what sharing a host means, so this bar is higher than the others.
-const BAR: Bar = Bar { of_running: 0.25, of_recording: 0.15 };
+const BAR: Bar = Bar::LARGE;
+
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+enum Crowd {
+    Workloads,
+    Hypervisor,
+}
 
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {
     let by_one = cases(profile, Resource::Cpu, BAR, by_neighbour);
@@ -21,10 +27,11 @@ pub fn evaluate(profile: &Profile) -> Vec<Finding> {
         harms.filter(|it| it.severity > Severity::Info).map(|it| it.victim).collect();
     let is_left =
         |cause: &Cause| cause.culprit != Some(cause.victim) && !explained.contains(&cause.victim);
-    let diffuse = cases(profile, Resource::Cpu, BAR, |cause| match &*cause.detail {
+    let diffuse = cases(profile, Resource::Cpu, BAR, |cause| match cause.detail {
         _ if !is_left(cause) => None,
-        "hypervisor steal" => Some((None, "hypervisor steal")),
-        detail => detail.starts_with("run queue").then_some((None, "")),
+        Detail::Steal => Some((None, Crowd::Hypervisor)),
+        Detail::RunQueue(_) => Some((None, Crowd::Workloads)),
+        _ => None,
     });
     findings.extend(
         diffuse.iter().filter(|case| case.harms[0].severity > Severity::Info).map(behind_many),
@@ -43,14 +50,14 @@ fn behind_one(case: &Case) -> Finding {
     finding
 }
 
-fn behind_many(case: &Case) -> Finding {
+fn behind_many(case: &Case<Crowd>) -> Finding {
     let (victims, time) = (case.victim_names(), case.time_lost());
     let (summary, fix) = match case.label {
-        "" => (
+        Crowd::Workloads => (
             format!("{victims} waited for a CPU for {time}, behind no workload in particular"),
             "The CPUs are oversubscribed: move work off this host, or raise the weight of what matters.",
         ),
-        _ => (
+        Crowd::Hypervisor => (
             format!("the hypervisor kept {victims} waiting for a CPU for {time}"),
             "No workload on this host is at fault: use a less crowded or a dedicated virtual machine.",
         ),
@@ -60,7 +67,7 @@ fn behind_many(case: &Case) -> Finding {
     finding
 }
 
-fn tail_latency(case: &Case) -> Option<String> {
+fn tail_latency<L>(case: &Case<L>) -> Option<String> {
     let victim = case.profile.workload(case.harms[0].victim);
     let buckets = victim.tallies.get(tally::RUNQUEUE_LATENCY)?.iter();
     let mut buckets: Vec<(u64, f64)> =

@@ -3,7 +3,7 @@
 use super::case::{Bar, Case, by_neighbour, cases};
 use super::{Finding, Severity};
 use crate::profile::counter::JOURNAL_BYTES;
-use crate::profile::{Profile, Resource, SLOW_COMMIT, total};
+use crate::profile::{Detail, Profile, Resource, total};
 use crate::text::{bytes, percent};
 
 const HEAVY_BYTES_PER_SECOND: f64 = (1 << 20) as f64;
@@ -19,7 +19,8 @@ fn describe(case: &Case) -> Option<Finding> {
     let (profile, culprit, victims) = (case.profile, case.culprit_name(), case.victim_names());
     let dirtied = profile.counter(case.culprit?, JOURNAL_BYTES)?;
     let own = profile.counter(case.harms[0].victim, JOURNAL_BYTES)?;
-    let slow = case.lines().filter(|line| line.cause.detail.starts_with(SLOW_COMMIT));
+    let slow =
+        case.lines().filter(|line| matches!(line.cause.detail, Detail::Commit { slow: true, .. }));
     let slow_share = total(slow.map(|line| line.lost_ns)) as f64 / case.lost_ns() as f64;
     let summary = format!(
         "{culprit} fills a shared journal, and {victims} waited {} for its commits",

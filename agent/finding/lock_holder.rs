@@ -2,54 +2,57 @@
 
 use super::case::{Bar, Case, Heading, cases};
 use super::{Finding, Severity};
-use crate::profile::{Cause, Profile, Resource, total};
+use crate::profile::{Cause, Detail, Lock, LockName, Profile, Resource, total};
 use crate::text::percent;
 
 /// A holder that could not run for this share of the waiting is itself part of the story.
 const NOTABLE_DELAY: f64 = 0.2;
 
-const ADVICE: [(&str, &str, &str); 7] = [
+const ADVICE: [(LockName, &str, &str); 7] = [
     (
-        "directory lock",
+        LockName::Directory,
         "a directory lock",
         "Give each its own directory, or list and change this one less often.",
     ),
     (
-        "mmap_lock",
+        LockName::Mmap,
         "mmap_lock",
         "Read that process's smaps, maps or memory less often (smaps_rollup is cheaper), or map and unmap less.",
     ),
     (
-        "rtnl_lock",
+        LockName::Rtnl,
         "rtnl_lock",
         "Add, remove and query network devices less often: all network namespaces share this lock.",
     ),
     (
-        "mount lock",
+        LockName::Mount,
         "the mount lock",
         "Mount and unmount less often, and keep mount tables small: all mount namespaces share this lock.",
     ),
     (
-        "LRU drain",
+        LockName::LruDrain,
         "the LRU drain lock",
         "Drop, migrate or lock pages less often: each time drains every CPU under one lock.",
     ),
-    ("cgroup_mutex", "cgroup_mutex", "Create, remove and move between cgroups less often."),
-    ("file write lock", "a file's write lock", "Give each writer its own file."),
+    (LockName::Cgroup, "cgroup_mutex", "Create, remove and move between cgroups less often."),
+    (LockName::FileWrite, "a file's write lock", "Give each writer its own file."),
 ];
 
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {
     cases(profile, Resource::Lock, Bar::USUAL, lock_of).iter().map(describe).collect()
 }
 
-/// A lock with a name is one case, whichever function takes it.
-fn lock_of(cause: &Cause) -> Option<Heading<'_>> {
-    Some((cause.culprit, cause.detail.split(" (").next()?))
+fn lock_of(cause: &Cause) -> Option<Heading<Lock>> {
+    let lock = match &cause.detail {
+        Detail::Lock(lock) | Detail::Spinning(lock) => lock.identity(),
+        _ => Lock { name: None, kind: None, site: None },
+    };
+    Some((cause.culprit, lock))
 }
 
-fn describe(case: &Case) -> Finding {
+fn describe(case: &Case<Lock>) -> Finding {
     let (holder, victims, time) = (case.culprit_name(), case.victim_names(), case.time_lost());
-    let known = ADVICE.iter().find(|(label, ..)| *label == case.label);
+    let known = ADVICE.iter().find(|(name, ..)| Some(*name) == case.label.name);
     let lock = known.map_or_else(|| format!("the {}", case.label), |(_, lock, _)| (*lock).into());
     let (summary, otherwise) = match case.culprit {
         None => (

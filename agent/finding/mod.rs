@@ -9,18 +9,21 @@ mod ipi_storm;
 mod journal_stall;
 mod lock_holder;
 mod mitigation_tax;
+mod outlook;
 mod reclaim_stall;
 mod sandboxed;
 #[cfg(test)]
 mod sketch;
 mod softirq_theft;
+mod stalled;
 #[cfg(test)]
 mod tests;
 mod throttled;
 
 use serde::Serialize;
 
-use crate::profile::{Basis, Profile, Resource};
+use crate::profile::{Basis, Profile, Resource, WorkloadId};
+pub use outlook::Outlook;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -57,23 +60,32 @@ impl Severity {
     }
 }
 
-const RULES: &[fn(&Profile) -> Vec<Finding>] = &[
-    fadvise_storm::evaluate,
-    lock_holder::evaluate,
-    dentry_flood::evaluate,
-    cpu_crowding::evaluate,
-    throttled::evaluate,
-    reclaim_stall::evaluate,
-    journal_stall::evaluate,
-    softirq_theft::evaluate,
-    ipi_storm::evaluate,
-    mitigation_tax::evaluate,
-    sandboxed::evaluate,
-];
+fn rule_for(resource: Resource) -> fn(&Profile) -> Vec<Finding> {
+    match resource {
+        Resource::Lock => lock_holder::evaluate,
+        Resource::PageCache => fadvise_storm::evaluate,
+        Resource::Dentry => dentry_flood::evaluate,
+        Resource::Cpu => cpu_crowding::evaluate,
+        Resource::Throttle => throttled::evaluate,
+        Resource::Reclaim => reclaim_stall::evaluate,
+        Resource::Journal => journal_stall::evaluate,
+        Resource::Softirq => softirq_theft::evaluate,
+        Resource::Ipi => ipi_storm::evaluate,
+        Resource::Mitigation => mitigation_tax::evaluate,
+        // `stalled` takes this, with whatever the other rules leave.
+        Resource::Other => |_| Vec::new(),
+    }
+}
 
 /// Every finding, most severe first.
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {
-    let mut findings: Vec<Finding> = RULES.iter().flat_map(|rule| rule(profile)).collect();
+    let by_resource = Resource::ALL.iter().flat_map(|&resource| rule_for(resource)(profile));
+    let mut findings: Vec<Finding> = by_resource.chain(sandboxed::evaluate(profile)).collect();
+    findings.extend(stalled::evaluate(profile, &findings));
     findings.sort_by_key(|finding| std::cmp::Reverse((finding.severity, finding.lost_ns)));
     findings
+}
+
+pub fn is_large_loss(profile: &Profile, victim: WorkloadId, lost_ns: u64) -> bool {
+    case::Bar::LARGE.is_reached(profile, victim, lost_ns)
 }

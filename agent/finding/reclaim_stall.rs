@@ -3,23 +3,22 @@
 use super::Finding;
 use super::case::{Bar, Case, cases};
 use crate::profile::counter::gauge;
-use crate::profile::{Profile, Resource};
+use crate::profile::{Detail, Profile, Reclaim, Resource};
 use crate::text::bytes;
-
-const AT_OWN_LIMIT: &str = "own";
 
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {
     // Reclaim is mostly part of the victim's running time, so it cannot be a multiple of that.
     let bar = Bar { of_running: 0.1, of_recording: 0.03 };
     let cases = cases(profile, Resource::Reclaim, bar, |cause| {
-        Some((cause.culprit, if cause.detail.contains("its own") { AT_OWN_LIMIT } else { "" }))
+        Some((cause.culprit, cause.detail == Detail::Reclaim(Reclaim::OwnLimit)))
     });
     cases.iter().map(describe).collect()
 }
 
-fn describe(case: &Case) -> Finding {
+/// The label says whether it is at its own limit.
+fn describe(case: &Case<bool>) -> Finding {
     let (victims, culprit, time) = (case.victim_names(), case.culprit_name(), case.time_lost());
-    if case.label == AT_OWN_LIMIT {
+    if case.label {
         let gauges = &case.profile.workload(case.harms[0].victim).gauges;
         let size =
             gauges.get(gauge::MEMORY_LIMIT_BYTES).map(|&limit| format!(" of {}", bytes(limit)));

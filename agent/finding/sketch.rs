@@ -51,7 +51,7 @@ impl Sketch {
             victim,
             culprit,
             resource,
-            detail: "mutex at f".into(),
+            detail: synthetic::mutex(Some("f")),
             basis: Basis::Measured,
         };
         self.0.profile.blame.push(Blame::new(0, cause, lost_ns, 100));

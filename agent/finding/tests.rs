@@ -1,9 +1,9 @@
 //! The rules about lost time, on small made-up profiles. Real ones are in the end-to-end tests.
 
 use super::sketch::Sketch;
-use super::{Severity, evaluate};
+use super::{Outlook, Severity, evaluate};
 use crate::profile::counter::*;
-use crate::profile::{DentryTable, Resource, SLOW_COMMIT};
+use crate::profile::*;
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -72,9 +72,9 @@ fn many_small_neighbours_and_the_hypervisor_name_nobody() {
         sketch
             .blame("/v", Some(&format!("/n{neighbour}")), Resource::Cpu, SECOND / 10)
             .cause
-            .detail = "run queue".into();
+            .detail = Detail::RunQueue(Behind::Workload);
     }
-    sketch.blame("/w", None, Resource::Cpu, 3 * SECOND).cause.detail = "hypervisor steal".into();
+    sketch.blame("/w", None, Resource::Cpu, 3 * SECOND).cause.detail = Detail::Steal;
     assert_eq!(verdicts(&sketch), vec![("cpu-crowding", Severity::Warning, None); 2]);
 }
 
@@ -85,7 +85,10 @@ fn many_quick_commits_do_not_hide_the_slow_ones() {
         sketch.count("/a", &[(JOURNAL_BYTES, 1 << 30)]);
         sketch.blame("/v", Some("/a"), Resource::Journal, 2 * SECOND).events = 50_000;
         sketch.blame("/v", Some("/a"), Resource::Journal, seconds * SECOND).cause.detail =
-            SLOW_COMMIT.into();
+            Detail::Commit {
+                filesystem: Device { number: DeviceNumber(1), name: None },
+                slow: true,
+            };
         verdicts(&sketch)[0].1
     };
     assert_eq!([with_slow(1), with_slow(3)], [Severity::Info, Severity::Critical]);
@@ -131,4 +134,58 @@ fn bloat_names_a_holder_only_if_files_cannot_explain_its_memory() {
     };
     assert_eq!(holder(3 << 30), [("dentry-flood", Severity::Warning, Some("/a".into()))]);
     assert_eq!(holder(1400 << 20), [("dentry-flood", Severity::Warning, None)]);
+}
+
+fn outlook(sketch: &Sketch) -> Outlook {
+    let profile = sketch.profile();
+    Outlook::of(profile, &evaluate(profile), &Losses::of(profile))
+}
+
+fn blocked(on: Awaited, seconds: u64) -> Sketch {
+    let mut sketch = running(&[("/v", 0)]);
+    sketch.blame("/v", None, Resource::Other, seconds * SECOND).cause.detail =
+        Detail::Wait { on, site: Some("f".into()) };
+    sketch
+}
+
+#[test]
+fn a_large_loss_with_no_culprit_is_a_stall() {
+    let sketch = blocked(Awaited::Io, 9);
+    assert_eq!(verdicts(&sketch), [("stalled", Severity::Critical, None)]);
+    assert_eq!(
+        evaluate(sketch.profile())[0].summary,
+        "/v lost 9.0 s of the last 10.0 s to no known culprit: it waits for the disk in f"
+    );
+    assert_eq!(outlook(&blocked(Awaited::Io, 1)), Outlook::Calm);
+    assert_eq!(outlook(&blocked(Awaited::ByDesign, 9)), Outlook::Calm);
+}
+
+#[test]
+fn small_losses_to_many_add_up_to_a_stall() {
+    let mut sketch = running(&[("/v", 1)]);
+    for neighbour in 0..10 {
+        sketch.blame("/v", Some(&format!("/n{neighbour}")), Resource::Lock, SECOND * 3 / 10);
+    }
+    assert_eq!(verdicts(&sketch)[0], ("stalled", Severity::Warning, None));
+}
+
+#[test]
+fn a_stall_is_only_what_the_other_findings_leave() {
+    let mut sketch = blocked(Awaited::Unknown, 3);
+    sketch.blame("/v", Some("/a"), Resource::Lock, 6 * SECOND);
+    let lost =
+        evaluate(sketch.profile()).into_iter().map(|it| (it.id, it.lost_ns.unwrap() / SECOND));
+    assert_eq!(lost.collect::<Vec<_>>(), [("lock-holder", 6), ("stalled", 3)]);
+}
+
+#[test]
+fn a_large_loss_is_never_calm_even_where_nobody_is_at_fault() {
+    for &resource in Resource::ALL {
+        for (victim, culprit) in [("/v", None), ("/v", Some("/v")), ("/v", Some("/a")), ("/", None)]
+        {
+            let mut sketch = running(&[(victim, 1)]);
+            sketch.blame(victim, culprit, resource, 8 * SECOND);
+            assert_ne!(outlook(&sketch), Outlook::Calm, "{resource:?} {victim} {culprit:?}");
+        }
+    }
 }

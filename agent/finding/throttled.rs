@@ -7,7 +7,7 @@ use crate::profile::{Profile, Resource};
 use crate::text::duration;
 
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {
-    let cases = cases(profile, Resource::Throttle, Bar::USUAL, |cause| Some((cause.culprit, "")));
+    let cases = cases(profile, Resource::Throttle, Bar::USUAL, |cause| Some((cause.culprit, ())));
     cases.iter().map(describe).collect()
 }
 

@@ -18,10 +18,11 @@ pub struct Probe {
     pub name: &'static str,
     /// Tells the programs that probes share to do this one's part.
     pub feature: u32,
-    pub rungs: &'static [Rung],
+    pub hook_sets: &'static [HookSet],
 }
 
-pub struct Rung {
+/// The programs of one probe at one tier.
+pub struct HookSet {
     pub tier: Tier,
     pub mode: Mode,
     pub required: &'static [&'static str],
@@ -38,13 +39,13 @@ pub struct Extra {
     pub without: Option<&'static str>,
 }
 
-impl Rung {
+impl HookSet {
     const fn new(tier: Tier, mode: Mode, required: &'static [&'static str]) -> Self {
-        Rung { tier, mode, required, extras: &[], on_demand: &[], lacks: None }
+        HookSet { tier, mode, required, extras: &[], on_demand: &[], lacks: None }
     }
 
     const fn traced(required: &'static [&'static str]) -> Self {
-        Rung::new(Tier::Tracepoint, Mode::Tracepoint, required)
+        HookSet::new(Tier::Tracepoint, Mode::Tracepoint, required)
     }
 
     pub fn programs(&self) -> impl Iterator<Item = &'static str> {
@@ -73,100 +74,100 @@ pub static PROBES: [Probe; 11] = [
     Probe {
         name: "cpu",
         feature: 0,
-        rungs: &[Rung::new(Tier::Tracepoint, Mode::PerfEvent, &[CPU_SAMPLER])],
+        hook_sets: &[HookSet::new(Tier::Tracepoint, Mode::PerfEvent, &[CPU_SAMPLER])],
     },
     Probe {
         name: "fadvise",
         feature: 0,
-        rungs: &[
-            Rung {
+        hook_sets: &[
+            HookSet {
                 extras: &[Extra { programs: &["drain_fentry"], without: NO_DRAINS }],
-                ..Rung::new(Tier::Fentry, Mode::Fentry, &["fadvise_fexit", "fadvise_fentry"])
+                ..HookSet::new(Tier::Fentry, Mode::Fentry, &["fadvise_fexit", "fadvise_fentry"])
             },
-            Rung {
+            HookSet {
                 extras: &[Extra { programs: &["drain_kprobe"], without: NO_DRAINS }],
-                ..Rung::new(Tier::Kprobe, Mode::Kprobe, &["fadvise_kret", "fadvise_kprobe"])
+                ..HookSet::new(Tier::Kprobe, Mode::Kprobe, &["fadvise_kret", "fadvise_kprobe"])
             },
-            Rung {
+            HookSet {
                 extras: TRACED_DRAINS,
                 lacks: Some("a system-call tracepoint slows every system call a little"),
-                ..Rung::traced(&["fadvise_exit", "fadvise_enter"])
+                ..HookSet::traced(&["fadvise_exit", "fadvise_enter"])
             },
-            Rung {
+            HookSet {
                 tier: Tier::SysEnter,
                 extras: TRACED_DRAINS,
                 lacks: Some("two programs run for every system call"),
-                ..Rung::traced(&["fadvise_any_out", "fadvise_any_in"])
+                ..HookSet::traced(&["fadvise_any_out", "fadvise_any_in"])
             },
         ],
     },
     Probe {
         name: "lock",
         feature: feature::FEATURE_LOCK.0,
-        rungs: &[Rung {
+        hook_sets: &[HookSet {
             extras: &[KWORKERS],
-            ..Rung::traced(&["lock_end", "lock_begin", "task_waking"])
+            ..HookSet::traced(&["lock_end", "lock_begin", "task_waking"])
         }],
     },
     Probe {
         name: "dentry",
         feature: 0,
-        rungs: &[
-            Rung {
+        hook_sets: &[
+            HookSet {
                 on_demand: &["d_rcu_fexit", "d_ref_fexit"],
-                ..Rung::new(
+                ..HookSet::new(
                     Tier::Fentry,
                     Mode::Fentry,
                     &["d_rcu_fentry", "d_ref_fentry", "d_alloc_fexit"],
                 )
             },
-            Rung {
+            HookSet {
                 on_demand: &["d_rcu_kret", "d_ref_kret"],
-                ..Rung::new(
+                ..HookSet::new(
                     Tier::Kprobe,
                     Mode::Kprobe,
                     &["d_rcu_kprobe", "d_ref_kprobe", "d_alloc_kret"],
                 )
             },
-            Rung {
+            HookSet {
                 on_demand: &["d_alloc_traced"],
                 lacks: Some(
                     "look-ups are not counted or timed, and negative dentries are counted only \
                      while they multiply",
                 ),
-                ..Rung::traced(&[])
+                ..HookSet::traced(&[])
             },
         ],
     },
     Probe {
         name: "sched",
         feature: feature::FEATURE_SCHED.0,
-        rungs: &[Rung {
+        hook_sets: &[HookSet {
             extras: &[KWORKERS],
-            ..Rung::traced(&["sched_switched", "sched_woken", "sched_migrated"])
+            ..HookSet::traced(&["sched_switched", "sched_woken", "sched_migrated"])
         }],
     },
     Probe {
         name: "reclaim",
         feature: feature::FEATURE_RECLAIM.0,
-        rungs: &[Rung {
+        hook_sets: &[HookSet {
             extras: &[
                 Extra { programs: &["memcg_end", "memcg_begin"], without: None },
                 Extra { programs: &["compact_end", "compact_begin"], without: None },
             ],
             on_demand: &["page_allocated"],
-            ..Rung::traced(&["direct_end", "direct_begin"])
+            ..HookSet::traced(&["direct_end", "direct_begin"])
         }],
     },
     Probe {
         name: "journal",
         feature: feature::FEATURE_JOURNAL.0,
-        rungs: &[Rung {
+        hook_sets: &[HookSet {
             extras: &[Extra {
                 programs: &["journal_data"],
                 without: Some("only metadata, not file data, tells who filled a journal"),
             }],
-            ..Rung::traced(&[
+            ..HookSet::traced(&[
                 "journal_commit",
                 "journal_handle",
                 "sched_switched",
@@ -178,34 +179,34 @@ pub static PROBES: [Probe; 11] = [
     Probe {
         name: "softirq",
         feature: 0,
-        rungs: &[Rung {
+        hook_sets: &[HookSet {
             extras: &[Extra {
                 programs: &["softirq_packet"],
                 without: Some("packets from a network card are not traced to their receiver"),
             }],
-            ..Rung::traced(&["softirq_exited", "softirq_entered", "softirq_raised"])
+            ..HookSet::traced(&["softirq_exited", "softirq_entered", "softirq_raised"])
         }],
     },
     Probe {
         name: "ipi",
         feature: 0,
-        rungs: &[
-            Rung {
+        hook_sets: &[
+            HookSet {
                 extras: &[Extra { programs: IPI_VECTORS, without: None }],
-                ..Rung::traced(&["ipi_returned", "ipi_called", "ipi_queued"])
+                ..HookSet::traced(&["ipi_returned", "ipi_called", "ipi_queued"])
             },
-            Rung {
+            HookSet {
                 lacks: Some("the senders of cross-CPU calls are not known"),
-                ..Rung::traced(IPI_VECTORS)
+                ..HookSet::traced(IPI_VECTORS)
             },
         ],
     },
     Probe {
         name: "counters",
         feature: 0,
-        rungs: &[Rung::new(Tier::Tracepoint, Mode::PerfEvent, &[COUNTER_SAMPLER])],
+        hook_sets: &[HookSet::new(Tier::Tracepoint, Mode::PerfEvent, &[COUNTER_SAMPLER])],
     },
-    Probe { name: "mitigation", feature: 0, rungs: &[Rung::traced(&["mitigation_exit"])] },
+    Probe { name: "mitigation", feature: 0, hook_sets: &[HookSet::traced(&["mitigation_exit"])] },
 ];
 
 const IPI_VECTORS: &[&str] = &["ipi_many_out", "ipi_single_out", "ipi_many_in", "ipi_single_in"];

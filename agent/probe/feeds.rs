@@ -8,13 +8,13 @@ use anyhow::{Context, Result};
 use libbpf_rs::{Iter, Link, RingBuffer, RingBufferBuilder};
 
 use super::catalog;
-use super::ledger::Party;
 use super::object::Object;
 use super::skeleton::{Plain, types};
+use crate::raw::CgroupId;
 use crate::text::from_kernel;
 
 /// A cgroup's new path, or `None` when it is removed.
-pub type CgroupChange = (Party, Option<String>);
+pub type CgroupChange = (CgroupId, Option<String>);
 
 pub struct CgroupFeed {
     ring: RingBuffer<'static>,
@@ -27,9 +27,9 @@ impl CgroupFeed {
         let sink = Rc::clone(&changes);
         let mut builder = RingBufferBuilder::new();
         builder.add(&object.skeleton().maps.kprof_cgroups, move |bytes| {
-            if let Some((party, path)) = bytes.split_first_chunk() {
+            if let Some((id, path)) = bytes.split_first_chunk() {
                 let path = (!path.is_empty()).then(|| from_kernel(path).into_owned());
-                sink.borrow_mut().push((Party(u64::from_ne_bytes(*party)), path));
+                sink.borrow_mut().push((CgroupId(u64::from_ne_bytes(*id)), path));
             }
             0
         })?;

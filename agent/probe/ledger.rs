@@ -8,67 +8,16 @@ use memmap2::{MmapMut, MmapOptions};
 use rustc_hash::FxHashMap;
 use rustix::thread::{MembarrierCommand, membarrier};
 
+use super::decode::Key;
 use super::object::{Constants, Object};
 use super::skeleton::Plain;
-use super::skeleton::types::{self, activity, capture_flag, flag, kind, meta_layout, party_layout};
+use super::skeleton::types::{self, capture_flag};
 use crate::text::from_kernel;
 
-/// A cgroup, and the kernel activity that stood in for it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Party(pub u64);
-
-impl Party {
-    pub const NOBODY: Party = Party(0);
-
-    pub fn of_cgroup(hierarchy: u32, id: u64) -> Party {
-        Party(u64::from(hierarchy & 0xfff) << party_layout::HIERARCHY_SHIFT.0 | id)
-    }
-
-    pub fn activity(self) -> activity {
-        activity((self.0 >> party_layout::ACTIVITY_SHIFT.0) as u32)
-    }
-
-    /// The cgroup alone.
-    pub fn cgroup(self) -> Party {
-        match self.activity() {
-            activity::ACTIVITY_JOURNAL => Party::NOBODY,
-            _ => Party(self.0 & ((1 << party_layout::ACTIVITY_SHIFT.0) - 1)),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Key {
-    pub victim: Party,
-    pub culprit: Party,
-    meta: u64,
-}
-
-impl Key {
-    pub fn kind(&self) -> kind {
-        kind(u32::from(self.meta as u8))
-    }
-
-    pub fn has(&self, wanted: flag) -> bool {
-        (self.meta >> meta_layout::FLAGS_SHIFT.0) as u32 & wanted.0 != 0
-    }
-
-    pub fn detail(&self) -> u32 {
-        (self.meta >> meta_layout::DETAIL_SHIFT.0) as u32
-    }
-}
-
-impl From<types::key> for Key {
-    fn from(key: types::key) -> Self {
-        Key { victim: Party(key.victim), culprit: Party(key.culprit), meta: key.meta }
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Entry {
-    pub key: Key,
+#[derive(Clone, Copy, Default)]
+pub struct Total {
     pub amount: u64,
-    pub events: u64,
+    pub count: u64,
 }
 
 /// What a stack was taken for.
@@ -135,30 +84,26 @@ impl Ledger {
         ended
     }
 
-    /// Empties the half that [`Self::flip`] has ended, adding up its CPUs. The entries come
-    /// sorted by kind.
-    pub fn drain(&mut self) -> Vec<Entry> {
+    /// Empties the half that [`Self::flip`] has ended, adding up its CPUs.
+    pub fn drain(&mut self) -> FxHashMap<Key, Total> {
         // This waits for an RCU grace period, and so for every program still in the old half.
         if membarrier(MembarrierCommand::Global).is_err() {
             std::thread::sleep(Duration::from_millis(5));
         }
         let half = self.memory.len() / 2;
         let ended = &mut self.memory[(!self.epoch & 1) as usize * half..][..half];
-        let mut totals: FxHashMap<Key, Entry> = FxHashMap::default();
+        let mut totals: FxHashMap<Key, Total> = FxHashMap::default();
         totals.reserve(self.last_keys);
         for bytes in ended.chunks_exact_mut(size_of::<types::entry>()) {
             let Some(entry) = types::entry::from_bytes(bytes).filter(|it| it.key.meta != 0) else {
                 continue;
             };
-            let key = entry.key.into();
-            let total = totals.entry(key).or_insert(Entry { key, amount: 0, events: 0 });
+            let total = totals.entry(entry.key.into()).or_default();
             total.amount = total.amount.saturating_add(entry.amount);
-            total.events += entry.events;
+            total.count += entry.events;
             bytes.fill(0);
         }
         self.last_keys = totals.len();
-        let mut entries: Vec<Entry> = totals.into_values().collect();
-        entries.sort_unstable_by_key(|entry| entry.key.kind().0);
-        entries
+        totals
     }
 }

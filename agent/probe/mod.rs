@@ -1,11 +1,12 @@
 //! The kernel side: choosing, loading and attaching the BPF programs, and reading what they keep.
 
+pub mod attached;
 pub mod catalog;
+pub mod decode;
 pub mod dentry_table;
 pub mod event;
 pub mod feeds;
 pub mod host_mitigations;
-pub mod ladder;
 pub mod ledger;
 pub mod object;
 pub mod perf;

@@ -2,6 +2,8 @@
 
 pub const CPU_USER_NS: &str = "cpu_user_ns";
 pub const CPU_KERNEL_NS: &str = "cpu_kernel_ns";
+/// The part of the kernel time that lies inside timed waits: spinning for a lock, and reclaim.
+pub const CPU_IN_WAITS_NS: &str = "cpu_in_waits_ns";
 
 pub const FADVISE_CALLS: &str = "fadvise_calls";
 pub const FADVISE_BYTES: &str = "fadvise_bytes";
@@ -62,7 +64,7 @@ pub mod tally {
     pub const DENTRY_DIRECTORIES: &str = "dentry_directories";
     /// Run-queue waits by the upper bound of their length in nanoseconds.
     pub const RUNQUEUE_LATENCY: &str = "runqueue_latency_ns";
-    /// Sightings of threads by setting: `seccomp-filter`, `seccomp-strict`, `ssbd`, `ssbd-forced`,
+    /// Threads seen, by setting: `seccomp-filter`, `seccomp-strict`, `ssbd`, `ssbd-forced`,
     /// `stibp`, `stibp-forced` or `none`.
     pub const MITIGATIONS: &str = "mitigations";
 }

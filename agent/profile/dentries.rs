@@ -16,11 +16,25 @@ impl DentryTable {
         self.negative >= (self.buckets / 4).max(20_000) && self.negative >= self.dentries / 2
     }
 
+    /// Whether making this many negative dentries in this time matters.
+    pub fn is_flooded_by(&self, made: u64, duration_ns: u64) -> bool {
+        let per_second = made as f64 * 1e9 / duration_ns.max(1) as f64;
+        made >= (self.buckets / 100).clamp(2_000, 40_000)
+            && per_second >= (self.buckets / 8).clamp(250, 10_000) as f64
+    }
+
     /// The share of a look-up's time that goes to negative dentries. A look-up costs about one
     /// cache miss for its bucket and one for each entry in it.
     pub fn wasted_share(&self) -> f64 {
         self.negative.min(self.dentries) as f64
             / self.dentries.saturating_add(self.buckets).max(1) as f64
+    }
+
+    /// Who is charged for a bloated table, if just one has kernel memory enough.
+    pub fn sole_holder<T>(&self, charged: impl Iterator<Item = (T, u64)>) -> Option<T> {
+        let mut holders = charged.filter(|(_, bytes)| *bytes >= self.least_holder_bytes());
+        let (holder, _) = holders.next().filter(|_| self.is_bloated())?;
+        holders.next().is_none().then_some(holder)
     }
 
     /// Kernel memory that the host's real files cannot explain, with half the negative dentries on top.
@@ -37,22 +51,12 @@ impl Profile {
         let made = self
             .workload_ids()
             .filter_map(|id| Some((id, self.counter(id, counter::NEGATIVE_DENTRIES)?)));
-        let floods = |&(_, made): &(WorkloadId, u64)| {
-            made >= (table.buckets / 100).clamp(2_000, 40_000)
-                && self.per_second(made) >= (table.buckets / 8).clamp(250, 10_000) as f64
-        };
-        made.filter(floods).collect()
+        made.filter(|&(_, made)| table.is_flooded_by(made, self.duration_ns())).collect()
     }
 
-    /// The workload that is charged for a bloated table, if the memory controller shows just one.
     pub fn dentry_holder(&self) -> Option<WorkloadId> {
-        let least = self.host.dentry_table.filter(DentryTable::is_bloated)?.least_holder_bytes();
-        let charged = |id: &WorkloadId| {
-            self.workload(*id).gauges.get(counter::gauge::KERNEL_CACHE_BYTES) >= Some(&least)
-        };
-        match self.workload_ids().filter(charged).collect::<Vec<_>>()[..] {
-            [holder] => Some(holder),
-            _ => None,
-        }
+        let charged =
+            |id| Some((id, *self.workload(id).gauges.get(counter::gauge::KERNEL_CACHE_BYTES)?));
+        self.host.dentry_table?.sole_holder(self.workload_ids().filter_map(charged))
     }
 }

@@ -64,21 +64,13 @@ impl Builder {
         let dentry_table = other.host.dentry_table.or(profile.host.dentry_table);
         profile.host = Host { facts, dentry_table, ..other.host.clone() };
 
-        // A counter that ran for only part of the time gives no exact total.
-        for (name, precision) in &mut profile.measured {
-            *precision = *other.measured.get(name).unwrap_or(&Precision::Estimate).max(precision);
-        }
-        for (name, &precision) in &other.measured {
-            let precision = if is_first { precision } else { Precision::Estimate };
-            profile.measured.entry(name.clone()).or_insert(precision);
-        }
-
-        for later in &other.probes {
-            match profile.probes.iter_mut().find(|probe| probe.name == later.name) {
-                Some(probe) => *probe = merged_probe(probe, later),
-                None => profile.probes.push(later.clone()),
-            }
-        }
+        let later = Coverage { measured: other.measured.clone(), probes: other.probes.clone() };
+        let earlier = Coverage {
+            measured: std::mem::take(&mut profile.measured),
+            probes: std::mem::take(&mut profile.probes),
+        };
+        Coverage { measured: profile.measured, probes: profile.probes } =
+            if is_first { later } else { earlier.then(&later) };
         add_totals(&mut profile.dropped, &other.dropped);
 
         let cost = &mut profile.cost;
@@ -91,22 +83,6 @@ impl Builder {
             program.runs = program.runs.saturating_add(later.runs);
             program.run_ns = program.run_ns.saturating_add(later.run_ns);
         }
-    }
-}
-
-/// A probe that ran at any time counts as on, and says that it has gaps.
-fn merged_probe(earlier: &ProbeState, later: &ProbeState) -> ProbeState {
-    const PARTIAL: &str = "off for part of this time";
-    let partial = |on: &ProbeState, off: &ProbeState| {
-        let why = off.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-        ProbeState { reason: Some(format!("{PARTIAL}{why}")), ..on.clone() }
-    };
-    let had_gaps = earlier.reason.as_ref().is_some_and(|reason| reason.starts_with(PARTIAL));
-    match (earlier.mode != Mode::Off, later.mode != Mode::Off) {
-        (true, false) => partial(earlier, later),
-        (false, true) => partial(later, earlier),
-        (true, true) if had_gaps => ProbeState { mode: later.mode, ..earlier.clone() },
-        _ => later.clone(),
     }
 }
 

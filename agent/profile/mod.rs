@@ -3,20 +3,31 @@
 mod builder;
 pub mod cgroup_path;
 pub mod counter;
+mod coverage;
+mod cut;
 mod dentries;
+mod detail;
+mod device;
 pub mod file;
+mod losses;
 mod merge;
 mod mitigation_code;
 mod model;
 mod pairing;
 mod plumbing;
 mod query;
-mod reduce;
+pub mod reduce;
+mod resource;
 #[cfg(test)]
 pub mod synthetic;
 
 pub use builder::Builder;
+pub use coverage::Coverage;
+pub use detail::*;
+pub use device::{Device, DeviceNumber};
+pub use losses::Losses;
 pub use mitigation_code::{MitigationSamples, mitigation_at};
 pub use model::*;
 pub use plumbing::is_plumbing;
-pub use reduce::total;
+pub use query::total;
+pub use resource::{About, Resource};

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Detail, Resource};
+
 /// An index into [`Profile::workloads`].
 pub type WorkloadId = u32;
 /// An index into [`Profile::slices`].
@@ -34,7 +36,7 @@ pub struct Profile {
     pub cost: Cost,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Host {
     pub name: String,
     pub kernel: String,
@@ -45,7 +47,7 @@ pub struct Host {
     pub dentry_table: Option<DentryTable>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DentryTable {
     pub dentries: u64,
     pub negative: u64,
@@ -54,7 +56,7 @@ pub struct DentryTable {
     pub buckets_estimated: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Slice {
     pub start_unix_ns: u64,
     /// Time recorded, on the monotonic clock.
@@ -76,7 +78,7 @@ pub struct Workload {
     pub stack_hints: BTreeSet<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
     pub cgroup: String,
     /// The best name known.
@@ -117,9 +119,6 @@ pub struct Blame {
     pub holder_preempted_ns: u64,
 }
 
-/// How the detail of a journal's line begins if each of its waits took 5 ms or more.
-pub const SLOW_COMMIT: &str = "slow journal commit";
-
 /// What sets one line of the ledger apart from the others.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Cause {
@@ -127,24 +126,8 @@ pub struct Cause {
     /// May be the victim itself. `None` where it is not known.
     pub culprit: Option<WorkloadId>,
     pub resource: Resource,
-    pub detail: Arc<str>,
+    pub detail: Detail,
     pub basis: Basis,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Resource {
-    Lock,
-    PageCache,
-    Dentry,
-    Cpu,
-    Throttle,
-    Reclaim,
-    Journal,
-    Softirq,
-    Ipi,
-    Mitigation,
-    Other,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -163,7 +146,7 @@ pub enum Precision {
     Estimate,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Frame {
     /// The function; `module+0xoffset` where there is no symbol.
     pub name: Arc<str>,
@@ -228,7 +211,7 @@ pub enum View {
     Counter(Arc<str>),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ProbeState {
     pub name: String,
     pub mode: Mode,
@@ -248,7 +231,7 @@ pub enum Mode {
 }
 
 /// What kprof itself used while it recorded.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cost {
     /// CPU time of the kprof process. Adds up on merge.
     pub cpu_ns: u64,
@@ -260,7 +243,7 @@ pub struct Cost {
     pub programs: BTreeMap<String, ProgramCost>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ProgramCost {
     pub runs: u64,
     pub run_ns: u64,

@@ -62,7 +62,13 @@ impl Profile {
 
     /// Whether a probe that books this resource was on. If none was, its loss is unknown.
     pub fn measures(&self, resource: Resource) -> bool {
-        self.probes.iter().any(|probe| probe.name == resource.probe() && probe.mode != Mode::Off)
+        resource.is_watched_by(&self.probes)
+    }
+}
+
+impl Slice {
+    pub fn end_unix_ns(&self) -> u64 {
+        self.start_unix_ns.saturating_add(self.duration_ns)
     }
 }
 
@@ -116,47 +122,6 @@ impl Frame {
     }
 }
 
-impl Resource {
-    pub const ALL: [Resource; 11] = [
-        Resource::Lock,
-        Resource::PageCache,
-        Resource::Dentry,
-        Resource::Cpu,
-        Resource::Throttle,
-        Resource::Reclaim,
-        Resource::Journal,
-        Resource::Softirq,
-        Resource::Ipi,
-        Resource::Mitigation,
-        Resource::Other,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Resource::Lock => "lock",
-            Resource::PageCache => "page-cache",
-            Resource::Dentry => "dentry",
-            Resource::Cpu => "cpu",
-            Resource::Throttle => "throttle",
-            Resource::Reclaim => "reclaim",
-            Resource::Journal => "journal",
-            Resource::Softirq => "softirq",
-            Resource::Ipi => "ipi",
-            Resource::Mitigation => "mitigation",
-            Resource::Other => "other",
-        }
-    }
-
-    /// The probe that books this resource.
-    pub fn probe(self) -> &'static str {
-        match self {
-            Resource::PageCache => "fadvise",
-            Resource::Cpu | Resource::Throttle | Resource::Other => "sched",
-            named_alike => named_alike.name(),
-        }
-    }
-}
-
 impl Basis {
     pub fn name(self) -> &'static str {
         match self {
@@ -198,4 +163,9 @@ impl View {
             View::Counter(name) => name,
         }
     }
+}
+
+/// A sum that stops at the largest value, since a file may hold any numbers.
+pub fn total(values: impl IntoIterator<Item = u64>) -> u64 {
+    values.into_iter().fold(0, u64::saturating_add)
 }

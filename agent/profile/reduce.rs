@@ -1,214 +1,282 @@
-//! Smaller profiles cut from a larger one.
+//! Keeps a profile within a size. Detail goes, lightest first; totals stay.
 
-use rustc_hash::FxHashMap;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::*;
 
-/// The frame that stands for the stacks that [`Profile::limit_stacks`] gave up.
-const FOLDED_FRAME: &str = "[other stacks]";
-const FOLDED_CAUSE: &str = "folded_stacks";
+/// Stands for the workloads and processes that were folded together.
+const OTHER: &str = "(other)";
+const OTHER_STACKS: &str = "[other stacks]";
+const SECOND: u64 = 1_000_000_000;
+/// Slices further apart than this have a gap or a clock step between them.
+const MAX_DRIFT_NS: u64 = 500_000_000;
 
-impl Profile {
-    /// Joins neighbouring slices until at most `max_slices`, and at least one, are left.
-    pub fn coarsen(&self, max_slices: usize) -> Profile {
-        let group = self.slices.len().div_ceil(max_slices.max(1)).max(1);
-        let mut builder = self.without_rows();
-        builder.profile.slices = (self.slices.chunks(group))
-            .map(|slices| Slice {
-                start_unix_ns: slices[0].start_unix_ns,
-                duration_ns: total(slices.iter().map(|slice| slice.duration_ns)),
-            })
-            .collect();
-        for row in &self.blame {
-            builder.add_blame(Blame { slice: row.slice / group as SliceId, ..row.clone() });
-        }
-        for row in &self.samples {
-            builder.add_sample(Sample { slice: row.slice / group as SliceId, ..row.clone() });
-        }
-        builder.finish().with_stacks_of(self)
-    }
+#[derive(Clone, Copy)]
+pub struct SizeLimit<'a> {
+    /// Slices are joined up to this length, and beyond it if they or the rows are still too many.
+    pub slice_ns: u64,
+    /// Gaps in time can keep more than this apart.
+    pub slices: usize,
+    pub workloads: usize,
+    /// Distinct causes in the ledger, and distinct stacks by workload and view.
+    pub lines: usize,
+    /// A cgroup whose detail goes last.
+    pub favoured: Option<&'a str>,
+}
 
-    /// The slices that overlap a range. Counters are not kept by slice, so a cut makes them
-    /// estimates: each shrinks as the workload's samples of that kind do, or else as time does.
-    pub fn between(&self, from_unix_ns: u64, to_unix_ns: u64) -> Profile {
-        let mut cut = self.without_rows().finish();
-        cut.slices.clear();
-        let mut new_ids = Vec::new();
-        for slice in &self.slices {
-            let end = slice.start_unix_ns.saturating_add(slice.duration_ns.max(1));
-            let overlaps = slice.start_unix_ns < to_unix_ns && end > from_unix_ns;
-            new_ids.push(overlaps.then_some(cut.slices.len() as SliceId));
-            cut.slices.extend(overlaps.then_some(slice));
-        }
-        let kept = |slice: SliceId| new_ids[slice as usize];
-        cut.blame = (self.blame.iter())
-            .filter_map(|row| kept(row.slice).map(|slice| Blame { slice, ..row.clone() }))
-            .collect();
-        cut.samples = (self.samples.iter())
-            .filter_map(|row| kept(row.slice).map(|slice| Sample { slice, ..row.clone() }))
-            .collect();
-        if cut.slices.len() < self.slices.len() {
-            cut.prorate(self);
-        }
-        cut.with_stacks_of(self)
-    }
+impl SizeLimit<'_> {
+    pub const NONE: Self = SizeLimit {
+        slice_ns: 0,
+        slices: usize::MAX,
+        workloads: usize::MAX,
+        lines: usize::MAX,
+        favoured: None,
+    };
 
-    fn prorate(&mut self, whole: &Profile) {
-        let by_time = self.duration_ns() as f64 / whole.duration_ns().max(1) as f64;
-        let (kept, all) = (weight_by_view(&self.samples), weight_by_view(&whole.samples));
-        let scale = |value: &mut u64, share: f64| *value = (*value as f64 * share).round() as u64;
-        for (id, workload) in (0..).zip(&mut self.workloads) {
-            let share = |name: &str| {
-                let view = view_behind(name);
-                all.get(&(id, &view))
-                    .filter(|&&all| all > 0.0)
-                    .map_or(by_time, |all| kept.get(&(id, &view)).unwrap_or(&0.0) / all)
-            };
-            workload.counters.iter_mut().for_each(|(name, value)| scale(value, share(name)));
-            for (name, labels) in &mut workload.tallies {
-                let share = share(name);
-                labels.values_mut().for_each(|value| scale(value, share));
-            }
-        }
-        self.measured.values_mut().for_each(|precision| *precision = Precision::Estimate);
-        let cost = &mut self.cost;
-        let programs = cost.programs.values_mut().flat_map(|it| [&mut it.runs, &mut it.run_ns]);
-        for value in programs.chain([&mut cost.cpu_ns]).chain(&mut cost.bpf_ns) {
-            scale(value, by_time);
-        }
-    }
-
-    /// What concerns one cgroup and its descendants: the blame that they take or give, and the
-    /// workloads on its other side, which are no longer `selected`.
-    pub fn focus(&self, cgroup: &str) -> Profile {
-        let inside = self.workloads_within(cgroup);
-        let touches = |one: WorkloadId, other: Option<WorkloadId>| {
-            inside[one as usize] || other.is_some_and(|id| inside[id as usize])
-        };
-        let mut cut = self.without_rows().finish();
-        let blame = self.blame.iter().filter(|row| touches(row.cause.victim, row.cause.culprit));
-        cut.blame = blame.cloned().collect();
-        let mut is_culprit = vec![false; inside.len()];
-        for culprit in cut.blame.iter().filter_map(|row| row.cause.culprit) {
-            is_culprit[culprit as usize] = true;
-        }
-        // What a culprit was busy with is the evidence against it.
-        let samples = self.samples.iter().filter(|Sample { origin, .. }| {
-            touches(origin.workload, origin.peer)
-                || is_culprit[origin.workload as usize] && origin.resource.is_none()
-        });
-        cut.samples = samples.cloned().collect();
-
-        let mut workloads = Renumbering::of(&self.workloads);
-        for id in self.workload_ids().filter(|&id| inside[id as usize]) {
-            workloads.keep(id);
-        }
-        let inside_count = workloads.kept.len();
-        let causes =
-            cut.blame.iter_mut().map(|row| (&mut row.cause.victim, &mut row.cause.culprit));
-        let origins =
-            cut.samples.iter_mut().map(|row| (&mut row.origin.workload, &mut row.origin.peer));
-        for (one, other) in causes.chain(origins) {
-            *one = workloads.keep(*one);
-            *other = other.map(|id| workloads.keep(id));
-        }
-        cut.workloads = workloads.kept;
-        cut.workloads[inside_count..].iter_mut().for_each(|workload| workload.selected = false);
-        cut.with_stacks_of(self)
-    }
-
-    /// For each workload, whether it is this cgroup or lies beneath it.
-    pub fn workloads_within(&self, cgroup: &str) -> Vec<bool> {
-        let paths = self.workloads.iter().map(|workload| &workload.identity.cgroup);
-        paths.map(|path| cgroup_path::is_within(path, cgroup)).collect()
-    }
-
-    /// Keeps at most `max` stacks, one of them a marker that takes the weight of the lightest.
-    pub fn limit_stacks(&self, max: usize) -> Profile {
-        if self.stacks.len() <= max.max(1) {
-            return self.clone();
-        }
-        // Views have different units, so a stack counts by its share of each.
-        let mut view_totals: FxHashMap<&View, f64> = FxHashMap::default();
-        for row in &self.samples {
-            *view_totals.entry(&row.origin.view).or_default() += row.value as f64;
-        }
-        let mut shares = vec![0.0; self.stacks.len()];
-        for Sample { origin, value, .. } in &self.samples {
-            shares[origin.stack as usize] += *value as f64 / view_totals[&origin.view].max(1.0);
-        }
-        let mut ranked: Vec<usize> = (0..shares.len()).collect();
-        ranked.sort_by(|&a, &b| shares[b].total_cmp(&shares[a]));
-        let lightest = &ranked[max.saturating_sub(1)..];
-        let mut is_folded = vec![false; shares.len()];
-        lightest.iter().for_each(|&stack| is_folded[stack] = true);
-
-        let mut tables = Profile {
-            frames: self.frames.clone(),
-            stacks: self.stacks.clone(),
-            ..Default::default()
-        };
-        let marker = Frame::new(FOLDED_FRAME, FrameKind::Marker);
-        let marker = position_or_push(&mut tables.frames, marker);
-        let marker = position_or_push(&mut tables.stacks, vec![marker]);
-        let mut builder = self.without_rows();
-        builder.profile.blame = self.blame.clone();
-        for mut row in self.samples.iter().cloned() {
-            if is_folded.get(row.origin.stack as usize) == Some(&true) {
-                row.origin.stack = marker;
-            }
-            builder.add_sample(row);
-        }
-        let folded = builder.profile.dropped.entry(FOLDED_CAUSE.to_owned()).or_default();
-        let used = lightest.iter().filter(|&&stack| shares[stack] > 0.0);
-        *folded = folded.saturating_add(used.count() as u64);
-        builder.finish().with_stacks_of(&tables)
-    }
-
-    /// A copy with no blame, samples, stacks or frames.
-    fn without_rows(&self) -> Builder {
-        let mut builder = Builder::default();
-        builder.profile = Profile {
-            host: self.host.clone(),
-            slices: self.slices.clone(),
-            workloads: self.workloads.clone(),
-            measured: self.measured.clone(),
-            probes: self.probes.clone(),
-            dropped: self.dropped.clone(),
-            cost: self.cost.clone(),
-            ..Profile::default()
-        };
-        builder
-    }
-
-    /// Copies in just the stacks and frames of `source` that the samples refer to.
-    fn with_stacks_of(mut self, source: &Profile) -> Profile {
-        let mut stacks = Renumbering::of(&source.stacks);
-        self.samples.iter_mut().for_each(|row| row.origin.stack = stacks.keep(row.origin.stack));
-        let mut frames = Renumbering::of(&source.frames);
-        stacks.kept.iter_mut().flatten().for_each(|frame| *frame = frames.keep(*frame));
-        Profile { stacks: stacks.kept, frames: frames.kept, ..self }
+    /// Blame and samples together, where a line has a row in each slice that it occurs in.
+    fn rows(&self) -> usize {
+        self.lines.saturating_mul(5)
     }
 }
 
-/// Gives new, dense indices to the rows of a table that are still in use.
-struct Renumbering<'a, T> {
-    table: &'a [T],
-    new_ids: Vec<Option<u32>>,
-    kept: Vec<T>,
+/// Whether something that starts at `start_ns` follows straight on from `end_ns`.
+pub fn follows(end_ns: u64, start_ns: u64) -> bool {
+    end_ns.abs_diff(start_ns) <= MAX_DRIFT_NS
 }
 
-impl<'a, T: Clone> Renumbering<'a, T> {
-    fn of(table: &'a [T]) -> Self {
-        Renumbering { table, new_ids: vec![None; table.len()], kept: Vec::new() }
+/// Adds up any number of profiles in bounded memory.
+pub struct Merger<'a> {
+    builder: Builder,
+    limit: SizeLimit<'a>,
+    /// The rows left by the last fitting, which cannot always bring them within the limit.
+    fitted_rows: usize,
+}
+
+impl<'a> Merger<'a> {
+    pub fn new(limit: SizeLimit<'a>) -> Self {
+        Merger { builder: Builder::default(), limit, fitted_rows: 0 }
     }
 
-    fn keep(&mut self, id: u32) -> u32 {
-        *self.new_ids[id as usize].get_or_insert_with(|| {
-            self.kept.push(self.table[id as usize].clone());
-            self.kept.len() as u32 - 1
+    pub fn add(&mut self, profile: &Profile) {
+        let held = &mut self.builder.profile;
+        if profile.slices.is_empty() {
+            // It says nothing of the host or the probes, only of what is missing.
+            profile.dropped.iter().for_each(|(cause, &count)| count_dropped(held, cause, count));
+            return;
+        }
+        if rows(held) / 2 > self.limit.rows().max(self.fitted_rows)
+            || held.slices.len() / 2 > self.limit.slices
+            || held.workloads.len() / 2 > self.limit.workloads
+            || held.stacks.len() / 3 > self.limit.lines
+        {
+            // What comes later is joined to the same length, so that slices stay even.
+            let fitted = fit_raising(std::mem::take(&mut self.builder).finish(), &mut self.limit);
+            self.fitted_rows = rows(&fitted);
+            self.builder.absorb(&fitted);
+        }
+        self.builder.absorb(profile);
+    }
+
+    pub fn finish(self) -> Profile {
+        fit(self.builder.finish(), self.limit)
+    }
+}
+
+fn rows(profile: &Profile) -> usize {
+    profile.blame.len() + profile.samples.len()
+}
+
+pub fn fit(profile: Profile, mut limit: SizeLimit) -> Profile {
+    fit_raising(profile, &mut limit)
+}
+
+/// Leaves in `raised` the length of slice that it took.
+fn fit_raising(mut profile: Profile, raised: &mut SizeLimit) -> Profile {
+    let limit = *raised;
+    let mut changed = fold_workloads(&mut profile, limit);
+    changed |= fold_blame(&mut profile, limit);
+    changed |= fold_samples(&mut profile, limit);
+    let (mut slice_ns, duration_ns) = (limit.slice_ns, profile.duration_ns());
+    loop {
+        if join_slices(&mut profile, slice_ns) | std::mem::take(&mut changed) {
+            profile = without_repeats(&profile);
+        }
+        let fits = rows(&profile) <= limit.rows() && profile.slices.len() <= limit.slices;
+        if fits || slice_ns >= duration_ns {
+            raised.slice_ns = slice_ns;
+            return profile;
+        }
+        // Every length is a multiple of those before it, so slices that were joined earlier pair
+        // up to the same length that new ones are filled to.
+        slice_ns = slice_ns.saturating_mul(2).max(SECOND);
+    }
+}
+
+/// Adds up the rows that have become alike, and drops the stacks that none refers to.
+fn without_repeats(profile: &Profile) -> Profile {
+    let mut builder = profile.without_rows();
+    profile.blame.iter().for_each(|row| builder.add_blame(row.clone()));
+    profile.samples.iter().for_each(|row| builder.add_sample(row.clone()));
+    builder.finish().with_stacks_of(profile)
+}
+
+/// Never across a gap, so that what happened stays at the time when it did.
+fn join_slices(profile: &mut Profile, slice_ns: u64) -> bool {
+    let mut joined: Vec<Slice> = Vec::new();
+    let mut new_ids = Vec::with_capacity(profile.slices.len());
+    for slice in &profile.slices {
+        match joined.last_mut() {
+            Some(last)
+                if last.duration_ns.saturating_add(slice.duration_ns / 2) < slice_ns
+                    && follows(last.end_unix_ns(), slice.start_unix_ns) =>
+            {
+                last.duration_ns = last.duration_ns.saturating_add(slice.duration_ns);
+            }
+            _ => joined.push(*slice),
+        }
+        new_ids.push(joined.len() as SliceId - 1);
+    }
+    let slices = profile.blame.iter_mut().map(|row| &mut row.slice);
+    for slice in slices.chain(profile.samples.iter_mut().map(|row| &mut row.slice)) {
+        *slice = new_ids[*slice as usize];
+    }
+    std::mem::replace(&mut profile.slices, joined).len() != profile.slices.len()
+}
+
+/// Raises the weight of whatever concerns the favoured cgroup above everything else.
+struct Favour(Vec<bool>);
+
+impl Favour {
+    fn new(profile: &Profile, limit: SizeLimit) -> Self {
+        Favour(limit.favoured.map(|path| profile.workloads_within(path)).unwrap_or_default())
+    }
+
+    fn weigh(&self, one: WorkloadId, other: Option<WorkloadId>, weight: f64) -> f64 {
+        let is_favoured = |id: WorkloadId| self.0.get(id as usize) == Some(&true);
+        if is_favoured(one) || other.is_some_and(is_favoured) { weight * 1e18 } else { weight }
+    }
+}
+
+/// For each row, whether its key is among the `keep` heaviest; and how many keys are not.
+fn heaviest<K: Eq + Hash>(rows: impl Iterator<Item = (K, f64)>, keep: usize) -> (Vec<bool>, usize) {
+    let mut indices: FxHashMap<K, usize> = FxHashMap::default();
+    let mut weights: Vec<f64> = Vec::new();
+    let keys: Vec<usize> = rows
+        .map(|(key, weight)| {
+            let index = *indices.entry(key).or_insert(weights.len());
+            weights.resize(weights.len().max(index + 1), 0.0);
+            weights[index] += weight;
+            index
         })
+        .collect();
+    let mut ranked: Vec<usize> = (0..weights.len()).collect();
+    let mut is_kept = vec![true; weights.len()];
+    if keep < ranked.len() {
+        ranked.select_nth_unstable_by(keep, |&a, &b| weights[b].total_cmp(&weights[a]));
+        ranked[keep..].iter().for_each(|&index| is_kept[index] = false);
     }
+    (keys.into_iter().map(|key| is_kept[key]).collect(), weights.len().saturating_sub(keep))
+}
+
+fn count_dropped(profile: &mut Profile, cause: &str, count: u64) {
+    let total = profile.dropped.entry(cause.to_owned()).or_default();
+    *total = total.saturating_add(count);
+}
+
+fn fold_workloads(profile: &mut Profile, limit: SizeLimit) -> bool {
+    if profile.workloads.len() <= limit.workloads {
+        return false;
+    }
+    let favour = Favour::new(profile, limit);
+    let used = profile
+        .workload_ids()
+        .map(|id| (id, favour.weigh(id, None, 1.0 + profile.cpu_ns(id).unwrap_or(0) as f64)));
+    let blamed = profile.blame.iter().flat_map(|row| {
+        let weight = favour.weigh(row.cause.victim, row.cause.culprit, row.lost_ns as f64);
+        [row.cause.victim].into_iter().chain(row.cause.culprit).map(move |id| (id, weight))
+    });
+    let (is_kept, folded) = heaviest(used.chain(blamed), limit.workloads - 1);
+
+    let identity = Identity { cgroup: OTHER.into(), name: OTHER.into(), ..Identity::default() };
+    let mut other = Workload { identity, ..Workload::default() };
+    let mut new_ids = Vec::new();
+    for (workload, is_kept) in std::mem::take(&mut profile.workloads).into_iter().zip(is_kept) {
+        let is_kept = is_kept && workload.identity.cgroup != OTHER;
+        new_ids.push(is_kept.then_some(profile.workloads.len() as WorkloadId));
+        if is_kept {
+            profile.workloads.push(workload);
+        } else {
+            workload.counters.iter().for_each(|(name, &value)| other.count(name, value));
+        }
+    }
+    let other_id = profile.workloads.len() as WorkloadId;
+    profile.workloads.push(other);
+    let causes =
+        profile.blame.iter_mut().map(|row| (&mut row.cause.victim, &mut row.cause.culprit));
+    let origins =
+        profile.samples.iter_mut().map(|row| (&mut row.origin.workload, &mut row.origin.peer));
+    for (one, peer) in causes.chain(origins) {
+        *one = new_ids[*one as usize].unwrap_or(other_id);
+        *peer = peer.and_then(|id| new_ids[id as usize]);
+    }
+    count_dropped(profile, "folded_workloads", folded as u64);
+    true
+}
+
+/// A light line keeps its victim and resource. It loses its culprit, unless that is the victim.
+fn fold_blame(profile: &mut Profile, limit: SizeLimit) -> bool {
+    if profile.blame.len() <= limit.lines {
+        return false;
+    }
+    let favour = Favour::new(profile, limit);
+    let weighed = profile.blame.iter().map(|row| {
+        (&row.cause, favour.weigh(row.cause.victim, row.cause.culprit, row.lost_ns as f64))
+    });
+    let (is_kept, folded) = heaviest(weighed, limit.lines);
+    if folded == 0 {
+        return false;
+    }
+    for (row, _) in profile.blame.iter_mut().zip(is_kept).filter(|(_, is_kept)| !is_kept) {
+        row.cause.culprit = row.cause.culprit.filter(|&culprit| culprit == row.cause.victim);
+        row.cause.detail = Detail::Folded;
+    }
+    count_dropped(profile, "folded_blame", folded as u64);
+    true
+}
+
+/// A light stack keeps its workload, view and resource.
+fn fold_samples(profile: &mut Profile, limit: SizeLimit) -> bool {
+    if profile.samples.len() <= limit.lines {
+        return false;
+    }
+    // Views have different units, so a stack counts by its share of its own.
+    let mut totals = FxHashMap::default();
+    for row in &profile.samples {
+        *totals.entry(&row.origin.view).or_insert(1.0) += row.value as f64;
+    }
+    let favour = Favour::new(profile, limit);
+    let weighed = profile.samples.iter().map(|row| {
+        let share = row.value as f64 / totals[&row.origin.view];
+        (&row.origin, favour.weigh(row.origin.workload, row.origin.peer, share))
+    });
+    let (is_kept, folded) = heaviest(weighed, limit.lines);
+    if folded == 0 {
+        return false;
+    }
+    let marker = position_or_push(&mut profile.frames, Frame::new(OTHER_STACKS, FrameKind::Marker));
+    let marker = position_or_push(&mut profile.stacks, vec![marker]);
+    let other: Arc<str> = OTHER.into();
+    let mut lost_stacks = FxHashSet::default();
+    for (row, _) in profile.samples.iter_mut().zip(is_kept).filter(|(_, is_kept)| !is_kept) {
+        lost_stacks.insert(std::mem::replace(&mut row.origin.stack, marker));
+        row.origin.peer = None;
+        row.origin.process = Arc::clone(&other);
+    }
+    count_dropped(profile, "folded_stacks", lost_stacks.len() as u64);
+    true
 }
 
 fn position_or_push<T: PartialEq>(table: &mut Vec<T>, row: T) -> u32 {
@@ -218,92 +286,92 @@ fn position_or_push<T: PartialEq>(table: &mut Vec<T>, row: T) -> u32 {
     }) as u32
 }
 
-fn weight_by_view(samples: &[Sample]) -> FxHashMap<(WorkloadId, &View), f64> {
-    let mut weights = FxHashMap::default();
-    for Sample { origin, value, .. } in samples {
-        *weights.entry((origin.workload, &origin.view)).or_default() += *value as f64;
-    }
-    weights
-}
-
-/// The view whose samples show when a counter or tally grew.
-fn view_behind(name: &str) -> View {
-    match name {
-        counter::NEGATIVE_DENTRIES | counter::tally::DENTRY_DIRECTORIES => View::Dentry,
-        counter::LRU_DRAINS => View::Fadvise,
-        _ if name.starts_with("fadvise") => View::Fadvise,
-        _ => View::Cpu,
-    }
-}
-
-/// A sum that stops at the largest value, since a file may hold any numbers.
-pub fn total(values: impl IntoIterator<Item = u64>) -> u64 {
-    values.into_iter().fold(0, u64::saturating_add)
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
-    use super::super::synthetic::{any_profile, incident, seeded, weights};
     use super::*;
+    use crate::profile::synthetic::{any_profile, incident, large, seeded, weights};
 
-    fn sample_total(profile: &Profile) -> u64 {
-        total(profile.samples.iter().map(|row| row.value))
+    fn totals(profile: &Profile) -> [u64; 4] {
+        [
+            profile.duration_ns(),
+            profile.blame.iter().map(|row| row.lost_ns).sum(),
+            profile.samples.iter().map(|row| row.value).sum(),
+            profile.workload_ids().filter_map(|id| profile.cpu_ns(id)).sum(),
+        ]
+    }
+
+    /// What each named culprit took from each victim beneath `victim`.
+    fn accusations(profile: &Profile, victim: &str) -> FxHashMap<(String, String), u64> {
+        let path = |id| profile.workload(id).identity.cgroup.clone();
+        let inside = profile.workloads_within(victim);
+        let mut lost = FxHashMap::default();
+        for row in profile.blame.iter().filter(|row| inside[row.cause.victim as usize]) {
+            if let Some(culprit) = row.cause.culprit {
+                *lost.entry((path(row.cause.victim), path(culprit))).or_default() += row.lost_ns;
+            }
+        }
+        lost
     }
 
     proptest! {
-        #![proptest_config(seeded(64))]
+        #![proptest_config(seeded(128))]
 
         #[test]
-        fn coarsening_keeps_every_weight(profile in any_profile(), max in 0..6usize) {
-            let coarse = profile.coarsen(max);
-            prop_assert!(coarse.slices.len() <= max.max(1));
+        fn any_limit_keeps_the_totals_and_accuses_no_one_of_more(
+            profile in any_profile(), workloads in 1..6usize, lines in 1..30usize, seconds in 0..5u64,
+        ) {
+            let limit = SizeLimit { slice_ns: seconds * 1_000_000_000, workloads, lines, ..SizeLimit::NONE };
+            let fitted = fit(profile.clone(), limit);
+            prop_assert_eq!(totals(&fitted), totals(&profile));
+            prop_assert!(fitted.workloads.len() <= workloads && fitted.stacks.len() <= lines + 1);
+            let truth = accusations(&profile, "/");
+            prop_assert!(accusations(&fitted, "/").iter().all(|(pair, lost)| *lost <= truth[pair]));
+        }
+
+        #[test]
+        fn joining_slices_keeps_every_weight(profile in any_profile(), slices in 1..6usize) {
+            let coarse = fit(profile.clone(), SizeLimit { slices, ..SizeLimit::NONE });
+            prop_assert!(coarse.slices.len() <= slices);
             prop_assert_eq!(coarse.duration_ns(), profile.duration_ns());
             prop_assert_eq!(weights(&coarse), weights(&profile));
         }
-
-        #[test]
-        fn two_ranges_make_the_whole(profile in any_profile(), at in any::<prop::sample::Index>()) {
-            let cut = at.get(&profile.slices).start_unix_ns;
-            let (early, late) = (profile.between(0, cut), profile.between(cut, u64::MAX));
-            prop_assert_eq!(sample_total(&early) + sample_total(&late), sample_total(&profile));
-            prop_assert_eq!(early.blame.len() + late.blame.len(), profile.blame.len());
-        }
-
-        #[test]
-        fn limiting_stacks_keeps_the_total(profile in any_profile(), max in 1..20usize) {
-            let limited = profile.limit_stacks(max);
-            prop_assert!(limited.stacks.len() <= max);
-            prop_assert_eq!(sample_total(&limited), sample_total(&profile));
-            let folded = limited.dropped.contains_key(FOLDED_CAUSE);
-            prop_assert_eq!(folded, profile.stacks.len() > max);
-        }
-
-        #[test]
-        fn a_focus_changes_no_line_of_the_ledger(profile in any_profile()) {
-            let all = weights(&profile);
-            let focused = profile.focus(&profile.workloads[0].identity.cgroup);
-            prop_assert!(weights(&focused).iter().all(|(line, weight)| all[line] == *weight));
-        }
     }
 
     #[test]
-    fn a_focus_keeps_the_culprit_and_drops_the_bystander() {
-        let focused = incident().focus("/shop");
-        let kept: Vec<_> =
-            focused.workloads.iter().map(|it| (it.identity.name.as_str(), it.selected)).collect();
-        assert_eq!(kept, [("api", true), ("indexer", false)]);
-        assert!(focused.frames.iter().all(|frame| &*frame.name != "spin"));
-        assert!(incident().focus("/sho").workloads.is_empty());
+    fn the_slices_of_an_hour_are_even() {
+        let mut merger = Merger::new(SizeLimit { slices: 240, ..SizeLimit::NONE });
+        let (mut window, mut now) = (incident(), 0);
+        while now < 3600 * SECOND {
+            for slice in &mut window.slices {
+                // A slice ends at the first poll after its second.
+                *slice = Slice { start_unix_ns: now, duration_ns: SECOND + now % 97 * 1_000_003 };
+                now = slice.end_unix_ns();
+            }
+            merger.add(&window);
+        }
+        let slices = merger.finish().slices;
+        assert!((100..=240).contains(&slices.len()), "{}", slices.len());
+        let mean = now / slices.len() as u64;
+        let whole = &slices[..slices.len() - 1];
+        assert!(whole.iter().all(|it| it.duration_ns.abs_diff(mean) < mean / 4), "{slices:?}");
     }
 
     #[test]
-    fn a_range_makes_counters_estimates() {
-        let whole = incident();
-        let half = whole.between(0, whole.slices[2].start_unix_ns);
-        assert_eq!(half.cpu_ns(2).unwrap() * 2, whole.cpu_ns(2).unwrap());
-        assert_eq!(half.measured[counter::CPU_USER_NS], Precision::Estimate);
-        assert_eq!(whole.between(0, u64::MAX).measured, whole.measured);
+    fn a_long_merge_stays_small_and_keeps_the_favoured_cgroup_whole() {
+        let limit =
+            SizeLimit { workloads: 40, lines: 200, favoured: Some("/pods/7"), ..SizeLimit::NONE };
+        let (mut merger, mut exact) = (Merger::new(limit), Builder::default());
+        for seed in 0..40 {
+            let profile = large(100, 300, seed * 10);
+            merger.add(&profile);
+            exact.absorb(&profile);
+            assert!(merger.builder.profile.stacks.len() <= 4 * 200 + 300);
+        }
+        let (merged, exact) = (merger.finish(), exact.finish());
+        assert_eq!(totals(&merged), totals(&exact));
+        assert_eq!(accusations(&merged, "/pods/7"), accusations(&exact, "/pods/7"));
+        assert!(merged.dropped["folded_workloads"] > 0 && merged.dropped["folded_stacks"] > 0);
     }
 }

@@ -52,14 +52,12 @@ fn add_workload(builder: &mut Builder, cgroup: &str, name: &str) -> WorkloadId {
     id
 }
 
-fn lock(victim: WorkloadId, culprit: Option<WorkloadId>, detail: &str) -> Cause {
-    Cause {
-        victim,
-        culprit,
-        resource: Resource::Lock,
-        detail: detail.into(),
-        basis: Basis::Measured,
-    }
+pub fn mutex(site: Option<&str>) -> Detail {
+    Detail::Lock(Lock { name: None, kind: Some(LockKind::Mutex), site: site.map(Into::into) })
+}
+
+fn lock(victim: WorkloadId, culprit: Option<WorkloadId>, detail: Detail) -> Cause {
+    Cause { victim, culprit, resource: Resource::Lock, detail, basis: Basis::Measured }
 }
 
 /// Four seconds in which `indexer` holds a lock that `api` needs, beside an innocent `hog`.
@@ -85,8 +83,9 @@ pub fn incident() -> Profile {
         (View::Cpu, indexer, None, holds, 90),
         (View::Cpu, hog, None, (&["main", "spin"], &[]), 100),
     ];
+    let directory = Lock { name: Some(LockName::Directory), kind: None, site: None };
     for slice in 0..4 {
-        let cause = lock(api, Some(indexer), "directory lock");
+        let cause = lock(api, Some(indexer), Detail::Lock(directory.clone()));
         builder.add_blame(Blame::new(slice, cause, 800_000_000, 100));
         for (view, workload, peer, (user, kernel), value) in rows.clone() {
             let user = user.iter().map(|name| Frame {
@@ -115,7 +114,7 @@ pub fn hostile() -> Profile {
         let workload = add_workload(&mut builder, &format!("/{name}"), name);
         builder.workload_mut(workload).stack_hints.insert(name.into());
         builder.workload_mut(workload).count(counter::CPU_USER_NS, SECOND);
-        builder.add_blame(Blame::new(0, lock(workload, Some(0), name), SECOND, 1));
+        builder.add_blame(Blame::new(0, lock(workload, Some(0), mutex(Some(name))), SECOND, 1));
         let text = Some(name.into());
         let frame = Frame { module: text.clone(), file: text, ..Frame::new(name, FrameKind::User) };
         let stack = builder.stack_of(&[frame]);
@@ -159,7 +158,7 @@ pub fn large(workloads: u32, stacks: u32, seed: u64) -> Profile {
         let peer = (view != View::Cpu).then_some((workload + other) % workloads);
         let value = u64::from(1 + below(20)) * if peer.is_some() { 100_000 } else { 1 };
         if view == View::Wait {
-            builder.add_blame(Blame::new(slice, lock(workload, peer, "mutex"), value, 1));
+            builder.add_blame(Blame::new(slice, lock(workload, peer, mutex(None)), value, 1));
         }
         let resource = peer.map(|_| Resource::Lock);
         let origin = Origin { view, workload, peer, resource, process: "app".into(), stack };

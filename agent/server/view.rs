@@ -124,3 +124,23 @@ fn render(files: &[OpenFile], request: &Request, format: Format) -> Result<Bytes
     export::write(&profile, format, &selection, &mut body)?;
     Ok(body.into())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::{Ipv4Addr, TcpListener};
+    use std::process::Command;
+
+    use super::*;
+    use crate::profile::synthetic::large;
+
+    #[test]
+    #[ignore = "benchmark"]
+    fn bench_browser() {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let url = format!("http://{}/", listener.local_addr().unwrap());
+        let files = vec![OpenFile::new("large".into(), large(500, 100_000, 9)).unwrap()];
+        std::thread::spawn(|| serve(listener, files, || {}));
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/bench.js");
+        assert!(Command::new("node").args([script, &url]).status().unwrap().success());
+    }
+}

@@ -4,114 +4,47 @@
 //! threads take it from there. The [`tracker`] empties the rings, follows address spaces and opens
 //! files while their processes live. The [`resolver`] does what may be slow: unwinding and naming.
 
-mod address_space;
-mod binaries;
-mod call_frames;
-mod debuginfod;
-mod dwarf;
-mod elf;
-mod go;
-mod helper;
-mod inspect;
-mod interpreter;
-mod kernel;
+// Each of these depends only on those before it.
 mod limits;
-mod perf_map;
-mod poller;
-mod procfs;
-mod record;
-mod resolver;
-mod ring;
-mod sites;
-mod symbol_table;
-mod tables;
-mod tracker;
+mod system;
+
+mod batch;
+mod binary;
+
+mod process;
 mod unwind;
-mod watchdog;
+
+mod perf;
+
+mod symbols;
+
+mod script;
+
+mod helper_command;
+mod resolver;
+
+mod tracker;
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread;
 
 use anyhow::{Context, Result};
 
-use crate::profile::Frame;
-pub use helper::{HelperArgs, helpers_bytes, helpers_cpu, run_helper};
+use batch::Shared;
+pub use batch::{Batch, Capture};
+pub use helper_command::{HelperArgs, run_helper};
 use limits::Limits;
+use perf::ring::Ring;
+pub use process::helper::{helpers_bytes, helpers_cpu};
 use resolver::{Job, Resolver};
-use ring::Ring;
+use system::lock;
 use tracker::{Request, Tracker};
 
 pub struct Config {
     /// Always-on use: smaller buffers and caches.
     pub continuous: bool,
-}
-
-#[derive(Default)]
-pub struct Batch {
-    pub captures: Vec<Capture>,
-    pub dropped: BTreeMap<String, u64>,
-    /// Why kernel frames have no names, if they have none.
-    pub kernel_names_missing: Option<String>,
-}
-
-pub struct Capture {
-    /// As the BPF program gave it, and perhaps some padding.
-    pub tag: Vec<u8>,
-    /// Root first, user then kernel. An incomplete stack begins with a `[truncated]` marker.
-    pub frames: Arc<[Frame]>,
-    pub complete: bool,
-    /// What would improve this stack.
-    pub hints: Vec<Arc<str>>,
-}
-
-/// The first word of a tag.
-#[derive(Clone, Copy)]
-struct Flags(u32);
-
-impl Flags {
-    fn of(tag: &[u8]) -> Self {
-        Flags(tag.first_chunk().map_or(0, |word| u32::from_ne_bytes(*word)))
-    }
-
-    fn is_cpu_sample(self) -> bool {
-        self.0 & 1 != 0
-    }
-
-    /// Not so for an interrupt that works on someone else's behalf.
-    fn wants_user_frames(self) -> bool {
-        self.0 & 2 == 0
-    }
-}
-
-#[derive(Default)]
-struct Shared {
-    batch: Mutex<Batch>,
-    /// Bytes of samples on their way to the resolver.
-    backlog: AtomicUsize,
-}
-
-impl Shared {
-    fn count_dropped(&self, cause: &str, count: u64) {
-        *lock(&self.batch).dropped.entry(cause.to_owned()).or_default() += count;
-    }
-
-    fn backlog(&self) -> usize {
-        self.backlog.load(Ordering::Relaxed)
-    }
-}
-
-/// What these locks guard stays consistent if a holder panics.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// The clock of perf's records.
-fn monotonic_ns() -> u64 {
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 
 /// The threads end when this is dropped. They are not joined: one may be stuck on a hostile file.
@@ -164,10 +97,4 @@ impl Stacks {
         let kernel_names_missing = batch.kernel_names_missing.clone();
         std::mem::replace(&mut batch, Batch { kernel_names_missing, ..Batch::default() })
     }
-}
-
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(6);
-    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
 }

@@ -5,14 +5,15 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use super::address_space::AddressSpace;
-use super::interpreter::Interpreters;
-use super::kernel::Kernel;
+use super::batch::{Capture, Draft, Shared};
 use super::limits::Limits;
-use super::record::{KernelCode, Sample};
-use super::sites::Sites;
-use super::unwind::{End, Walker};
-use super::{Capture, Flags, Shared, lock};
+use super::perf::record::{Flags, KernelCode, Sample};
+use super::process::address_space::AddressSpace;
+use super::script::interpreter::Interpreters;
+use super::symbols::kernel::Kernel;
+use super::symbols::sites::Sites;
+use super::system::lock;
+use super::unwind::walker::{End, Walker};
 use crate::profile::{Frame, FrameKind};
 
 pub enum Job {
@@ -20,16 +21,6 @@ pub enum Job {
     KernelStack { tag: Vec<u8>, leaf_first: Vec<u64> },
     KernelCode(KernelCode),
     Flush(mpsc::Sender<()>),
-}
-
-/// A capture that can still be changed.
-#[derive(Default)]
-pub struct Draft {
-    pub tag: Vec<u8>,
-    pub user: Vec<Frame>,
-    pub kernel: Vec<Frame>,
-    pub is_truncated: bool,
-    pub hints: Vec<Arc<str>>,
 }
 
 pub struct Resolver {
@@ -113,7 +104,9 @@ impl Resolver {
             return draft;
         };
         let (sites, end) =
-            self.walker.walk(sample, registers, |address| self.sites.at(space, address));
+            self.walker.walk(&sample.stack, &sample.frame_pointer_chain, registers, |address| {
+                self.sites.at(space, address)
+            });
         for site in sites.iter().rev() {
             draft.user.extend_from_slice(&site.frames);
             if let Some(hint) = site.hint.as_ref().filter(|hint| !draft.hints.contains(hint)) {

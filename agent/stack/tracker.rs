@@ -11,15 +11,16 @@ use std::time::Duration;
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 
-use super::address_space::{AddressSpace, Mapping};
-use super::binaries::Binaries;
-use super::inspect::Inspection;
+use super::batch::Shared;
 use super::limits::Limits;
-use super::record::{self, Record, Sample};
+use super::perf::record::{self, Record, Sample};
+use super::perf::ring::Ring;
+use super::process::address_space::{AddressSpace, Mapping};
+use super::process::binaries::Binaries;
+use super::process::inspect::Inspection;
+use super::process::watchdog::{Overdue, Watchdog};
 use super::resolver::Job;
-use super::ring::Ring;
-use super::watchdog::{Overdue, Watchdog};
-use super::{Shared, monotonic_ns};
+use super::system::monotonic_ns;
 
 const SECOND: u64 = 1_000_000_000;
 const PROCFS_PATIENCE: Duration = Duration::from_millis(500);

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::budget::{Budget, Merger, follows};
 use super::database::{self, Database, Span};
 use super::{Limits, SECOND, Store, encode};
+use crate::profile::reduce::{Merger, SizeLimit, follows};
 
 const MINUTE: u64 = 60 * SECOND;
 const HOUR: u64 = 60 * MINUTE;
@@ -40,9 +40,13 @@ impl Store {
     }
 
     fn roll_up(&self, children: &[Span], rollup: &Rollup) -> Result<()> {
-        let budget =
-            Budget { slice_ns: rollup.slice_ns, workloads: 1500, lines: 4000, favoured: None };
-        let mut merger = Merger::new(budget);
+        let limit = SizeLimit {
+            slice_ns: rollup.slice_ns,
+            workloads: 1500,
+            lines: 4000,
+            ..SizeLimit::NONE
+        };
+        let mut merger = Merger::new(limit);
         for child in children {
             merger.add(&self.load(child)?);
         }

@@ -1,6 +1,5 @@
 //! The agent's history: windows and their roll-ups, each a profile file inside one SQLite database.
 
-mod budget;
 mod compaction;
 mod database;
 mod read;
@@ -18,16 +17,15 @@ use rustix::fs::{Access, FlockOperation};
 use rustix::io::Errno;
 use tracing::{info, warn};
 
-use crate::profile::{Profile, file};
-use budget::Budget;
+use crate::profile::reduce::{self, SizeLimit};
+use crate::profile::{Profile, Slice, file};
 use database::{Database, Span};
 pub use read::{Range, RangeTooLong};
 
 pub const SECOND: u64 = 1_000_000_000;
 /// What is held in memory while the disk refuses writes.
 const MAX_UNSAVED_BYTES: usize = 8 << 20;
-const WINDOW_BUDGET: Budget =
-    Budget { slice_ns: 0, workloads: 4000, lines: 10_000, favoured: None };
+const WINDOW_LIMIT: SizeLimit = SizeLimit { workloads: 4000, lines: 10_000, ..SizeLimit::NONE };
 
 pub struct Limits {
     /// Counted in time recorded, so neither a clock step nor downtime erases history.
@@ -91,9 +89,9 @@ impl Store {
 
     /// A window that cannot be written waits in memory, where readers see it too.
     pub fn append(&self, window: Profile) -> Result<()> {
-        let window = budget::fit(window, WINDOW_BUDGET);
+        let window = reduce::fit(window, WINDOW_LIMIT);
         let starts = window.slices.iter().map(|slice| slice.start_unix_ns);
-        let ends = window.slices.iter().map(budget::end_of);
+        let ends = window.slices.iter().map(Slice::end_unix_ns);
         let Some((start_unix_ns, end_unix_ns)) = starts.min().zip(ends.max()) else {
             return Ok(());
         };

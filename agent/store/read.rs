@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::budget::{Budget, Merger};
 use super::database::{self, Database, Span};
 use super::{SECOND, Store, decode};
 use crate::profile::Profile;
+use crate::profile::reduce::{Merger, SizeLimit};
 
 /// Roll-ups give way to their children while the answer takes no more spans than this.
 const AFFORDABLE_SPANS: usize = 36;
@@ -53,7 +53,9 @@ impl Store {
         });
         anyhow::ensure!(total_ns <= MAX_RECORDED_NS, RangeTooLong);
         let slice_ns = total_ns / TIMELINE_SLICES;
-        let mut merger = Merger::new(Budget { slice_ns, workloads: 4000, lines: 20_000, favoured });
+        let limit =
+            SizeLimit { slice_ns, workloads: 4000, lines: 20_000, favoured, ..SizeLimit::NONE };
+        let mut merger = Merger::new(limit);
         for (span, unsaved) in &parts {
             let profile = match unsaved {
                 Some(file) => decode(file),

@@ -8,6 +8,6 @@ mod target;
 
 pub use hierarchy::{Hierarchy, Layout};
 pub use names::Names;
-pub use registry::{Registry, Resolved};
+pub use registry::Registry;
 pub use shape::identify;
 pub use target::Target;

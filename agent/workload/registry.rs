@@ -7,8 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::target::Selector;
 use super::{Layout, Names, Target, identify};
-use crate::probe::ledger::Party;
-use crate::profile::Identity;
+use crate::raw::{self, CgroupId};
 
 const RESCAN_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -16,7 +15,7 @@ pub struct Registry {
     pub layout: Layout,
     names: Names,
     selectors: Vec<Selector>,
-    cgroups: FxHashMap<Party, Cgroup>,
+    cgroups: FxHashMap<CgroupId, Cgroup>,
     scanned_at: Instant,
     /// Counts the calls of [`Registry::expire`].
     age: u32,
@@ -25,11 +24,6 @@ pub struct Registry {
 struct Cgroup {
     path: String,
     removed_at_age: Option<u32>,
-}
-
-pub struct Resolved {
-    pub identity: Identity,
-    pub selected: bool,
 }
 
 impl Registry {
@@ -85,13 +79,13 @@ impl Registry {
         hierarchies.dedup_by_key(|hierarchy| hierarchy.number);
         for hierarchy in hierarchies {
             for (id, path) in hierarchy.walk() {
-                let party = Party::of_cgroup(hierarchy.number, id);
-                self.cgroups.entry(party).or_insert(Cgroup { path, removed_at_age: None });
+                let id = CgroupId::new(hierarchy.number, id);
+                self.cgroups.entry(id).or_insert(Cgroup { path, removed_at_age: None });
             }
         }
         // A host with no v2 mount still has its root, which is where unnamed tasks are.
         self.cgroups
-            .entry(Party::of_cgroup(0, 1))
+            .entry(CgroupId::new(0, 1))
             .or_insert(Cgroup { path: "/".into(), removed_at_age: None });
         self.scanned_at = Instant::now();
     }
@@ -109,11 +103,9 @@ impl Registry {
     }
 
     /// A cgroup has a new path, or none any more.
-    pub fn update(&mut self, party: Party, path: Option<String>) {
-        match (path, self.cgroups.get_mut(&party)) {
-            (Some(path), _) => {
-                _ = self.cgroups.insert(party, Cgroup { path, removed_at_age: None })
-            }
+    pub fn update(&mut self, id: CgroupId, path: Option<String>) {
+        match (path, self.cgroups.get_mut(&id)) {
+            (Some(path), _) => _ = self.cgroups.insert(id, Cgroup { path, removed_at_age: None }),
             (None, Some(cgroup)) => cgroup.removed_at_age = Some(self.age),
             (None, None) => {}
         }
@@ -125,28 +117,25 @@ impl Registry {
         self.age = self.age.wrapping_add(1);
     }
 
-    pub fn path(&self, party: Party) -> Option<&str> {
-        Some(&self.cgroups.get(&party)?.path)
-    }
-
-    pub fn resolve(&self, path: &str) -> Resolved {
-        let mut identity = identify(path);
+    pub fn resolve(&self, id: CgroupId) -> raw::Cgroup {
+        let path = self.cgroups.get(&id).map(|cgroup| cgroup.path.clone());
+        let shown = path.clone().unwrap_or_else(|| match id {
+            CgroupId::OVERFLOW => "/[overflow]".into(),
+            CgroupId(number) => format!("/[cgroup {number}]"),
+        });
+        let mut identity = identify(&shown);
         self.names.enrich(&mut identity);
-        let matches = |selector: &Selector| selector.matches(path, &identity);
-        Resolved {
-            selected: self.selectors.is_empty() || self.selectors.iter().any(matches),
-            identity,
-        }
+        let matches = |selector: &Selector| selector.matches(&shown, &identity);
+        let selected = self.selectors.is_empty() || self.selectors.iter().any(matches);
+        raw::Cgroup { path, identity, selected }
     }
 
     /// The live cgroups that the targets select. Empty when the target is the whole host.
-    pub fn targeted(&self) -> Vec<Party> {
+    pub fn targeted(&self) -> Vec<CgroupId> {
         let live = self
             .cgroups
             .iter()
             .filter(|(_, it)| !self.selectors.is_empty() && it.removed_at_age.is_none());
-        live.filter(|(_, cgroup)| self.resolve(&cgroup.path).selected)
-            .map(|(&party, _)| party)
-            .collect()
+        live.map(|(&id, _)| id).filter(|&id| self.resolve(id).selected).collect()
     }
 }

@@ -1,4 +1,5 @@
 .PHONY: test-cluster
 
-test-cluster: static ## Run the shipped manifests on a real kubelet, in a guest
-	tests/cluster/run dist
+test-cluster: ## Run the shipped manifests on a real kubelet, in a guest
+	packaging/build-static target/tmp/static quick
+	tests/cluster/run target/tmp/static

@@ -6,14 +6,20 @@ use std::process::Command;
 use crate::support::*;
 
 const SMALL_TABLE: &str = "small_table";
+const FROZEN: &str = "a_frozen_cgroup";
 
 /// What differs most between kernels. `KPROF_TEST_EVERY_PROBE=1` runs all of `probes::` instead.
 fn probe_tests() -> Vec<&'static str> {
     if std::env::var_os("KPROF_TEST_EVERY_PROBE").is_some() {
-        return vec!["probes::", "commands::doctor", "--skip", SMALL_TABLE];
+        return vec!["probes::", "commands::doctor", "--skip", SMALL_TABLE, "--skip", FROZEN];
     }
-    // Lock blame and quotas are checked on 6.1 in the v1 guest, and on 6.12 by the cluster test.
-    vec!["at_every_tier", "it_tells_the_tier"]
+    vec![
+        "at_every_tier",
+        "it_tells_the_tier",
+        "a_shared_directory",
+        "a_quota_is",
+        "an_ancestors_quota",
+    ]
 }
 
 fn run_in_guest(options: &[&str], tests: &[&str]) {
@@ -30,19 +36,25 @@ fn run_in_guest(options: &[&str], tests: &[&str]) {
 
 #[test]
 fn linux_6_1() {
-    let own = ["needs_a_guest", "faults::guest::", "a_throttled_holder", "a_wait_for_a_cpu"];
+    let own = [
+        "needs_a_guest",
+        "faults::guest::",
+        "a_throttled_holder",
+        "a_wait_for_a_cpu",
+        "a_journal_wait",
+    ];
     run_in_guest(&["6.1"], &[&own[..], &probe_tests()].concat());
 }
 
 #[test]
 fn linux_6_12() {
-    let tests = [&["host_wide_reclaim"][..], &probe_tests()].concat();
+    let tests = [&["host_wide_reclaim", "no_probe_explains"][..], &probe_tests()].concat();
     run_in_guest(&["--memory", "1024", "6.12"], &tests);
 }
 
 #[test]
 fn only_cgroup_v1() {
-    let tests = ["a_shared_directory", "a_quota_is", "comes_and_goes"];
+    let tests = ["a_shared_directory", "a_quota_is", "comes_and_goes", FROZEN];
     run_in_guest(&["--cgroup", "v1", "6.1"], &tests);
 }
 

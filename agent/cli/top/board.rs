@@ -4,10 +4,9 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use crate::export::losses::{Losses, culprit_name};
 use crate::export::{columns, provenance};
-use crate::finding::{self, Finding};
-use crate::profile::{Mode, Profile, Resource, WorkloadId};
+use crate::finding::{self, Finding, Outlook};
+use crate::profile::{Losses, Mode, Profile, Resource, WorkloadId};
 use crate::text::{count, duration, percent, printable};
 
 const PLAIN_ROWS: usize = 20;
@@ -52,6 +51,10 @@ impl Board {
         Board { findings: finding::evaluate(&profile), losses: Losses::of(&profile), profile }
     }
 
+    pub fn outlook(&self) -> Outlook {
+        Outlook::of(&self.profile, &self.findings, &self.losses)
+    }
+
     /// The resources on which anything was lost, dearest first.
     pub fn resources(&self) -> Vec<Resource> {
         let lost = |resource: &Resource| {
@@ -59,14 +62,15 @@ impl Board {
                 self.losses.iter().flat_map(|it| it.by_resource.get(resource)).copied(),
             )
         };
-        let mut resources: Vec<_> = Resource::ALL.into_iter().filter(|it| lost(it) > 0).collect();
+        let mut resources: Vec<_> =
+            Resource::ALL.iter().copied().filter(|it| lost(it) > 0).collect();
         resources.sort_by_cached_key(|resource| std::cmp::Reverse(lost(resource)));
         resources
     }
 
     /// The columns, with these resources in their usual order.
     pub fn columns(resources: &[Resource]) -> Vec<Column> {
-        let resources = Resource::ALL.into_iter().filter(|it| resources.contains(it));
+        let resources = Resource::ALL.iter().copied().filter(|it| resources.contains(it));
         let first = [Column::Name, Column::Cpu, Column::Lost].into_iter();
         first.chain(resources.map(Column::On)).chain([Column::Caused, Column::Culprit]).collect()
     }
@@ -104,13 +108,10 @@ impl Board {
         let losses = &self.losses[id as usize];
         match column {
             Column::Name => self.profile.workload(id).identity.name.clone(),
-            Column::Culprit => {
-                let worst = losses.by_culprit.iter().max_by_key(|&(_, lost)| lost);
-                worst.map_or(String::new(), |(&culprit, &lost)| {
-                    let share = percent(lost as f64 / losses.lost_ns().max(1) as f64);
-                    format!("{} {share}", culprit_name(&self.profile, id, culprit))
-                })
-            }
+            Column::Culprit => losses.worst_culprit().map_or(String::new(), |(culprit, lost)| {
+                let share = percent(lost as f64 / losses.suffered_ns().max(1) as f64);
+                format!("{} {share}", self.profile.culprit_name(id, culprit))
+            }),
             _ => match self.ns(id, column) {
                 None => "-".into(),
                 Some(0) => "0".into(),

@@ -9,9 +9,8 @@ use ratatui::widgets::{Paragraph, Row, Table, TableState, Wrap};
 use super::board::Column;
 use super::screen::{Detail, Screen, VIEWS};
 use crate::export::Selection;
-use crate::export::losses::culprit_name;
 use crate::export::paths::Paths;
-use crate::finding::Severity;
+use crate::finding::{Outlook, Severity};
 use crate::profile::{Profile, View, WorkloadId, total};
 use crate::text::{duration, percent, printable};
 
@@ -42,11 +41,16 @@ pub fn screen(frame: &mut Frame, screen: &Screen) {
         Line::from(vec![severity, printable(&finding.summary).into_owned().into()])
     });
     let mut lines = vec![plain(&format!("kprof top: {}", board.heading())).bold()];
+    let outlook = board.outlook();
+    let headline = plain(&outlook.in_words(&board.profile).join(" "));
+    match outlook {
+        Outlook::Calm => lines.push(headline.green()),
+        Outlook::Losses => lines.push(headline),
+        Outlook::Trouble => {}
+    }
     lines.extend(findings);
-    match board.findings.len() {
-        0 => lines.push(plain("No problems found.").green()),
-        all if all > MAX_FINDINGS => lines.push(plain(&format!("and {} more", all - MAX_FINDINGS))),
-        _ => {}
+    if board.findings.len() > MAX_FINDINGS {
+        lines.push(plain(&format!("and {} more", board.findings.len() - MAX_FINDINGS)));
     }
     let width = usize::from(frame.area().width.max(1));
     let height: usize = lines.iter().map(|line| line.width().div_ceil(width).min(3)).sum();
@@ -123,7 +127,7 @@ fn ledger_lines(profile: &Profile, id: WorkloadId) -> Vec<Line<'static>> {
     let lines = lines.iter().take(MAX_LEDGER_LINES).map(|line| {
         let (cause, lost) = (&line.cause, duration(line.lost_ns));
         let victim = &profile.workload(cause.victim).identity.name;
-        let culprit = culprit_name(profile, cause.victim, cause.culprit);
+        let culprit = profile.culprit_name(cause.victim, cause.culprit);
         let (resource, basis) = (cause.resource.name(), cause.basis.name());
         plain(&format!(
             "{lost:>9}  {victim} lost to {culprit} on {resource} ({basis}) {}",

@@ -13,6 +13,7 @@ use ratatui::crossterm::event::{self, Event};
 
 use super::collect_args::{CollectArgs, parse_duration};
 use super::interrupt::Interrupt;
+use crate::attribute::Attribution;
 use crate::collect::Collector;
 use crate::profile::Profile;
 use board::Board;
@@ -41,6 +42,7 @@ fn parse_interval(typed: &str) -> Result<Duration, String> {
 /// The probes, read once in each interval.
 struct Feed {
     collector: Collector,
+    attribution: Attribution,
     interrupt: Interrupt,
     interval: Duration,
     due: Instant,
@@ -60,7 +62,7 @@ impl Feed {
             return Ok(None);
         }
         self.due = (self.due + self.interval).max(Instant::now() + self.interval / 2);
-        self.collector.take().map(Some)
+        Ok(Some(self.attribution.profile(&self.collector.take()?)))
     }
 }
 
@@ -69,7 +71,14 @@ pub fn run(args: Args) -> Result<()> {
     let collector = Collector::start(&args.collect.options(false))?;
     let (now, interval) = (Instant::now(), args.interval);
     let end = args.duration.map(|length| now + length);
-    let mut feed = Feed { collector, interrupt, interval, due: now + interval, end };
+    let mut feed = Feed {
+        collector,
+        attribution: Attribution::default(),
+        interrupt,
+        interval,
+        due: now + interval,
+        end,
+    };
     let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
     if is_dumb || !std::io::stdout().is_terminal() || !std::io::stdin().is_terminal() {
         return print_lines(feed);
@@ -91,7 +100,7 @@ fn print_lines(mut feed: Feed) -> Result<()> {
         feed.poll()?.map(print).transpose()?;
         std::thread::sleep(POLL);
     }
-    print(feed.collector.finish()?)
+    print(feed.attribution.profile(&feed.collector.finish()?))
 }
 
 fn show(feed: &mut Feed, terminal: &mut DefaultTerminal) -> Result<()> {

@@ -73,11 +73,7 @@ impl<'a> Changes<'a> {
         let changed =
             findings.iter().find(|it| it.change != "still" && it.finding.culprit.is_some());
         let finding_view =
-            changed.and_then(|it| it.finding.resource).map(|resource| match resource {
-                Resource::PageCache => "fadvise",
-                Resource::Dentry => "dentry",
-                _ => "cause",
-            });
+            changed.and_then(|it| it.finding.resource).map(|it| it.about().culprit_view);
         let finding_paths =
             finding_view.map(|view| call_paths(&comparison.paths_in(&View::from_name(view))));
         Changes {
@@ -97,7 +93,7 @@ impl<'a> Changes<'a> {
 }
 
 fn findings(comparison: &Comparison) -> Vec<FindingChange> {
-    let [before, after] = comparison.subjects().map(|subject| subject.findings);
+    let [before, after] = comparison.excerpts().map(|excerpt| excerpt.findings);
     let key = |side: usize, finding: &Finding| {
         let cgroup = finding.culprit.as_ref().or(finding.victims.first());
         let mut workloads = comparison.profiles[side].workloads.iter();

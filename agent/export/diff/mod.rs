@@ -10,7 +10,7 @@ use std::io::Write;
 use anyhow::{Result, bail};
 
 use super::paths::Paths;
-use super::{Format, Selection, Subject, folded, html, json, pprof, svg};
+use super::{Excerpt, Format, Selection, folded, html, json, pprof, svg};
 use crate::profile::{Profile, View};
 use changes::Changes;
 
@@ -52,7 +52,7 @@ impl<'a> Comparison<'a> {
                 &[(before, early, -self.stack_scale(self.view())), (after, late, 1.0)],
                 out,
             ),
-            Format::Html => html::write(&self.subjects(), out),
+            Format::Html => html::write(&self.excerpts(), out),
             Format::Kprof | Format::Ui => {
                 bail!("a comparison is no profile; choose text, json, folded, pprof, svg or html")
             }
@@ -63,8 +63,8 @@ impl<'a> Comparison<'a> {
         &self.selections[0].view
     }
 
-    fn subjects(&self) -> [Subject<'a>; 2] {
-        [0, 1].map(|side| Subject::of(self.profiles[side], &self.selections[side]))
+    fn excerpts(&self) -> [Excerpt<'a>; 2] {
+        [0, 1].map(|side| Excerpt::of(self.profiles[side], &self.selections[side]))
     }
 
     /// What makes a total of the first profile comparable with one of the second.

@@ -1,8 +1,12 @@
+use std::process::{Command, Stdio};
+
 use proptest::prelude::*;
+use serde_json::{Value, json};
 
 use super::*;
+use crate::export::ui;
 use crate::profile::Builder;
-use crate::profile::synthetic::{any_profile, incident, seeded};
+use crate::profile::synthetic::{any_profile, incident, large, seeded};
 
 fn compare<'a>(before: &'a Profile, after: &'a Profile, view: View) -> Comparison<'a> {
     Comparison::new(before, after, &Selection { view, cgroup: None }).unwrap()
@@ -62,4 +66,55 @@ fn the_sampling_rate_is_no_change() {
     let (mut before, after) = (incident(), incident());
     before.samples.iter_mut().for_each(|sample| sample.value *= 5);
     assert!(Changes::of(&compare(&before, &after, View::Cpu)).functions.is_empty());
+}
+
+/// What `ui/changes.js` makes of each pair.
+fn in_the_browser(comparisons: &[Comparison]) -> Vec<Value> {
+    let excerpts: Vec<_> = comparisons.iter().map(Comparison::excerpts).collect();
+    let pairs: Vec<_> = excerpts.iter().map(|pair| pair.each_ref().map(ui::Data::of)).collect();
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/changes.js");
+    let mut node = Command::new("node");
+    let mut node = node.arg(script).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    node.stdin.take().unwrap().write_all(&serde_json::to_vec(&pairs).unwrap()).unwrap();
+    serde_json::from_slice(&node.wait_with_output().unwrap().stdout).unwrap()
+}
+
+#[test]
+fn the_browser_finds_the_same_changes() {
+    let mut profiles: Vec<Profile> =
+        (0..24).map(|seed| large(1 + seed % 5, 40, seed.into())).collect();
+    let (mut renamed, mut calm, mut blind) = (incident(), incident(), incident());
+    renamed.workloads[1].identity.name = "restarted".into();
+    renamed.workloads[1].identity.cgroup = "/restarted".into();
+    calm.blame.truncate(1);
+    calm.blame[0].lost_ns = 1000;
+    blind.blame.clear();
+    blind.probes.retain(|probe| probe.name != "lock");
+    profiles.extend([incident(), renamed, calm, incident(), blind, incident()]);
+    let comparisons: Vec<_> =
+        profiles.windows(2).map(|it| compare(&it[0], &it[1], View::Cpu)).collect();
+
+    let browser = in_the_browser(&comparisons);
+    assert_eq!(browser.len(), comparisons.len());
+    for (comparison, browser) in comparisons.iter().zip(browser) {
+        let changes = Changes::of(comparison);
+        assert_eq!(browser["names"], json!(comparison.names));
+        let scale = comparison.stack_scale(&View::Cpu);
+        assert!((browser["scale"].as_f64().unwrap() / scale - 1.0).abs() < 1e-9);
+        let findings = changes.findings.iter().map(|it| (it.change, &it.finding.summary));
+        assert_eq!(browser["findings"], json!(findings.collect::<Vec<_>>()));
+
+        let lines = browser["lines"].as_array().unwrap();
+        assert_eq!(lines.len(), changes.blame.len());
+        for line in &changes.blame {
+            let culprit =
+                line.culprit.map_or("unknown", |it| if it == line.victim { "itself" } else { it });
+            let key = json!([line.victim, culprit, line.resource]);
+            let same =
+                lines.iter().find(|it| json!([it["victim"], it["culprit"], it["resource"]]) == key);
+            let lost =
+                [0, 1].map(|side| same.unwrap()["lost"][side].as_f64().map(|ns| ns.round() as u64));
+            assert_eq!(lost, [line.before_ns, line.after_ns]);
+        }
+    }
 }

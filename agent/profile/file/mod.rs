@@ -7,8 +7,10 @@ mod pack;
 #[cfg(test)]
 mod tests;
 mod unpack;
+mod untyped;
 mod wire;
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
 use std::path::Path;
@@ -16,6 +18,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::Profile;
+use super::reduce::{self, SizeLimit};
 use crate::atomic_file;
 
 const MAGIC: &[u8; 8] = b"\x89KPROF\r\n";
@@ -75,25 +78,21 @@ const TOO_MANY_BYTES: Refusal = Refusal::PastLimit("256 MiB, packed or unpacked"
 
 /// Writes what [`decode`] will accept: a profile past the limits loses detail, never totals.
 pub fn encode(profile: &Profile, out: &mut dyn Write) -> Result<()> {
-    let mut reduced: Option<Profile> = None;
+    let mut current = Cow::Borrowed(profile);
+    let mut lines = profile.blame.len() + profile.samples.len();
     loop {
-        let current = reduced.as_ref().unwrap_or(profile);
-        let body = pack::tables(current)?;
+        let body = pack::tables(&current)?;
         let fits = body.len() <= MAX_BYTES / 2
             && wire::Tables::split(&body).is_ok_and(|tables| tables.memory() <= MAX_MEMORY);
         if fits {
             return Ok(out.write_all(&seal(&body)?)?);
         }
-        if current.slices.len() <= 1 && current.stacks.len() <= 2 {
+        if lines <= 1 {
             bail!(TOO_MANY_BYTES);
         }
-        let coarser = current.coarsen(current.slices.len() / 4);
-        let repeats = current.samples.len() + current.blame.len() > 4 * current.stacks.len();
-        reduced = Some(if repeats && current.slices.len() > 1 {
-            coarser
-        } else {
-            coarser.limit_stacks(current.stacks.len() / 2)
-        });
+        lines /= 2;
+        let limit = SizeLimit { lines, ..SizeLimit::NONE };
+        current = Cow::Owned(reduce::fit(current.into_owned(), limit));
     }
 }
 

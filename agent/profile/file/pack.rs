@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::wire::{self, Entry, Table, code, entry};
 use super::{MAX_DEPTH, MAX_NAME_BYTES};
-use crate::profile::{Precision, Profile};
+use crate::profile::{Detail, Precision, Profile};
 
 #[derive(Default)]
 struct Names<'a> {
@@ -17,11 +17,15 @@ struct Names<'a> {
 impl<'a> Names<'a> {
     fn add(&mut self, name: &'a str) -> wire::Name {
         *self.index.entry(name).or_insert_with(|| {
-            let fits = (0..=name.len().min(MAX_NAME_BYTES)).rfind(|&at| name.is_char_boundary(at));
-            self.list.push(&name[..fits.unwrap_or(0)]);
+            self.list.push(shortened(name));
             self.list.len() as wire::Name - 1
         })
     }
+}
+
+fn shortened(name: &str) -> &str {
+    let fits = (0..=name.len().min(MAX_NAME_BYTES)).rfind(|&at| name.is_char_boundary(at));
+    &name[..fits.unwrap_or(0)]
 }
 
 pub fn append<T: Serialize>(
@@ -41,7 +45,12 @@ pub fn append<T: Serialize>(
 }
 
 pub fn tables(profile: &Profile) -> Result<Vec<u8>> {
-    let (mut body, mut names) = (Vec::new(), Names::default());
+    let (details, detail_names) = distinct_details(profile);
+    let english: Vec<String> = details.iter().map(|detail| detail.to_string()).collect();
+    let list = english.iter().map(|text| shortened(text)).collect();
+    let (mut body, mut names) = (Vec::new(), Names { list, ..Names::default() });
+    let typed = details.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
+    append(&mut body, Table::Details as u32, typed)?;
     append(&mut body, Table::Summary as u32, [summary(profile)])?;
     let slices = profile.slices.iter().map(|slice| (slice.start_unix_ns, slice.duration_ns));
     append(&mut body, Table::Slices as u32, slices)?;
@@ -80,12 +89,12 @@ pub fn tables(profile: &Profile) -> Result<Vec<u8>> {
     append(&mut body, Table::Frames as u32, frames)?;
     let stacks = profile.stacks.iter().map(|stack| &stack[stack.len().saturating_sub(MAX_DEPTH)..]);
     append(&mut body, Table::Stacks as u32, stacks)?;
-    let blame = profile.blame.iter().map(|row| wire::Blame {
+    let blame = profile.blame.iter().zip(detail_names).map(|(row, detail)| wire::Blame {
         slice: row.slice,
         victim: row.cause.victim,
         culprit: row.cause.culprit,
-        resource: code(&wire::RESOURCES, row.cause.resource),
-        detail: names.add(&row.cause.detail),
+        resource: row.cause.resource.about().code,
+        detail,
         basis: code(&wire::BASES, row.cause.basis),
         lost_ns: row.lost_ns,
         events: row.events,
@@ -98,7 +107,7 @@ pub fn tables(profile: &Profile) -> Result<Vec<u8>> {
         view: names.add(sample.origin.view.name()),
         workload: sample.origin.workload,
         peer: sample.origin.peer,
-        resource: sample.origin.resource.map(|resource| code(&wire::RESOURCES, resource)),
+        resource: sample.origin.resource.map(|resource| resource.about().code),
         process: names.add(&sample.origin.process),
         stack: sample.origin.stack,
         value: sample.value,
@@ -106,6 +115,19 @@ pub fn tables(profile: &Profile) -> Result<Vec<u8>> {
     append(&mut body, Table::Samples as u32, samples)?;
     append(&mut body, Table::Names as u32, names.list)?;
     Ok(body)
+}
+
+/// Each detail once, and the position of each line's among them.
+fn distinct_details(profile: &Profile) -> (Vec<&Detail>, Vec<wire::Name>) {
+    let (mut details, mut known) = (Vec::new(), FxHashMap::default());
+    let positions = profile.blame.iter().map(|row| {
+        *known.entry(&row.cause.detail).or_insert_with(|| {
+            details.push(&row.cause.detail);
+            details.len() as wire::Name - 1
+        })
+    });
+    let positions = positions.collect();
+    (details, positions)
 }
 
 fn summary(profile: &Profile) -> wire::Summary<'_> {

@@ -36,7 +36,8 @@ proptest! {
         let mut body = pack::tables(&incident()).unwrap();
         edits.iter().for_each(|(at, byte)| *at.get_mut(&mut body) = *byte);
         if let Ok(profile) = decode(&seal(&body).unwrap()) {
-            prop_assert_eq!(weights(&profile.coarsen(1)), weights(&profile));
+            let coarse = reduce::fit(profile.clone(), SizeLimit { slices: 1, ..SizeLimit::NONE });
+            prop_assert_eq!(weights(&coarse), weights(&profile));
             crate::export::write_every_format(&profile);
         }
     }

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::wire::{self, Rows, Table, Tables, entry, value};
-use super::{MAX_DEPTH, MAX_MEMORY, MAX_NAME_BYTES, Refusal};
+use super::{MAX_DEPTH, MAX_MEMORY, MAX_NAME_BYTES, Refusal, untyped};
 use crate::profile::*;
 
 type Result<T> = std::result::Result<T, Refusal>;
+
+type Details = FxHashMap<wire::Name, Detail>;
 
 const BAD_INDEX: Refusal = Refusal::Corrupt("an index points outside its table");
 
@@ -33,6 +35,7 @@ pub fn profile(body: &[u8]) -> Result<Profile> {
         name if name.len() > MAX_NAME_BYTES => Err(Refusal::PastLimit("16 KiB for a name")),
         name => Ok(name.into()),
     })?;
+    let mut details = reader.details()?;
     let mut profile = Profile {
         slices: reader.table(Table::Slices, |rows| {
             rows.take().map(|(start_unix_ns, duration_ns)| Slice { start_unix_ns, duration_ns })
@@ -40,7 +43,7 @@ pub fn profile(body: &[u8]) -> Result<Profile> {
         workloads: reader.table(Table::Workloads, |rows| rows.take().map(workload))?,
         frames: reader.table(Table::Frames, |rows| reader.frame(rows.take()?))?,
         stacks: reader.table(Table::Stacks, |rows| reader.stack(rows))?,
-        blame: reader.table(Table::Blame, |rows| reader.blame(rows.take()?))?,
+        blame: reader.table(Table::Blame, |rows| reader.blame(rows.take()?, &mut details))?,
         samples: reader.table(Table::Samples, |rows| reader.sample(rows.take()?))?,
         ..summary(reader.tables.rows(Table::Summary).take()?)
     };
@@ -100,14 +103,26 @@ impl<'a> Reader<'a> {
         Ok(frames)
     }
 
-    fn blame(&self, row: wire::Blame) -> Result<Blame> {
+    /// A detail that only a later release knows is left out, and so read from its English.
+    fn details(&self) -> Result<Details> {
+        let typed = self.table(Table::Details, |rows| match rows.take::<&str>()? {
+            json if json.len() > MAX_NAME_BYTES => Ok(None),
+            json => Ok(serde_json::from_str(json).ok()),
+        })?;
+        Ok((0..).zip(typed).filter_map(|(name, detail)| Some((name, detail?))).collect())
+    }
+
+    fn blame(&self, row: wire::Blame, details: &mut Details) -> Result<Blame> {
+        let (resource, english) = (Resource::from_code(row.resource), self.name(row.detail)?);
+        let detail =
+            details.entry(row.detail).or_insert_with(|| untyped::detail(resource, &english));
         Ok(Blame {
             slice: self.index(Table::Slices, row.slice)?,
             cause: Cause {
                 victim: self.index(Table::Workloads, row.victim)?,
                 culprit: row.culprit.map(|id| self.index(Table::Workloads, id)).transpose()?,
-                resource: value(&wire::RESOURCES, row.resource),
-                detail: self.name(row.detail)?,
+                resource,
+                detail: detail.clone(),
                 basis: value(&wire::BASES, row.basis),
             },
             lost_ns: row.lost_ns,
@@ -128,7 +143,7 @@ impl<'a> Reader<'a> {
                 view: built_in.unwrap_or(View::Counter(view)),
                 workload: self.index(Table::Workloads, row.workload)?,
                 peer: row.peer.map(|id| self.index(Table::Workloads, id)).transpose()?,
-                resource: row.resource.map(|code| value(&wire::RESOURCES, code)),
+                resource: row.resource.map(Resource::from_code),
                 process: self.name(row.process)?,
                 stack: self.index(Table::Stacks, row.stack)?,
             },

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Refusal;
-use crate::profile::{self, Basis, FrameKind, Kind, Mode, Resource};
+use crate::profile::{self, Basis, FrameKind, Kind, Mode};
 
 /// An index into the `Names` table.
 pub type Name = u32;
@@ -26,9 +26,11 @@ pub enum Table {
     Stacks = 6,
     Blame = 7,
     Samples = 8,
+    /// Rows of a [`profile::Detail`] in JSON. Row n is the type of name n, which is its English.
+    Details = 9,
 }
 
-const TABLE_COUNT: usize = 9;
+const TABLE_COUNT: usize = 10;
 const MAX_TABLES: usize = 256;
 
 // A value is stored as its position in one of these lists.
@@ -39,19 +41,6 @@ pub const FRAME_KINDS: [FrameKind; 5] =
 pub const BASES: [Basis; 2] = [Basis::Inferred, Basis::Measured];
 pub const MODES: [Mode; 6] =
     [Mode::Off, Mode::Fentry, Mode::Kprobe, Mode::Tracepoint, Mode::PerfEvent, Mode::Procfs];
-pub const RESOURCES: [Resource; 11] = [
-    Resource::Other,
-    Resource::Lock,
-    Resource::PageCache,
-    Resource::Dentry,
-    Resource::Cpu,
-    Resource::Throttle,
-    Resource::Reclaim,
-    Resource::Journal,
-    Resource::Softirq,
-    Resource::Ipi,
-    Resource::Mitigation,
-];
 
 pub fn code<T: PartialEq>(list: &[T], value: T) -> u8 {
     list.iter().position(|listed| *listed == value).unwrap_or(0) as u8
@@ -212,6 +201,7 @@ impl<'a> Tables<'a> {
             (Table::Stacks, 56, 4),
             (Table::Blame, size_of::<profile::Blame>(), 0),
             (Table::Samples, size_of::<profile::Sample>(), 0),
+            (Table::Details, size_of::<profile::Detail>() + 32, 1),
         ];
         let sizes = per_row_and_byte.map(|(table, per_row, per_byte)| {
             self.rows(table).count * per_row + self.rows(table).bytes.len() * per_byte

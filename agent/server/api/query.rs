@@ -1,7 +1,5 @@
 //! The query string of the data routes.
 
-use std::time::UNIX_EPOCH;
-
 use axum::extract::Query;
 use axum::http::Uri;
 use clap::ValueEnum;
@@ -91,24 +89,10 @@ fn seconds(text: &str) -> Option<u64> {
 }
 
 fn rfc3339(text: &str) -> Option<u64> {
-    let (local, east_seconds) = match text.strip_suffix(['Z', 'z']) {
-        Some(local) => (local, 0),
-        None => {
-            let (local, zone) = text.split_at(text.len().checked_sub("+00:00".len())?);
-            // A `+` that was not escaped in the URL arrives as a space.
-            let sign = zone
-                .starts_with(['+', ' '])
-                .then_some(1)
-                .or(zone.starts_with('-').then_some(-1))?;
-            let (hours, minutes) = zone[1..].split_once(':')?;
-            let part =
-                |text: &str, limit| text.parse::<u8>().ok().filter(|&n| n < limit).map(i128::from);
-            (local, sign * (part(hours, 24)? * 3600 + part(minutes, 60)? * 60))
-        }
-    };
-    let local = humantime::parse_rfc3339_weak(&local.replace('t', "T")).ok()?;
-    let local_ns = local.duration_since(UNIX_EPOCH).ok()?.as_nanos() as i128;
-    Some((local_ns - east_seconds * i128::from(SECOND)).clamp(0, u64::MAX.into()) as u64)
+    // A `+` that was not escaped in the URL arrives as a space, before the zone.
+    let with_plus = || text.rsplit_once(' ').map(|(local, zone)| format!("{local}+{zone}"));
+    let time: jiff::Timestamp = text.parse().ok().or_else(|| with_plus()?.parse().ok())?;
+    Some(time.as_nanosecond().clamp(0, u64::MAX.into()) as u64)
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use axum::http::{HeaderMap, header};
+use subtle::ConstantTimeEq;
 
 const MAX_SECRET_BYTES: usize = 4096;
 
@@ -25,7 +26,7 @@ impl Token {
             let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
             scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
         });
-        offered.is_some_and(|offered| equal_in_constant_time(offered.as_bytes(), self.0.as_bytes()))
+        offered.is_some_and(|offered| offered.as_bytes().ct_eq(self.0.as_bytes()).into())
     }
 }
 
@@ -40,9 +41,4 @@ pub fn read_secret(path: &Path) -> Result<String> {
     let is_printable = secret.bytes().all(|byte| (b' '..=b'~').contains(&byte));
     ensure!(is_printable, "the file must hold one line of printable ASCII");
     Ok(secret.to_owned())
-}
-
-fn equal_in_constant_time(a: &[u8], b: &[u8]) -> bool {
-    let difference = a.iter().zip(b).fold(0, |sum, (a, b)| std::hint::black_box(sum | (a ^ b)));
-    difference == 0 && a.len() == b.len()
 }

@@ -7,6 +7,7 @@ mod dentry;
 mod fadvise;
 mod locks;
 mod sched;
+mod stalls;
 
 use crate::support::*;
 

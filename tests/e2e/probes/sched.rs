@@ -1,3 +1,4 @@
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use crate::support::*;
@@ -126,4 +127,31 @@ fn an_uninterruptible_wait_that_fits_no_resource_is_shown() {
     );
     assert!(recording.share("wait", &victim, &["vfork"]) > 0.7);
     assert!(recording.lost(&sleeper, "other", None) < 500e6);
+    assert_eq!(recording.warnings_for(&victim), Vec::<&serde_json::Value>::new());
+}
+
+#[test]
+fn a_wait_that_outlasts_thousands_of_switches_keeps_its_culprit() {
+    let directory = scratch();
+    let (victim, crowd) = (Cgroup::new("v"), Cgroup::new("a"));
+    victim.set_least_cpu_weight();
+    let [writer, reader] = ["w", "r"].map(|name| crowd.child(name));
+    let waiter = victim.play("hog", directory.path(), Some(0));
+    // Each end of a full pipe gives way to the other all the time.
+    let mut writing = on_cpu(writer.command("dd"), 0);
+    let mut writing =
+        Process::spawn(writing.args(["if=/dev/zero", "bs=128k"]).stdout(Stdio::piped()));
+    let mut reading = on_cpu(reader.command("dd"), 0);
+    let _reading = Process::spawn(
+        reading.args(["of=/dev/null", "bs=64k"]).stdin(writing.0.stdout.take().unwrap()),
+    );
+    let (recording, _) = record_with_truth(&victim, || [waiter.schedstat().1]);
+
+    let lost = |culprit| recording.lost(&victim, "cpu", culprit);
+    assert!(lost(None) > 0.7 * recording.duration_ns(), "{}", recording.report(&[]));
+    assert!(
+        lost(Some(&writer)) + lost(Some(&reader)) > 0.8 * lost(None),
+        "{}",
+        recording.report(&[])
+    );
 }

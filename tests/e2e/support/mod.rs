@@ -1,6 +1,7 @@
 //! What the end-to-end tests share.
 
 mod cgroup;
+mod disk;
 mod oci;
 mod recording;
 mod workloads;
@@ -10,6 +11,7 @@ use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 pub use cgroup::*;
+pub use disk::*;
 pub use oci::*;
 pub use recording::*;
 pub use workloads::*;

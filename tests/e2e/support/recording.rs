@@ -138,6 +138,13 @@ impl Recording {
         lines.map(|line| line["lost_ns"].as_f64().unwrap()).sum()
     }
 
+    /// The findings of at least warning severity in which `victim` suffers.
+    pub fn warnings_for(&self, victim: &Cgroup) -> Vec<&Value> {
+        let suffers =
+            |it: &Value| it["victims"].as_array().unwrap().contains(&victim.path.as_str().into());
+        self.list("findings").iter().filter(|it| it["severity"] != "info" && suffers(it)).collect()
+    }
+
     /// The findings of at least warning severity that name `culprit`.
     pub fn warnings_against(&self, culprit: &Cgroup) -> Vec<&Value> {
         let findings = self.list("findings").iter();

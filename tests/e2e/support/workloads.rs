@@ -81,6 +81,13 @@ impl Cgroup {
             .expect("this test needs the cpu controller in its own cgroup");
     }
 
+    /// Against the test's other cgroups.
+    pub fn set_least_cpu_weight(&self) {
+        let own = self.cpu_directory().parent().unwrap();
+        let v1 = fs::write(own.join("cpu.shares"), "2");
+        v1.or_else(|_| fs::write(own.join("cpu.weight"), "1")).unwrap();
+    }
+
     pub fn throttled_ns(&self) -> f64 {
         let statistics = fs::read_to_string(self.cpu_directory().join("cpu.stat")).unwrap();
         let field =

@@ -1,0 +1,71 @@
+//! `cpu`: waits on a run queue, laid on whoever ran meanwhile.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use crate::attribute::books::{Books, Charge};
+use crate::attribute::pools::Pool;
+use crate::attribute::shares::{Activity, Shares};
+use crate::attribute::waits::Wait;
+use crate::profile::{Basis, Behind, Detail, Resource};
+use crate::raw::{CgroupId, Event, EventKind, Party};
+
+/// Among n busy workloads there are n² pairs. Past this many in a slice, the least are summed up.
+const RECORDING_PAIRS: usize = 2048;
+const CONTINUOUS_PAIRS: usize = 128;
+
+pub fn book<'a>(books: &mut Books<'a>, shares: &Shares, waits: Vec<Wait<'a>>) {
+    let is_pair = |wait: &Wait| wait.event.other_side().is_some_and(|other| other != wait.cgroup);
+    let (mut pairs, others): (Vec<_>, Vec<_>) = waits.into_iter().partition(is_pair);
+    let most = if books.window.continuous { CONTINUOUS_PAIRS } else { RECORDING_PAIRS };
+    if pairs.len() > most {
+        pairs.select_nth_unstable_by_key(most, |wait| Reverse(wait.lost_ns));
+        book_minor(books, pairs.split_off(most));
+    }
+    pairs.iter().chain(&others).for_each(|wait| book_one(books, shares, wait));
+}
+
+fn book_minor<'a>(books: &mut Books<'a>, waits: Vec<Wait<'a>>) {
+    books.count_dropped("minor_cpu_culprits", waits.len() as u64);
+    let mut by_victim: BTreeMap<CgroupId, Wait> = BTreeMap::new();
+    for wait in waits {
+        by_victim.entry(wait.cgroup).and_modify(|sum| sum.add(&wait)).or_insert(wait);
+    }
+    let detail = Detail::RunQueue(Behind::ManyWorkloads);
+    for wait in by_victim.values() {
+        books.add(wait, Charge::measured(Resource::Cpu, detail.clone(), None), &[]);
+    }
+}
+
+fn book_one<'a>(books: &mut Books<'a>, shares: &Shares, wait: &Wait<'a>) {
+    let Event::RunQueue { behind, .. } = wait.event else { return };
+    let queued = |behind| (Resource::Cpu, Detail::RunQueue(behind));
+    let (what, running) = match behind {
+        Party::Kswapd => {
+            let shares = shares.of(&Activity::Allocating);
+            return books.add_shared(wait, queued(Behind::Kswapd), shares, EventKind::Allocated);
+        }
+        Party::Jbd2(filesystem) => {
+            let shares = shares.of(&Activity::Dirtying(filesystem));
+            return books.add_shared(wait, queued(Behind::Jbd2), shares, EventKind::Dirtied);
+        }
+        Party::Idle => ((Resource::Cpu, Detail::IdleWakeUp), None),
+        Party::Hypervisor => ((Resource::Cpu, Detail::Steal), None),
+        Party::KernelThread(served) => {
+            (queued(Behind::KernelThreads), served.map(Pool::OnBehalfOf))
+        }
+        _ => (
+            queued(Behind::Workload),
+            behind.cgroup().map(|it| Pool::Any(it, EventKind::CpuSample)),
+        ),
+    };
+    books.add(wait, charge(wait, what), running.as_slice());
+}
+
+/// Against whoever was ahead on the run queue.
+pub fn charge(wait: &Wait, (resource, detail): (Resource, Detail)) -> Charge {
+    match wait.event {
+        Event::RunQueue { behind, inferred: false } => Charge::against(behind, resource, detail),
+        _ => Charge { resource, detail, culprit: wait.event.other_side(), basis: Basis::Inferred },
+    }
+}

@@ -1,0 +1,41 @@
+//! One file for each resource. Each lays the waits that it is given on someone, or on nobody.
+
+mod cpu;
+pub mod dentry;
+mod ipi;
+pub mod journal;
+pub mod lock;
+mod mitigation;
+mod other;
+mod page_cache;
+mod reclaim;
+mod softirq;
+mod throttle;
+
+use super::Evidence;
+use super::books::Books;
+use super::waits::Waits;
+use crate::profile::Resource;
+
+pub(super) fn book_all<'a>(
+    books: &mut Books<'a>,
+    evidence: &mut Evidence<'a, '_>,
+    mut waits: Waits<'a>,
+) {
+    for resource in Resource::ALL {
+        let waits = waits.remove(resource).unwrap_or_default();
+        match resource {
+            Resource::Lock => lock::book(books, evidence, waits),
+            Resource::PageCache => page_cache::book(books, &waits),
+            Resource::Dentry => dentry::book(books, evidence),
+            Resource::Cpu => cpu::book(books, &evidence.recent.shares, waits),
+            Resource::Throttle => throttle::book(books, &waits),
+            Resource::Reclaim => reclaim::book(books, &evidence.recent.shares, &waits),
+            Resource::Journal => journal::book(books, &evidence.recent.shares, &waits),
+            Resource::Softirq => softirq::book(books, &waits),
+            Resource::Ipi => ipi::book(books, &waits),
+            Resource::Mitigation => mitigation::book(books, &evidence.kernel_time),
+            Resource::Other => other::book(books, &waits),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Who has lately done how much of what, for the losses whose culprit no hook shows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::profile::{DeviceNumber, Lock};
+use crate::raw::{Blocked, CgroupId, Entry, Event};
+
+/// Smaller contributors are passed over: they did not make the difference.
+const LEAST_SHARE: f64 = 0.1;
+/// Less than a page, or a few microseconds, is forgotten.
+const LEAST_AMOUNT: u64 = 4096;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Activity {
+    /// Bytes, on one filesystem.
+    Dirtying(DeviceNumber),
+    /// Bytes.
+    Allocating,
+    /// Calls of `posix_fadvise`, weighed so that one is remembered for ten slices.
+    Advising,
+    /// Nanoseconds for which a victim slept behind each holder of an rwsem.
+    Holding { victim: CgroupId, lock: Lock },
+}
+
+/// Each slice keeps three quarters of the earlier ones' weight, since a commit or a shortage follows
+/// its cause by a few seconds.
+#[derive(Default)]
+pub struct Shares(BTreeMap<Activity, BTreeMap<Option<CgroupId>, u64>>);
+
+impl Shares {
+    pub fn advance(&mut self, entries: &[Entry]) {
+        // What led to a wait does not fade while that wait lasts.
+        let awaited = entries.iter().filter_map(|entry| match entry.event {
+            Event::Blocked(Blocked { device, still_open: true, .. }) => {
+                Some(Activity::Dirtying(device))
+            }
+            Event::Reclaim { still_open: true, .. } => Some(Activity::Allocating),
+            Event::Lock(wait) if wait.still_open => Some(Activity::Advising),
+            _ => None,
+        });
+        let awaited: BTreeSet<Activity> = awaited.collect();
+        self.0.retain(|activity, amounts| {
+            if !awaited.contains(activity) {
+                amounts.values_mut().for_each(|amount| *amount -= *amount / 4);
+                amounts.retain(|_, amount| *amount >= LEAST_AMOUNT);
+            }
+            !amounts.is_empty()
+        });
+        for &Entry { cgroup, event, amount, count } in entries {
+            match event {
+                Event::Dirtied { filesystem } => {
+                    self.add(Activity::Dirtying(filesystem), Some(cgroup), amount)
+                }
+                Event::Allocated => self.add(Activity::Allocating, Some(cgroup), amount),
+                Event::Fadvise { .. } => {
+                    self.add(Activity::Advising, Some(cgroup), 16 * count * LEAST_AMOUNT)
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn add(&mut self, activity: Activity, doer: Option<CgroupId>, amount: u64) {
+        let total = self.0.entry(activity).or_default().entry(doer).or_default();
+        *total = total.saturating_add(amount);
+    }
+
+    pub fn includes(&self, activity: &Activity, doer: CgroupId) -> bool {
+        self.0.get(activity).is_some_and(|amounts| amounts.contains_key(&Some(doer)))
+    }
+
+    pub fn cgroups(&self) -> impl Iterator<Item = CgroupId> {
+        self.0.values().flat_map(|amounts| amounts.keys().flatten().copied())
+    }
+
+    pub fn of(&self, activity: &Activity) -> Vec<(Option<CgroupId>, u64)> {
+        self.among(activity, |_| true)
+    }
+
+    /// The main contributors among those that `counts` accepts.
+    pub fn among(
+        &self,
+        activity: &Activity,
+        counts: impl Fn(CgroupId) -> bool,
+    ) -> Vec<(Option<CgroupId>, u64)> {
+        let all = self.0.get(activity).into_iter().flatten().map(|(&doer, &amount)| (doer, amount));
+        main_contributors(all.filter(|(doer, _)| doer.is_none_or(&counts)).collect())
+    }
+}
+
+/// Never empty, and never all zero: `None` takes what has no main contributor.
+pub fn main_contributors(mut parts: Vec<(Option<CgroupId>, u64)>) -> Vec<(Option<CgroupId>, u64)> {
+    let sum = |parts: &[(_, u64)]| crate::profile::total(parts.iter().map(|&(_, amount)| amount));
+    let whole = sum(&parts);
+    let least = (LEAST_SHARE * whole as f64).max(1.0);
+    parts.retain(|&(doer, amount)| doer.is_some() && amount as f64 >= least);
+    // Where the small ones add up, their part stays unexplained and is not laid on the large.
+    let rest = whole - sum(&parts);
+    if rest as f64 >= least || parts.is_empty() {
+        parts.insert(0, (None, rest.max(1)));
+    }
+    parts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_contributors_are_not_named() {
+        let shares = |amounts: &[u64]| {
+            main_contributors(
+                (1..).map(|id| Some(CgroupId(id))).zip(amounts.iter().copied()).collect(),
+            )
+        };
+        assert_eq!(shares(&[]), [(None, 1)]);
+        assert_eq!(shares(&[95, 5]), [(Some(CgroupId(1)), 95)]);
+        assert_eq!(shares(&[76, 8, 8, 8]), [(None, 24), (Some(CgroupId(1)), 76)]);
+    }
+}

@@ -1,0 +1,37 @@
+use super::*;
+use crate::profile::{DeviceNumber, Precision, Resource, counter};
+
+const FILESYSTEM: DeviceNumber = DeviceNumber(8 << 20);
+
+#[test]
+fn a_long_wait_for_a_journal_keeps_its_kind_and_its_culprit() {
+    let [victim, filler, ..] = CGROUPS;
+    let event = Event::Dirtied { filesystem: FILESYSTEM };
+    let filling = slice(vec![Entry { cgroup: filler, event, amount: 1 << 20, count: 256 }], vec![]);
+    // No commit has ended, so only the stack says what it waits for.
+    let open =
+        Blocked { kind: WaitKind::Other, device: FILESYSTEM, length: Length(30), still_open: true };
+    let waiting = slice(
+        vec![Entry { cgroup: victim, event: Event::Blocked(open), amount: SECOND, count: 0 }],
+        vec![sample(
+            victim,
+            Sampled::Departure(WaitKind::Other),
+            &["do_fsync", "jbd2_log_wait_commit"],
+        )],
+    );
+    let profile = attribute(&[&[filling], &vec![waiting; 60]]);
+    assert_eq!(lost(&profile, victim, Resource::Journal, Some(filler)), 60 * SECOND);
+}
+
+#[test]
+fn a_counter_that_ran_for_part_of_the_time_is_an_estimate() {
+    let without = slice(vec![], vec![]);
+    let mut with = without.clone();
+    with.coverage.measured.insert(counter::FADVISE_CALLS.into(), Precision::Exact);
+    let precision = |windows: &[&[RawSlice]]| attribute(windows).measured[counter::FADVISE_CALLS];
+    let both = [with.clone(), without, with];
+    assert_eq!(precision(&[&both[..1], &both[2..]]), Precision::Exact);
+    assert_eq!(precision(&[&both[..2]]), Precision::Estimate);
+    assert_eq!(precision(&[&both[1..]]), Precision::Estimate);
+    assert_eq!(precision(&[&both[..1], &both[1..2]]), Precision::Estimate);
+}

@@ -1,0 +1,171 @@
+//! Books what workloads did, as against what they lost.
+
+use std::collections::BTreeMap;
+
+use super::books::Books;
+use super::pools::Pool;
+use crate::profile::counter::{self, gauge, tally};
+use crate::profile::{FrameKind, Precision, View, Workload, WorkloadId};
+use crate::raw::*;
+
+pub fn book(books: &mut Books) {
+    let slices = &books.window.slices;
+    // A storm of fadvise calls matters to the targets wherever it is.
+    for entry in entries(slices).filter(|entry| matches!(entry.event, Event::Fadvise { .. })) {
+        books.workload(entry.cgroup);
+    }
+    for (id, slice) in (0..).zip(slices) {
+        books.slice = id;
+        slice.entries.iter().for_each(|&entry| book_entry(books, slice, entry));
+    }
+    estimate_lookups(books, slices);
+    grade_stacks(books, slices);
+}
+
+fn entries(slices: &[RawSlice]) -> impl Iterator<Item = &Entry> {
+    slices.iter().flat_map(|slice| &slice.entries)
+}
+
+fn book_entry(books: &mut Books, slice: &RawSlice, entry: Entry) {
+    let Entry { cgroup, event, amount, count } = entry;
+    // These are most of the entries on a crowded host.
+    if matches!(event, Event::RunQueue { .. }) {
+        return;
+    }
+    let Some(id) = books.relevant(cgroup) else { return };
+    let (period_ns, own_stacks) = (books.window.sample_period_ns, [Pool::Exact(cgroup, event)]);
+    let workload = books.builder.workload_mut(id);
+    match event {
+        Event::CpuSample { mode, settings } => {
+            count_cpu(workload, mode, settings, count * period_ns);
+            if workload.selected {
+                _ = books.add_count(&View::Cpu, id, &own_stacks, count);
+            }
+        }
+        Event::Counter { index } => {
+            let Some((name, Some(scale))) = slice.counters.get(index as usize) else { return };
+            let scaled = (amount as f64 * scale).round() as u64;
+            workload.count(name, scaled);
+            if workload.selected {
+                _ = books.add_count(&View::Counter(name.clone()), id, &own_stacks, scaled);
+            }
+        }
+        Event::Fadvise { advice, redundant, small } => {
+            workload.count(counter::FADVISE_CALLS, count);
+            workload.count(counter::FADVISE_BYTES, amount);
+            workload.count(counter::FADVISE_REDUNDANT, if redundant { count } else { 0 });
+            workload.count(counter::FADVISE_SMALL, if small { count } else { 0 });
+            workload.tally(tally::FADVISE_ADVICE, advice.into(), count);
+            let pools = [own_stacks[0], Pool::Any(cgroup, EventKind::Fadvise)];
+            for (file, calls) in books.add_count(&View::Fadvise, id, &pools, count) {
+                books.builder.workload_mut(id).tally(tally::FADVISE_FILES, file, calls);
+            }
+        }
+        Event::Thread(settings) => count_threads(workload, settings, count),
+        Event::FadviseTime => workload.count(counter::FADVISE_NS, amount),
+        Event::LruDrain => workload.count(counter::LRU_DRAINS, count),
+        Event::Lookup => workload.count(counter::D_LOOKUPS, count),
+        Event::Dirtied { .. } => workload.count(counter::JOURNAL_BYTES, amount),
+        Event::RunQueueLatency(length) if workload.selected => {
+            workload.tally(tally::RUNQUEUE_LATENCY, &length.bound_ns().to_string(), count);
+        }
+        Event::Quota { quota_us, period_us } => {
+            workload.gauges.insert(gauge::CPU_QUOTA_US.into(), quota_us);
+            workload.gauges.insert(gauge::CPU_PERIOD_US.into(), period_us);
+        }
+        Event::MemoryLimit { bytes } => {
+            _ = workload.gauges.insert(gauge::MEMORY_LIMIT_BYTES.into(), bytes)
+        }
+        _ => {}
+    }
+}
+
+fn count_cpu(workload: &mut Workload, mode: CpuMode, settings: Settings, ns: u64) {
+    let counters = [
+        (mode == CpuMode::User, counter::CPU_USER_NS),
+        (mode != CpuMode::User, counter::CPU_KERNEL_NS),
+        (mode == CpuMode::KernelInWait, counter::CPU_IN_WAITS_NS),
+        (settings.seccomp_filter, counter::SECCOMP_CPU_NS),
+        (settings.ssbd, counter::SSBD_CPU_NS),
+        (settings.stibp, counter::STIBP_CPU_NS),
+    ];
+    counters.iter().filter(|(applies, _)| *applies).for_each(|(_, name)| workload.count(name, ns));
+}
+
+fn count_threads(workload: &mut Workload, settings: Settings, threads: u64) {
+    let labels = [
+        (settings.seccomp_strict, "seccomp-strict"),
+        (settings.seccomp_filter, "seccomp-filter"),
+        (settings.ssbd, "ssbd"),
+        (settings.ssbd_forced, "ssbd-forced"),
+        (settings.stibp, "stibp"),
+        (settings.stibp_forced, "stibp-forced"),
+        (settings == Settings::default(), "none"),
+    ];
+    for (_, label) in labels.iter().filter(|(applies, _)| *applies) {
+        workload.tally(tally::MITIGATIONS, label, threads);
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Timed {
+    lookups: u64,
+    misses: u64,
+    spent_ns: u64,
+}
+
+/// Scales up the look-ups that were timed. A workload with none goes by the host's.
+fn estimate_lookups(books: &mut Books, slices: &[RawSlice]) {
+    let mut timed: BTreeMap<Option<WorkloadId>, Timed> = BTreeMap::new();
+    for &Entry { cgroup, event, amount, count } in entries(slices) {
+        let Event::LookupTime { miss } = event else { continue };
+        for owner in [None].into_iter().chain(books.relevant(cgroup).map(Some)) {
+            let sum = timed.entry(owner).or_default();
+            sum.lookups += count;
+            sum.misses += if miss { count } else { 0 };
+            sum.spent_ns += amount;
+        }
+    }
+    let Some(&host) = timed.get(&None) else { return };
+    let profile = &mut books.builder.profile;
+    for name in [counter::D_LOOKUP_MISSES, counter::D_LOOKUP_NS] {
+        profile.measured.insert(name.into(), Precision::Estimate);
+    }
+    for (id, workload) in (0..).zip(&mut profile.workloads) {
+        let Some(&lookups) = workload.counters.get(counter::D_LOOKUPS) else { continue };
+        let sample = timed.get(&Some(id)).unwrap_or(&host);
+        let scale = lookups as f64 / sample.lookups.max(1) as f64;
+        workload.count(counter::D_LOOKUP_MISSES, (sample.misses as f64 * scale) as u64);
+        workload.count(counter::D_LOOKUP_NS, (sample.spent_ns as f64 * scale) as u64);
+    }
+}
+
+fn grade_stacks(books: &mut Books, slices: &[RawSlice]) {
+    let mut grades: BTreeMap<WorkloadId, [u64; 4]> = BTreeMap::new();
+    for Sample { cgroup, of, stack, .. } in slices.iter().flat_map(|slice| &slice.samples) {
+        let ran_in = match of {
+            Sampled::Event(Event::Lock(wait)) if wait.by_holder => wait.holder.cgroup(),
+            Sampled::Event(_) => Some(*cgroup),
+            // Those that a sweep took have only their kernel frames, whatever the program.
+            Sampled::Departure(_) => None,
+        };
+        let Some(id) = ran_in.and_then(|cgroup| books.relevant(cgroup)) else { continue };
+        let code = stack.frames.iter().filter(|frame| frame.kind != FrameKind::Marker);
+        let named = code.clone().filter(|frame| frame.named).count();
+        let grade = [1, stack.complete.into(), code.count() as u64, named as u64];
+        grades.entry(id).or_default().iter_mut().zip(grade).for_each(|(sum, part)| *sum += part);
+        let hints = &mut books.builder.workload_mut(id).stack_hints;
+        for hint in stack.hints.iter() {
+            if !hints.contains(&**hint) {
+                hints.insert(hint.to_string());
+            }
+        }
+    }
+    let names = [counter::STACKS, counter::STACKS_COMPLETE, counter::FRAMES, counter::FRAMES_NAMED];
+    for (id, grade) in grades {
+        names
+            .iter()
+            .zip(grade)
+            .for_each(|(name, sum)| books.builder.workload_mut(id).count(name, sum));
+    }
+}

@@ -1,0 +1,307 @@
+//! Gives each probe the best tier that the running kernel accepts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, anyhow, bail};
+use libbpf_rs::Link;
+
+use super::catalog::{self, COUNTER_SAMPLER, CPU_SAMPLER, HookSet, PROBES, Probe, Tier};
+use super::event::Event;
+use super::object::{self, Constants, Object};
+use super::samplers::Sampler;
+use super::trial::Trial;
+use crate::profile::{Mode, ProbeState, counter};
+
+/// Which probes to run, and how.
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// Empty for all that work. One that is named must attach.
+    pub probes: Vec<String>,
+    /// In addition to the hardware's defaults. Each must attach.
+    pub counters: Vec<Event>,
+    pub tier: Option<Tier>,
+    pub frequency: u32,
+}
+
+impl Request {
+    fn wants(&self, probe: &Probe) -> bool {
+        self.probes.is_empty() || self.demands(probe)
+    }
+
+    fn demands(&self, probe: &Probe) -> bool {
+        self.probes.iter().any(|name| name == probe.name)
+            || (probe.name == "counters" && !self.counters.is_empty())
+    }
+
+    /// The tier that this probe is forced to: the one asked for, or its last if it has none so low.
+    fn forced_tier(&self, probe: &Probe) -> Option<Tier> {
+        let lowest = probe.hook_sets.last()?.tier;
+        self.tier.filter(|_| probe.hook_sets[0].tier == Tier::Fentry).map(|tier| tier.min(lowest))
+    }
+
+    fn hook_sets(&self, probe: &'static Probe) -> impl Iterator<Item = &'static HookSet> + use<> {
+        let (wanted, forced) = (self.wants(probe), self.forced_tier(probe));
+        probe
+            .hook_sets
+            .iter()
+            .filter(move |hooks| wanted && forced.is_none_or(|tier| hooks.tier == tier))
+    }
+}
+
+/// The attached programs. Dropping it leaves nothing in the kernel.
+pub struct Attached {
+    links: BTreeMap<&'static str, Link>,
+    pub cpu_sampler: Option<Sampler>,
+    pub counters: Vec<Sampler>,
+    pub object: Object,
+    pub states: Vec<ProbeState>,
+    /// The hooks of each running probe.
+    hook_sets: BTreeMap<&'static str, &'static HookSet>,
+    /// Why each program that could not be loaded was refused.
+    refused: BTreeMap<&'static str, String>,
+    request: Request,
+}
+
+impl Attached {
+    pub fn start_all(request: &Request, constants: &Constants) -> Result<Self> {
+        let (object, refused) = load(request, constants)?;
+        let off = |probe: &Probe| ProbeState {
+            name: probe.name.into(),
+            mode: Mode::Off,
+            reason: Some("not among --probes".into()),
+        };
+        let mut attached = Attached {
+            links: BTreeMap::new(),
+            cpu_sampler: None,
+            counters: Vec::new(),
+            object,
+            states: PROBES.iter().map(off).collect(),
+            hook_sets: BTreeMap::new(),
+            refused,
+            request: request.clone(),
+        };
+        attached.object.update_control(|control| control.stack_budget = 1);
+        for name in catalog::COMMON {
+            // Without these, short-lived cgroups go unnamed and say so.
+            let _ = attached.attach(name);
+        }
+        for probe in PROBES.iter().filter(|probe| request.wants(probe)) {
+            let must_attach = request.demands(probe) || request.forced_tier(probe).is_some();
+            if let (Err(reason), true) = (attached.start(probe), must_attach) {
+                bail!("the {} probe cannot attach: {reason}; see kprof doctor", probe.name);
+            }
+        }
+        Ok(attached)
+    }
+
+    pub fn hooks_of(&self, probe: &str) -> Option<&'static HookSet> {
+        self.hook_sets.get(probe).copied()
+    }
+
+    /// In the catalog's order.
+    pub fn running(&self) -> impl Iterator<Item = (&'static Probe, &'static HookSet)> {
+        PROBES.iter().filter_map(|probe| Some((probe, self.hooks_of(probe.name)?)))
+    }
+
+    pub fn is_attached(&self, program: &str) -> bool {
+        self.links.contains_key(program)
+    }
+
+    /// Attaches a probe at its best tier, or says why none worked.
+    pub fn start(&mut self, probe: &'static Probe) -> Result<(), String> {
+        let mut notes: Vec<String> = Vec::new();
+        if let Some(tier) = self.request.forced_tier(probe).filter(|&tier| tier != Tier::Fentry) {
+            notes.push(format!("--tier forces {tier:?}").to_lowercase());
+        }
+        for hooks in self.request.hook_sets(probe) {
+            match self.attach_set(hooks) {
+                Ok(lacking) => {
+                    self.hook_sets.insert(probe.name, hooks);
+                    self.object.update_control(|control| control.features |= probe.feature);
+                    notes.extend(lacking);
+                    self.set_state(probe.name, hooks.mode, &notes);
+                    return Ok(());
+                }
+                Err(error) => {
+                    notes.push(format!("{error:#}"));
+                    notes.dedup();
+                    self.detach_unneeded();
+                }
+            }
+        }
+        self.set_state(probe.name, Mode::Off, &notes);
+        Err(notes.join("; "))
+    }
+
+    pub fn stop(&mut self, probe: &Probe, reason: String) {
+        self.hook_sets.remove(probe.name);
+        self.object.update_control(|control| control.features &= !probe.feature);
+        if probe.name == "counters" {
+            self.counters.clear();
+        }
+        self.detach_unneeded();
+        self.set_state(probe.name, Mode::Off, &[reason]);
+    }
+
+    /// Attaches or detaches a probe's costly programs. Returns whether they are attached now.
+    pub fn set_on_demand(&mut self, probe: &str, wanted: bool) -> bool {
+        let Some(hooks) = self.hooks_of(probe) else { return false };
+        if wanted && self.attach_all(hooks.on_demand).is_ok() {
+            return true;
+        }
+        self.links.retain(|name, _| !hooks.on_demand.contains(name));
+        false
+    }
+
+    fn set_state(&mut self, name: &str, mode: Mode, notes: &[String]) {
+        if let Some(state) = self.states.iter_mut().find(|state| state.name == name) {
+            state.mode = mode;
+            state.reason = (!notes.is_empty()).then(|| notes.join("; "));
+        }
+    }
+
+    /// Returns what these hooks lack.
+    fn attach_set(&mut self, hooks: &HookSet) -> Result<Vec<String>> {
+        let mut lacking: Vec<String> = hooks.lacks.map(Into::into).into_iter().collect();
+        match hooks.required {
+            [CPU_SAMPLER] => {
+                self.cpu_sampler =
+                    Some(self.sampler(CPU_SAMPLER, &Event::parse("cpu-clock")?, 0)?);
+            }
+            [COUNTER_SAMPLER] => lacking.extend(self.start_counters()?),
+            // With nothing else to show that it works, try what it will need later.
+            [] => self.attach_all(hooks.on_demand)?,
+            required => self.attach_all(required)?,
+        }
+        for extra in hooks.extras {
+            if self.attach_all(extra.programs).is_err() {
+                self.links.retain(|name, _| !extra.programs.contains(name));
+                lacking.extend(extra.without.map(Into::into));
+            }
+        }
+        Ok(lacking)
+    }
+
+    fn sampler(&self, program: &'static str, event: &Event, cookie: u64) -> Result<Sampler> {
+        self.check_loaded(program)?;
+        Sampler::start(&self.object, program, event, self.request.frequency, cookie)
+    }
+
+    /// Returns why the default hardware events are missing, if they are.
+    fn start_counters(&mut self) -> Result<Option<String>> {
+        let defaults =
+            [counter::CYCLES, counter::INSTRUCTIONS, counter::BRANCHES, counter::BRANCH_MISSES];
+        let defaults = defaults.into_iter().map(Event::parse).collect::<Result<Vec<_>>>()?;
+        let named = self.request.counters.clone();
+        let mut missing = None;
+        for (index, event) in named.iter().chain(&defaults).enumerate() {
+            if self.counters.iter().any(|running| running.event.name == event.name) {
+                continue;
+            }
+            match self.sampler(COUNTER_SAMPLER, event, self.counters.len() as u64) {
+                Ok(sampler) => self.counters.push(sampler),
+                Err(error) if index < named.len() => return Err(error),
+                Err(error) => missing = missing.or(Some(format!("{error:#}"))),
+            }
+        }
+        match missing {
+            Some(reason) if self.counters.is_empty() => Err(anyhow!(reason)),
+            missing => Ok(missing),
+        }
+    }
+
+    fn check_loaded(&self, program: &str) -> Result<()> {
+        self.refused.get(program).map_or(Ok(()), |reason| Err(anyhow!("{reason}")))
+    }
+
+    fn attach(&mut self, program: &'static str) -> Result<()> {
+        self.check_loaded(program)?;
+        if !self.links.contains_key(program) {
+            self.links.insert(program, self.object.attach(program)?);
+        }
+        Ok(())
+    }
+
+    fn attach_all(&mut self, programs: &[&'static str]) -> Result<()> {
+        programs.iter().try_for_each(|program| self.attach(program))
+    }
+
+    fn detach_unneeded(&mut self) {
+        let needed =
+            self.hook_sets.values().flat_map(|hooks| hooks.programs()).chain(catalog::COMMON);
+        let needed: BTreeSet<&str> = needed.collect();
+        self.links.retain(|name, _| needed.contains(name));
+    }
+}
+
+/// Loads every program that a wanted probe could use and the kernel accepts.
+fn load(
+    request: &Request,
+    constants: &Constants,
+) -> Result<(Object, BTreeMap<&'static str, String>)> {
+    let essential = || catalog::COMMON.into_iter().chain([catalog::SWEEP]);
+    let hook_sets: Vec<&HookSet> =
+        PROBES.iter().flat_map(|probe| request.hook_sets(probe)).collect();
+    let mut programs: BTreeSet<&'static str> =
+        hook_sets.iter().flat_map(|hooks| hooks.programs()).chain(essential()).collect();
+    let mut refused = BTreeMap::new();
+
+    let (sections, trial) = (object::sections()?, Trial::new());
+    for &name in &programs {
+        let section = sections.get(name).with_context(|| format!("no program is called {name}"))?;
+        if let Err(reason) = trial.check(section) {
+            refused.insert(name, reason);
+        }
+    }
+    drop(trial);
+    programs.retain(|name| !refused.contains_key(name));
+    if let Ok(object) = Object::load(&programs, constants) {
+        return Ok((object, refused));
+    }
+
+    Object::load(&essential().collect(), constants).map_err(|error| {
+        anyhow!(
+            "the kernel refused kprof's basic programs ({error:#}); it takes Linux 5.15 or later \
+             with BPF allowed: see kprof doctor"
+        )
+    })?;
+    find_refused(&Vec::from_iter(programs.iter().copied()), constants, &mut refused);
+    programs.retain(|name| !refused.contains_key(name));
+    Ok((Object::load(&programs, constants).context("cannot load the BPF programs")?, refused))
+}
+
+/// Halves the set until the programs that do not load stand alone.
+fn find_refused(
+    programs: &[&'static str],
+    constants: &Constants,
+    refused: &mut BTreeMap<&'static str, String>,
+) {
+    let Err(error) = Object::load(&programs.iter().copied().collect(), constants) else { return };
+    match programs {
+        [] => {}
+        [name] => {
+            let advice = "KPROF_LIBBPF_LOG=1 shows why";
+            refused
+                .insert(name, format!("the kernel refused the program {name} ({error}; {advice})"));
+        }
+        _ => {
+            let (first, second) = programs.split_at(programs.len() / 2);
+            find_refused(first, constants, refused);
+            find_refused(second, constants, refused);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_catalog_and_the_object_name_the_same_programs() {
+        let hook_sets = PROBES.iter().flat_map(|probe| probe.hook_sets);
+        let listed =
+            hook_sets.flat_map(HookSet::programs).chain(catalog::COMMON).chain([catalog::SWEEP]);
+        let compiled = object::sections().unwrap();
+        assert_eq!(listed.collect::<BTreeSet<_>>(), compiled.keys().map(String::as_str).collect());
+    }
+}

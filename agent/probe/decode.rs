@@ -1,0 +1,241 @@
+//! From the keys that the programs pack to the events that they stand for.
+
+use strum::VariantArray;
+
+use super::skeleton::types::{
+    self, activity, drop_cause, flag, kind, meta_layout, party_layout, setting,
+};
+use crate::profile::{DeviceNumber, LockKind, Softirq};
+use crate::raw::*;
+
+const _: () = assert!(party_layout::HIERARCHY_SHIFT.0 == CgroupId::HIERARCHY_SHIFT);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key {
+    victim: u64,
+    culprit: u64,
+    meta: u64,
+}
+
+impl From<types::key> for Key {
+    fn from(types::key { victim, culprit, meta }: types::key) -> Self {
+        Key { victim, culprit, meta }
+    }
+}
+
+/// What a key is about. Only events reach attribution.
+pub enum Meaning {
+    Event(Event),
+    /// The stack that a task left the CPU with, or a weight for it.
+    Departure {
+        id: u64,
+        wait: WaitKind,
+    },
+    Dropped(Dropped),
+    Hotplug {
+        cpu: u32,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dropped {
+    Stack,
+    CgroupName,
+    TaskState,
+}
+
+impl Key {
+    pub fn cgroup(&self) -> CgroupId {
+        CgroupId(self.victim)
+    }
+
+    /// The ledger had no room for all of it, so its culprit is missing, and perhaps the rest.
+    pub fn has_overflowed(&self) -> bool {
+        self.has(flag::FLAG_OVERFLOW)
+    }
+
+    /// The unit of the entry's amount in those of its event.
+    pub fn unit(&self) -> u64 {
+        let in_pages = [kind::KIND_DIRTIED, kind::KIND_ALLOCATED].contains(&self.kind());
+        if in_pages { rustix::param::page_size() as u64 } else { 1 }
+    }
+
+    /// `None` where too little of the key is left.
+    pub fn meaning(&self) -> Option<Meaning> {
+        Some(match self.kind() {
+            kind::KIND_DEPARTURE => {
+                Meaning::Departure { id: self.culprit, wait: wait_kind(self.detail()) }
+            }
+            kind::KIND_HOTPLUG => Meaning::Hotplug { cpu: self.detail() },
+            kind::KIND_DROPPED => Meaning::Dropped(match drop_cause(self.detail()) {
+                drop_cause::DROP_STACK => Dropped::Stack,
+                drop_cause::DROP_CGROUP_NAME => Dropped::CgroupName,
+                _ => Dropped::TaskState,
+            }),
+            _ => Meaning::Event(self.event()?),
+        })
+    }
+
+    fn event(&self) -> Option<Event> {
+        let (party, detail, is_whole) =
+            (party(self.culprit), self.detail(), !self.has_overflowed());
+        let still_open = self.has(flag::FLAG_STILL_OPEN);
+        Some(match self.kind() {
+            kind::KIND_CPU => {
+                Event::CpuSample { mode: self.cpu_mode(), settings: settings(detail) }
+            }
+            kind::KIND_COUNTER => Event::Counter { index: detail },
+            kind::KIND_THREAD if is_whole => Event::Thread(settings(detail)),
+            kind::KIND_FADVISE => Event::Fadvise {
+                advice: numbered(detail).filter(|_| is_whole).unwrap_or(Advice::Other),
+                redundant: self.has(flag::FLAG_REDUNDANT),
+                small: self.has(flag::FLAG_SMALL),
+            },
+            kind::KIND_FADVISE_TIME => Event::FadviseTime,
+            kind::KIND_LRU_DRAIN => Event::LruDrain,
+            kind::KIND_D_LOOKUP => Event::Lookup,
+            kind::KIND_D_LOOKUP_TIME => Event::LookupTime { miss: self.has(flag::FLAG_MISS) },
+            kind::KIND_NEGATIVE_DENTRY => Event::NegativeDentry,
+            kind::KIND_LOCK => Event::Lock(LockWait {
+                holder: party,
+                lock: lock_type(detail),
+                inferred: self.has(flag::FLAG_INFERRED),
+                still_open,
+                by_holder: self.has(flag::FLAG_AT_RELEASE),
+            }),
+            kind::KIND_HOLDER_DELAY => Event::HolderDelay {
+                holder: party,
+                lock: lock_type(detail),
+                throttled: self.has(flag::FLAG_THROTTLED),
+            },
+            kind::KIND_RUN_QUEUE => {
+                Event::RunQueue { behind: party, inferred: self.has(flag::FLAG_INFERRED) }
+            }
+            kind::KIND_LATENCY if is_whole => Event::RunQueueLatency(self.length()),
+            kind::KIND_THROTTLE => Event::Throttle { owner: party.cgroup() },
+            kind::KIND_QUOTA if is_whole => {
+                Event::Quota { quota_us: self.culprit, period_us: detail.into() }
+            }
+            kind::KIND_BLOCKED => Event::Blocked(Blocked {
+                kind: wait_kind(self.class()),
+                device: DeviceNumber(detail),
+                length: self.length(),
+                still_open,
+            }),
+            kind::KIND_DIRTIED => Event::Dirtied { filesystem: DeviceNumber(detail) },
+            kind::KIND_RECLAIM => {
+                let scope = match types::reclaim_type(detail) {
+                    types::reclaim_type::RECLAIM_DIRECT => ReclaimScope::Host,
+                    types::reclaim_type::RECLAIM_COMPACTION => ReclaimScope::Compaction,
+                    _ => ReclaimScope::Cgroup { owner: party.cgroup() },
+                };
+                Event::Reclaim { scope, still_open }
+            }
+            kind::KIND_MEMORY_LIMIT if is_whole => Event::MemoryLimit {
+                bytes: self.culprit.saturating_mul(rustix::param::page_size() as u64),
+            },
+            kind::KIND_ALLOCATED => Event::Allocated,
+            kind::KIND_SOFTIRQ => Event::Softirq {
+                vector: numbered(detail).unwrap_or(Softirq::Unknown),
+                owner: party.cgroup(),
+            },
+            kind::KIND_IPI => Event::Ipi { sender: party.cgroup() },
+            kind::KIND_IPI_SENT => Event::IpiSent,
+            _ => return None,
+        })
+    }
+
+    fn kind(&self) -> kind {
+        kind(u32::from(self.meta as u8))
+    }
+
+    fn flags(&self) -> u32 {
+        self.meta as u32 >> meta_layout::FLAGS_SHIFT.0
+    }
+
+    fn has(&self, wanted: flag) -> bool {
+        self.flags() & wanted.0 != 0
+    }
+
+    fn class(&self) -> u32 {
+        (self.flags() % (1 << meta_layout::LENGTH_SHIFT.0)) >> meta_layout::CLASS_SHIFT.0
+    }
+
+    fn length(&self) -> Length {
+        Length((self.flags() >> meta_layout::LENGTH_SHIFT.0) as u8)
+    }
+
+    fn detail(&self) -> u32 {
+        (self.meta >> meta_layout::DETAIL_SHIFT.0) as u32
+    }
+
+    fn cpu_mode(&self) -> CpuMode {
+        match () {
+            _ if self.has(flag::FLAG_INTERRUPT) => CpuMode::Interrupt,
+            _ if !self.has(flag::FLAG_KERNEL_MODE) => CpuMode::User,
+            _ if self.culprit != 0 => CpuMode::KernelThread(party(self.culprit)),
+            _ if self.has(flag::FLAG_ALREADY_BOOKED) => CpuMode::KernelInWait,
+            _ => CpuMode::Kernel,
+        }
+    }
+}
+
+/// For an enum whose variants are in the kernel's order.
+fn numbered<T: VariantArray + Copy>(number: u32) -> Option<T> {
+    T::VARIANTS.get(number as usize).copied()
+}
+
+fn party(word: u64) -> Party {
+    let low_bits = word & ((1 << party_layout::ACTIVITY_SHIFT.0) - 1);
+    let cgroup = (low_bits != 0).then_some(CgroupId(low_bits));
+    match activity((word >> party_layout::ACTIVITY_SHIFT.0) as u32) {
+        activity::ACTIVITY_IDLE => Party::Idle,
+        activity::ACTIVITY_STEAL => Party::Hypervisor,
+        activity::ACTIVITY_KERNEL_THREAD => Party::KernelThread(cgroup),
+        activity::ACTIVITY_SOFTIRQ => Party::Ksoftirqd(cgroup),
+        activity::ACTIVITY_LRU_DRAIN => Party::LruDrain(cgroup),
+        activity::ACTIVITY_KSWAPD => Party::Kswapd,
+        activity::ACTIVITY_JOURNAL => Party::Jbd2(DeviceNumber(word as u32)),
+        _ => cgroup.map_or(Party::Unknown, Party::Task),
+    }
+}
+
+fn settings(bits: u32) -> Settings {
+    let has = |bit: setting| bits & bit.0 != 0;
+    Settings {
+        seccomp_strict: has(setting::SETTING_SECCOMP_STRICT),
+        seccomp_filter: has(setting::SETTING_SECCOMP_FILTER),
+        ssbd: has(setting::SETTING_SSBD),
+        ssbd_forced: has(setting::SETTING_SSBD_FORCED),
+        stibp: has(setting::SETTING_STIBP),
+        stibp_forced: has(setting::SETTING_STIBP_FORCED),
+    }
+}
+
+fn lock_type(number: u32) -> LockType {
+    use types::lock_type as c;
+    LockType::Any(match c(number) {
+        c::LOCK_OWN_MMAP => return LockType::OwnMmap,
+        c::LOCK_SPINLOCK => LockKind::Spinlock,
+        c::LOCK_RWLOCK => LockKind::Rwlock,
+        c::LOCK_MUTEX => LockKind::Mutex,
+        c::LOCK_RT_MUTEX => LockKind::RtMutex,
+        c::LOCK_RWSEM => LockKind::Rwsem,
+        c::LOCK_PERCPU_RWSEM => LockKind::PerCpuRwsem,
+        _ => LockKind::Semaphore,
+    })
+}
+
+fn wait_kind(number: u32) -> WaitKind {
+    use types::wait_kind as c;
+    match c(number) {
+        c::WAIT_RUN_QUEUE => WaitKind::RunQueue,
+        c::WAIT_THROTTLE => WaitKind::Throttle,
+        c::WAIT_LOCK => WaitKind::Lock,
+        c::WAIT_FADVISE => WaitKind::Fadvise,
+        c::WAIT_JBD2 => WaitKind::Jbd2,
+        c::WAIT_IO => WaitKind::Io,
+        c::WAIT_BY_DESIGN => WaitKind::ByDesign,
+        _ => WaitKind::Other,
+    }
+}

@@ -1,0 +1,215 @@
+//! The part of a profile that concerns a range of time, or a cgroup.
+
+use rustc_hash::FxHashMap;
+
+use super::*;
+
+impl Profile {
+    /// The slices that overlap a range. Counters are not kept by slice, so a cut makes them
+    /// estimates: each shrinks as the workload's samples of that kind do, or else as time does.
+    pub fn between(&self, from_unix_ns: u64, to_unix_ns: u64) -> Profile {
+        let mut cut = self.without_rows().finish();
+        cut.slices.clear();
+        let mut new_ids = Vec::new();
+        for slice in &self.slices {
+            let end = slice.start_unix_ns.saturating_add(slice.duration_ns.max(1));
+            let overlaps = slice.start_unix_ns < to_unix_ns && end > from_unix_ns;
+            new_ids.push(overlaps.then_some(cut.slices.len() as SliceId));
+            cut.slices.extend(overlaps.then_some(slice));
+        }
+        let kept = |slice: SliceId| new_ids[slice as usize];
+        cut.blame = (self.blame.iter())
+            .filter_map(|row| kept(row.slice).map(|slice| Blame { slice, ..row.clone() }))
+            .collect();
+        cut.samples = (self.samples.iter())
+            .filter_map(|row| kept(row.slice).map(|slice| Sample { slice, ..row.clone() }))
+            .collect();
+        if cut.slices.len() < self.slices.len() {
+            cut.prorate(self);
+        }
+        cut.with_stacks_of(self)
+    }
+
+    fn prorate(&mut self, whole: &Profile) {
+        let by_time = self.duration_ns() as f64 / whole.duration_ns().max(1) as f64;
+        let (kept, all) = (weight_by_view(&self.samples), weight_by_view(&whole.samples));
+        let scale = |value: &mut u64, share: f64| *value = (*value as f64 * share).round() as u64;
+        for (id, workload) in (0..).zip(&mut self.workloads) {
+            let share = |name: &str| {
+                let view = view_behind(name);
+                all.get(&(id, &view))
+                    .filter(|&&all| all > 0.0)
+                    .map_or(by_time, |all| kept.get(&(id, &view)).unwrap_or(&0.0) / all)
+            };
+            workload.counters.iter_mut().for_each(|(name, value)| scale(value, share(name)));
+            for (name, labels) in &mut workload.tallies {
+                let share = share(name);
+                labels.values_mut().for_each(|value| scale(value, share));
+            }
+        }
+        self.measured.values_mut().for_each(|precision| *precision = Precision::Estimate);
+        let cost = &mut self.cost;
+        let programs = cost.programs.values_mut().flat_map(|it| [&mut it.runs, &mut it.run_ns]);
+        for value in programs.chain([&mut cost.cpu_ns]).chain(&mut cost.bpf_ns) {
+            scale(value, by_time);
+        }
+    }
+
+    /// What concerns one cgroup and its descendants: the blame that they take or give, and the
+    /// workloads on its other side, which are no longer `selected`.
+    pub fn focus(&self, cgroup: &str) -> Profile {
+        let inside = self.workloads_within(cgroup);
+        let touches = |one: WorkloadId, other: Option<WorkloadId>| {
+            inside[one as usize] || other.is_some_and(|id| inside[id as usize])
+        };
+        let mut cut = self.without_rows().finish();
+        let blame = self.blame.iter().filter(|row| touches(row.cause.victim, row.cause.culprit));
+        cut.blame = blame.cloned().collect();
+        let mut is_culprit = vec![false; inside.len()];
+        for culprit in cut.blame.iter().filter_map(|row| row.cause.culprit) {
+            is_culprit[culprit as usize] = true;
+        }
+        // What a culprit was busy with is the evidence against it.
+        let samples = self.samples.iter().filter(|Sample { origin, .. }| {
+            touches(origin.workload, origin.peer)
+                || is_culprit[origin.workload as usize] && origin.resource.is_none()
+        });
+        cut.samples = samples.cloned().collect();
+
+        let mut workloads = Renumbering::of(&self.workloads);
+        for id in self.workload_ids().filter(|&id| inside[id as usize]) {
+            workloads.keep(id);
+        }
+        let inside_count = workloads.kept.len();
+        let causes =
+            cut.blame.iter_mut().map(|row| (&mut row.cause.victim, &mut row.cause.culprit));
+        let origins =
+            cut.samples.iter_mut().map(|row| (&mut row.origin.workload, &mut row.origin.peer));
+        for (one, other) in causes.chain(origins) {
+            *one = workloads.keep(*one);
+            *other = other.map(|id| workloads.keep(id));
+        }
+        cut.workloads = workloads.kept;
+        cut.workloads[inside_count..].iter_mut().for_each(|workload| workload.selected = false);
+        cut.with_stacks_of(self)
+    }
+
+    /// For each workload, whether it is this cgroup or lies beneath it.
+    pub fn workloads_within(&self, cgroup: &str) -> Vec<bool> {
+        let paths = self.workloads.iter().map(|workload| &workload.identity.cgroup);
+        paths.map(|path| cgroup_path::is_within(path, cgroup)).collect()
+    }
+
+    /// A copy with no blame, samples, stacks or frames.
+    pub(super) fn without_rows(&self) -> Builder {
+        let mut builder = Builder::default();
+        builder.profile = Profile {
+            host: self.host.clone(),
+            slices: self.slices.clone(),
+            workloads: self.workloads.clone(),
+            measured: self.measured.clone(),
+            probes: self.probes.clone(),
+            dropped: self.dropped.clone(),
+            cost: self.cost.clone(),
+            ..Profile::default()
+        };
+        builder
+    }
+
+    /// Copies in just the stacks and frames of `source` that the samples refer to.
+    pub(super) fn with_stacks_of(mut self, source: &Profile) -> Profile {
+        let mut stacks = Renumbering::of(&source.stacks);
+        self.samples.iter_mut().for_each(|row| row.origin.stack = stacks.keep(row.origin.stack));
+        let mut frames = Renumbering::of(&source.frames);
+        stacks.kept.iter_mut().flatten().for_each(|frame| *frame = frames.keep(*frame));
+        Profile { stacks: stacks.kept, frames: frames.kept, ..self }
+    }
+}
+
+/// Gives new, dense indices to the rows of a table that are still in use.
+struct Renumbering<'a, T> {
+    table: &'a [T],
+    new_ids: Vec<Option<u32>>,
+    kept: Vec<T>,
+}
+
+impl<'a, T: Clone> Renumbering<'a, T> {
+    fn of(table: &'a [T]) -> Self {
+        Renumbering { table, new_ids: vec![None; table.len()], kept: Vec::new() }
+    }
+
+    fn keep(&mut self, id: u32) -> u32 {
+        *self.new_ids[id as usize].get_or_insert_with(|| {
+            self.kept.push(self.table[id as usize].clone());
+            self.kept.len() as u32 - 1
+        })
+    }
+}
+
+fn weight_by_view(samples: &[Sample]) -> FxHashMap<(WorkloadId, &View), f64> {
+    let mut weights = FxHashMap::default();
+    for Sample { origin, value, .. } in samples {
+        *weights.entry((origin.workload, &origin.view)).or_default() += *value as f64;
+    }
+    weights
+}
+
+/// The view whose samples show when a counter or tally grew.
+fn view_behind(name: &str) -> View {
+    match name {
+        counter::NEGATIVE_DENTRIES | counter::tally::DENTRY_DIRECTORIES => View::Dentry,
+        counter::LRU_DRAINS => View::Fadvise,
+        _ if name.starts_with("fadvise") => View::Fadvise,
+        _ => View::Cpu,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::super::synthetic::{any_profile, incident, seeded, weights};
+    use super::*;
+
+    fn sample_total(profile: &Profile) -> u64 {
+        total(profile.samples.iter().map(|row| row.value))
+    }
+
+    proptest! {
+        #![proptest_config(seeded(64))]
+
+        #[test]
+        fn two_ranges_make_the_whole(profile in any_profile(), at in any::<prop::sample::Index>()) {
+            let cut = at.get(&profile.slices).start_unix_ns;
+            let (early, late) = (profile.between(0, cut), profile.between(cut, u64::MAX));
+            prop_assert_eq!(sample_total(&early) + sample_total(&late), sample_total(&profile));
+            prop_assert_eq!(early.blame.len() + late.blame.len(), profile.blame.len());
+        }
+
+        #[test]
+        fn a_focus_changes_no_line_of_the_ledger(profile in any_profile()) {
+            let all = weights(&profile);
+            let focused = profile.focus(&profile.workloads[0].identity.cgroup);
+            prop_assert!(weights(&focused).iter().all(|(line, weight)| all[line] == *weight));
+        }
+    }
+
+    #[test]
+    fn a_focus_keeps_the_culprit_and_drops_the_bystander() {
+        let focused = incident().focus("/shop");
+        let kept: Vec<_> =
+            focused.workloads.iter().map(|it| (it.identity.name.as_str(), it.selected)).collect();
+        assert_eq!(kept, [("api", true), ("indexer", false)]);
+        assert!(focused.frames.iter().all(|frame| &*frame.name != "spin"));
+        assert!(incident().focus("/sho").workloads.is_empty());
+    }
+
+    #[test]
+    fn a_range_makes_counters_estimates() {
+        let whole = incident();
+        let half = whole.between(0, whole.slices[2].start_unix_ns);
+        assert_eq!(half.cpu_ns(2).unwrap() * 2, whole.cpu_ns(2).unwrap());
+        assert_eq!(half.measured[counter::CPU_USER_NS], Precision::Estimate);
+        assert_eq!(whole.between(0, u64::MAX).measured, whole.measured);
+    }
+}

@@ -1,0 +1,268 @@
+//! What sets apart the ledger's lines on one resource. Rules read these types, and people their
+//! `Display`. Profile files store the names of the variants and fields, so none is ever renamed.
+
+use std::fmt::{self, Display, Formatter};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
+
+use super::Device;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Detail {
+    Lock(Lock),
+    /// CPU samples of a writer that spins for an rwsem.
+    Spinning(Lock),
+    RunQueue(Behind),
+    IdleWakeUp,
+    Steal,
+    CpuQuota,
+    OwnFadvise,
+    NegativeDentries,
+    Reclaim(Reclaim),
+    /// A slow one kept each waiter for 5 ms or more.
+    Commit {
+        filesystem: Device,
+        slow: bool,
+    },
+    Softirq(Softirq),
+    CrossCpuCalls,
+    /// The kind of mitigation code.
+    Mitigation(Arc<str>),
+    /// An uninterruptible wait that fits no resource, and the kernel function that waits.
+    Wait {
+        on: Awaited,
+        site: Option<Arc<str>>,
+    },
+    /// Light lines that were added up to save room.
+    Folded,
+    /// From a release that knows more details than this one.
+    Text(Arc<str>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Lock {
+    pub name: Option<LockName>,
+    pub kind: Option<LockKind>,
+    /// The kernel function that takes it.
+    pub site: Option<Arc<str>>,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    IntoStaticStr,
+    VariantArray,
+)]
+pub enum LockName {
+    #[strum(serialize = "LRU drain")]
+    LruDrain,
+    #[strum(serialize = "directory lock")]
+    Directory,
+    #[strum(serialize = "mmap_lock")]
+    Mmap,
+    #[strum(serialize = "mount lock")]
+    Mount,
+    #[strum(serialize = "rtnl_lock")]
+    Rtnl,
+    #[strum(serialize = "cgroup_mutex")]
+    Cgroup,
+    #[strum(serialize = "cgroup migration lock")]
+    CgroupMigration,
+    #[strum(serialize = "cgroup statistics lock")]
+    CgroupStatistics,
+    #[strum(serialize = "sysfs and cgroupfs lock")]
+    Kernfs,
+    #[strum(serialize = "file write lock")]
+    FileWrite,
+    #[strum(serialize = "pipe lock")]
+    Pipe,
+    #[strum(serialize = "page allocator lock")]
+    PageAllocator,
+    #[strum(serialize = "LRU list lock")]
+    LruList,
+    #[strum(serialize = "run-queue lock")]
+    RunQueue,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum LockKind {
+    Semaphore,
+    Spinlock,
+    Rwlock,
+    Mutex,
+    RtMutex,
+    Rwsem,
+    #[strum(serialize = "per-CPU rwsem")]
+    PerCpuRwsem,
+}
+
+/// What had the CPU.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, VariantArray,
+)]
+pub enum Behind {
+    Workload,
+    ManyWorkloads,
+    KernelThreads,
+    Ksoftirqd,
+    LruDrains,
+    Kswapd,
+    Jbd2,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    IntoStaticStr,
+    VariantArray,
+)]
+pub enum Reclaim {
+    #[strum(serialize = "direct reclaim")]
+    Direct,
+    #[strum(serialize = "compaction")]
+    Compaction,
+    #[strum(serialize = "reclaim at its own memory limit")]
+    OwnLimit,
+    #[strum(serialize = "reclaim at an ancestor's memory limit")]
+    AncestorsLimit,
+    #[strum(serialize = "memory-cgroup reclaim")]
+    UnknownLimit,
+}
+
+/// In the order of the kernel's vectors.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+pub enum Softirq {
+    Hi,
+    Timer,
+    NetTx,
+    NetRx,
+    Block,
+    IrqPoll,
+    Tasklet,
+    Sched,
+    Hrtimer,
+    Rcu,
+    #[strum(serialize = "unknown")]
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Awaited {
+    /// The kernel counts the wait as iowait.
+    Io,
+    /// The workload asked for it: a `vfork` parent, or a frozen cgroup.
+    ByDesign,
+    Unknown,
+}
+
+impl Lock {
+    /// A lock with a name is one lock, whichever function takes it.
+    pub fn identity(&self) -> Lock {
+        match self.name {
+            Some(name) => Lock { name: Some(name), kind: None, site: None },
+            None => self.clone(),
+        }
+    }
+}
+
+impl Detail {
+    /// Whether the workload would wait as long on an idle host, and could not wish for less.
+    pub fn is_expected(&self) -> bool {
+        matches!(self, Detail::IdleWakeUp | Detail::Wait { on: Awaited::ByDesign, .. })
+    }
+}
+
+fn words(value: impl Into<&'static str>) -> &'static str {
+    value.into()
+}
+
+/// Such as `directory lock (rwsem at open_last_lookups)`.
+impl Display for Lock {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        let site = self.site.as_ref().map(|site| format!(" at {site}")).unwrap_or_default();
+        match (self.name.map(words), self.kind.map(words)) {
+            (Some(name), Some(kind)) => write!(out, "{name} ({kind}{site})"),
+            (name, kind) => write!(out, "{}{site}", name.or(kind).unwrap_or("lock")),
+        }
+    }
+}
+
+impl Display for Detail {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Detail::Lock(lock) => return lock.fmt(out),
+            Detail::Spinning(lock) => return write!(out, "{lock} (spinning)"),
+            Detail::RunQueue(Behind::Workload) => "run queue",
+            Detail::RunQueue(Behind::ManyWorkloads) => "run queue, behind many workloads",
+            Detail::RunQueue(Behind::KernelThreads) => "run queue, behind kernel threads",
+            Detail::RunQueue(Behind::Ksoftirqd) => "run queue, behind ksoftirqd",
+            Detail::RunQueue(Behind::LruDrains) => "run queue, behind LRU drains",
+            Detail::RunQueue(Behind::Kswapd) => "run queue, behind kswapd",
+            Detail::RunQueue(Behind::Jbd2) => "run queue, behind jbd2",
+            Detail::IdleWakeUp => "wake-up of an idle CPU",
+            Detail::Steal => "hypervisor steal",
+            Detail::CpuQuota => "CPU quota",
+            Detail::OwnFadvise => "waiting in its own fadvise",
+            Detail::NegativeDentries => "look-ups among negative dentries",
+            Detail::Reclaim(reclaim) => words(reclaim),
+            Detail::Commit { filesystem, slow } => {
+                let slow = if *slow { "slow " } else { "" };
+                return write!(out, "{slow}journal commit on {filesystem}");
+            }
+            Detail::Softirq(vector) => return write!(out, "{} softirq", words(vector)),
+            Detail::CrossCpuCalls => "cross-CPU calls",
+            Detail::Wait { site: Some(site), .. } => {
+                return write!(out, "uninterruptible wait at {site}");
+            }
+            Detail::Wait { site: None, .. } => "uninterruptible wait",
+            Detail::Folded => "(other)",
+            Detail::Mitigation(text) | Detail::Text(text) => text,
+        })
+    }
+}

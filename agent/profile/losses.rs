@@ -1,0 +1,95 @@
+//! The ledger, added up for each workload.
+
+use std::collections::BTreeMap;
+
+use super::*;
+
+#[derive(Clone, Default)]
+pub struct Losses {
+    pub by_resource: BTreeMap<Resource, u64>,
+    /// By resource and culprit, without the waits that are a workload's lot on any host.
+    pub suffered: BTreeMap<(Resource, Option<WorkloadId>), u64>,
+    /// What other workloads lost to this one.
+    pub caused_ns: u64,
+    /// What the ledger books of its CPU time.
+    overlap_ns: u64,
+}
+
+impl Losses {
+    /// One for each workload.
+    pub fn of(profile: &Profile) -> Vec<Losses> {
+        let mut all = vec![Losses::default(); profile.workloads.len()];
+        for line @ Blame { cause, lost_ns, .. } in &profile.blame {
+            all[cause.victim as usize].add(line);
+            if let Some(culprit) = cause.culprit.filter(|&culprit| culprit != cause.victim) {
+                let caused_ns = &mut all[culprit as usize].caused_ns;
+                *caused_ns = caused_ns.saturating_add(*lost_ns);
+            }
+        }
+        all
+    }
+
+    /// Without what it caused.
+    pub fn of_victim(profile: &Profile, victim: WorkloadId) -> Losses {
+        let mut losses = Losses::default();
+        profile.blame.iter().filter(|it| it.cause.victim == victim).for_each(|it| losses.add(it));
+        losses
+    }
+
+    fn add(&mut self, Blame { cause, lost_ns, .. }: &Blame) {
+        let add = |sum: &mut u64| *sum = sum.saturating_add(*lost_ns);
+        add(self.by_resource.entry(cause.resource).or_default());
+        if !cause.detail.is_expected() {
+            add(self.suffered.entry((cause.resource, cause.culprit)).or_default());
+        }
+        if cause.resource.about().overlaps_running || matches!(cause.detail, Detail::Spinning(_)) {
+            add(&mut self.overlap_ns);
+        }
+    }
+
+    pub fn lost_ns(&self) -> u64 {
+        total(self.by_resource.values().copied())
+    }
+
+    pub fn suffered_ns(&self) -> u64 {
+        total(self.suffered.values().copied())
+    }
+
+    /// The CPU time that was not lost.
+    pub fn running_ns(&self, profile: &Profile, id: WorkloadId) -> Option<u64> {
+        let in_waits = profile.counter(id, counter::CPU_IN_WAITS_NS).unwrap_or(0);
+        Some(profile.cpu_ns(id)?.saturating_sub(in_waits).saturating_sub(self.overlap_ns))
+    }
+
+    /// The time for which it had work to do: what it ran, and what it suffered.
+    pub fn busy_ns(&self, profile: &Profile, id: WorkloadId) -> Option<u64> {
+        Some(total([self.running_ns(profile, id)?, self.suffered_ns()]))
+    }
+
+    /// Who it suffered most from, and how much.
+    pub fn worst_culprit(&self) -> Option<(Option<WorkloadId>, u64)> {
+        let mut by_culprit: BTreeMap<Option<WorkloadId>, u64> = BTreeMap::new();
+        for (&(_, culprit), &lost_ns) in &self.suffered {
+            let sum = by_culprit.entry(culprit).or_default();
+            *sum = sum.saturating_add(lost_ns);
+        }
+        by_culprit.into_iter().max_by_key(|&(_, lost_ns)| lost_ns)
+    }
+
+    /// `None` where nothing measured this resource for this workload.
+    pub fn on(&self, profile: &Profile, id: WorkloadId, resource: Resource) -> Option<u64> {
+        let is_watched = profile.workload(id).selected && profile.measures(resource);
+        self.by_resource.get(&resource).copied().or(is_watched.then_some(0))
+    }
+}
+
+impl Profile {
+    /// A culprit as people read it.
+    pub fn culprit_name(&self, victim: WorkloadId, culprit: Option<WorkloadId>) -> &str {
+        match culprit {
+            None => "(unknown)",
+            Some(id) if id == victim => "(itself)",
+            Some(id) => &self.workload(id).identity.name,
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The one table that says what each resource is. Reports, metrics, `top` and the browser read it.
+
+use serde::{Deserialize, Serialize};
+use strum::VariantArray;
+
+use super::{Mode, ProbeState};
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Resource {
+    Lock,
+    PageCache,
+    Dentry,
+    Cpu,
+    Throttle,
+    Reclaim,
+    Journal,
+    Softirq,
+    Ipi,
+    Mitigation,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct About {
+    pub name: &'static str,
+    /// What a thread does while it loses time here.
+    pub words: &'static str,
+    /// The probe that books it.
+    pub probe: &'static str,
+    /// Whether the loss is part of the victim's CPU time too. No two resources overlap each other.
+    pub overlaps_running: bool,
+    /// The view that best shows what a culprit did.
+    pub culprit_view: &'static str,
+    /// On a light page and on a dark one.
+    pub colours: [&'static str; 2],
+    /// What profile files store. It never changes.
+    #[serde(skip)]
+    pub code: u8,
+}
+
+impl Resource {
+    pub const ALL: &[Resource] = Resource::VARIANTS;
+
+    pub const fn about(self) -> About {
+        const fn row(
+            code: u8,
+            name: &'static str,
+            probe: &'static str,
+            words: &'static str,
+            colours: [&'static str; 2],
+        ) -> About {
+            About {
+                name,
+                words,
+                probe,
+                overlaps_running: false,
+                culprit_view: "cause",
+                colours,
+                code,
+            }
+        }
+        // The hues are from Okabe and Ito's and Paul Tol's palettes for colour-blind readers.
+        match self {
+            Resource::Lock => row(1, "lock", "lock", "waiting for a kernel lock", ["#d55e00"; 2]),
+            Resource::PageCache => About {
+                culprit_view: "fadvise",
+                ..row(2, "page-cache", "fadvise", "waiting for page-cache drains", ["#cc79a7"; 2])
+            },
+            Resource::Dentry => About {
+                overlaps_running: true,
+                culprit_view: "dentry",
+                ..row(3, "dentry", "dentry", "searching a bloated dentry table", ["#009e73"; 2])
+            },
+            Resource::Cpu => row(4, "cpu", "sched", "waiting for a CPU", ["#0072b2", "#3590d0"]),
+            Resource::Throttle => {
+                row(5, "throttle", "sched", "held by a CPU quota", ["#e69f00"; 2])
+            }
+            Resource::Reclaim => row(6, "reclaim", "reclaim", "reclaiming memory", ["#56b4e9"; 2]),
+            Resource::Journal => {
+                row(7, "journal", "journal", "waiting for a journal", ["#882255", "#b8457e"])
+            }
+            Resource::Softirq => {
+                row(8, "softirq", "softirq", "interrupted by softirq work", ["#999933"; 2])
+            }
+            Resource::Ipi => About {
+                overlaps_running: true,
+                ..row(9, "ipi", "ipi", "interrupted by cross-CPU calls", ["#332288", "#8877dd"])
+            },
+            Resource::Mitigation => About {
+                overlaps_running: true,
+                ..row(10, "mitigation", "mitigation", "in speculation mitigations", ["#ddcc77"; 2])
+            },
+            Resource::Other => {
+                row(0, "other", "sched", "blocked in the kernel", ["#a5acb8", "#5d6673"])
+            }
+        }
+    }
+
+    pub const fn name(self) -> &'static str {
+        self.about().name
+    }
+
+    pub fn is_watched_by(self, probes: &[ProbeState]) -> bool {
+        probes.iter().any(|probe| probe.name == self.about().probe && probe.mode != Mode::Off)
+    }
+
+    /// A code from a later release reads as `Other`, which claims the least.
+    pub fn from_code(code: u8) -> Resource {
+        Resource::ALL.iter().copied().find(|it| it.about().code == code).unwrap_or(Resource::Other)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_resource_has_its_own_code_and_one_name() {
+        for &resource in Resource::ALL {
+            assert_eq!(Resource::from_code(resource.about().code), resource);
+            assert_eq!(serde_json::to_value(resource).unwrap(), resource.name());
+        }
+    }
+
+    #[test]
+    fn released_codes_keep_their_meaning() {
+        let names = (0..=10).map(|code| Resource::from_code(code).name()).collect::<Vec<_>>();
+        assert_eq!(
+            names.join(" "),
+            "other lock page-cache dentry cpu throttle reclaim journal softirq ipi mitigation"
+        );
+    }
+}

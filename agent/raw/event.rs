@@ -1,0 +1,238 @@
+//! What the probes count. The replay fixtures store these names.
+
+use serde::{Deserialize, Serialize};
+use strum::{EnumDiscriminants, IntoStaticStr, VariantArray};
+
+use crate::profile::{DeviceNumber, LockKind, Softirq};
+
+/// A cgroup's id and the number of its hierarchy.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
+pub struct CgroupId(pub u64);
+
+impl CgroupId {
+    /// Stands for those that found no room in the kernel's tables.
+    pub const OVERFLOW: CgroupId = CgroupId(0);
+    pub const HIERARCHY_SHIFT: u32 = 48;
+
+    /// The v2 hierarchy's number is 0.
+    pub fn new(hierarchy: u32, id: u64) -> CgroupId {
+        CgroupId(u64::from(hierarchy & 0xfff) << Self::HIERARCHY_SHIFT | id)
+    }
+}
+
+/// Who ran or held a lock: a cgroup's own task, or the kernel, perhaps on a cgroup's behalf.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Party {
+    Unknown,
+    Task(CgroupId),
+    Idle,
+    Hypervisor,
+    KernelThread(Option<CgroupId>),
+    Ksoftirqd(Option<CgroupId>),
+    LruDrain(Option<CgroupId>),
+    Kswapd,
+    Jbd2(DeviceNumber),
+}
+
+impl Party {
+    pub fn cgroup(self) -> Option<CgroupId> {
+        match self {
+            Party::Task(cgroup) => Some(cgroup),
+            Party::KernelThread(served) | Party::Ksoftirqd(served) | Party::LruDrain(served) => {
+                served
+            }
+            Party::Unknown | Party::Idle | Party::Hypervisor | Party::Kswapd | Party::Jbd2(_) => {
+                None
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, EnumDiscriminants)]
+#[strum_discriminants(name(EventKind), derive(Hash))]
+pub enum Event {
+    CpuSample {
+        mode: CpuMode,
+        settings: Settings,
+    },
+    /// The amount is in events of this one of the slice's perf counters.
+    Counter {
+        index: u32,
+    },
+    /// A thread was seen with these settings.
+    Thread(Settings),
+    /// The amount is in bytes.
+    Fadvise {
+        advice: Advice,
+        redundant: bool,
+        small: bool,
+    },
+    FadviseTime,
+    LruDrain,
+    Lookup,
+    LookupTime {
+        miss: bool,
+    },
+    NegativeDentry,
+    Lock(LockWait),
+    /// The part of a wait for a lock during which its holder could not run.
+    HolderDelay {
+        holder: Party,
+        lock: LockType,
+        throttled: bool,
+    },
+    /// `inferred` where the wait is older than what the CPU remembers.
+    RunQueue {
+        behind: Party,
+        inferred: bool,
+    },
+    RunQueueLatency(Length),
+    Throttle {
+        owner: Option<CgroupId>,
+    },
+    Quota {
+        quota_us: u64,
+        period_us: u64,
+    },
+    Blocked(Blocked),
+    /// The amount is in bytes.
+    Dirtied {
+        filesystem: DeviceNumber,
+    },
+    Reclaim {
+        scope: ReclaimScope,
+        still_open: bool,
+    },
+    MemoryLimit {
+        bytes: u64,
+    },
+    /// The amount is in bytes.
+    Allocated,
+    Softirq {
+        vector: Softirq,
+        owner: Option<CgroupId>,
+    },
+    Ipi {
+        sender: Option<CgroupId>,
+    },
+    IpiSent,
+}
+
+impl Event {
+    /// The cgroup that it names besides the one in which it happened.
+    pub fn other_side(self) -> Option<CgroupId> {
+        match self {
+            Event::CpuSample { mode: CpuMode::KernelThread(party), .. }
+            | Event::Lock(LockWait { holder: party, .. })
+            | Event::HolderDelay { holder: party, .. }
+            | Event::RunQueue { behind: party, .. } => party.cgroup(),
+            Event::Throttle { owner }
+            | Event::Reclaim { scope: ReclaimScope::Cgroup { owner }, .. }
+            | Event::Softirq { owner, .. }
+            | Event::Ipi { sender: owner } => owner,
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum CpuMode {
+    User,
+    Kernel,
+    /// Inside a wait that is timed, such as for a spinlock.
+    KernelInWait,
+    /// In a softirq of this cgroup's, on top of another's task.
+    Interrupt,
+    KernelThread(Party),
+}
+
+/// A thread's seccomp mode and speculation controls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Settings {
+    pub seccomp_strict: bool,
+    pub seccomp_filter: bool,
+    pub ssbd: bool,
+    pub ssbd_forced: bool,
+    pub stibp: bool,
+    pub stibp_forced: bool,
+}
+
+/// In the order of the kernel's numbers.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, IntoStaticStr, VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
+pub enum Advice {
+    Normal,
+    Random,
+    Sequential,
+    WillNeed,
+    DontNeed,
+    NoReuse,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LockWait {
+    pub holder: Party,
+    pub lock: LockType,
+    pub inferred: bool,
+    pub still_open: bool,
+    /// Booked in the holder, so its stacks are the holder's.
+    pub by_holder: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum LockType {
+    Any(LockKind),
+    /// The waiter's own `mmap_lock`.
+    OwnMmap,
+}
+
+/// A wait that is no lock's, and that the thread did not choose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Blocked {
+    pub kind: WaitKind,
+    /// The filesystem that the thread was at work on, as far as that is known.
+    pub device: DeviceNumber,
+    pub length: Length,
+    pub still_open: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum WaitKind {
+    RunQueue,
+    Throttle,
+    Lock,
+    /// Inside `posix_fadvise`.
+    Fadvise,
+    /// Ended by an ext4 journal's thread.
+    Jbd2,
+    /// The kernel counts it as iowait.
+    Io,
+    /// Of a `vfork` parent, or a frozen task.
+    ByDesign,
+    Other,
+}
+
+/// Each of the times was under two to this power of nanoseconds, and at least half of that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Length(pub u8);
+
+impl Length {
+    pub fn bound_ns(self) -> u64 {
+        1 << self.0.min(63)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum ReclaimScope {
+    Host,
+    Compaction,
+    /// `owner` has the limit.
+    Cgroup {
+        owner: Option<CgroupId>,
+    },
+}

@@ -1,0 +1,108 @@
+//! All that the kernel side gathered in one step, as plain data with its stacks and cgroups resolved.
+
+mod event;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::profile::{Cost, Coverage, Frame, FrameKind, Host, Identity, Slice};
+pub use event::*;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Window {
+    pub host: Host,
+    /// Consecutive, oldest first.
+    pub slices: Vec<RawSlice>,
+    /// Every cgroup that it mentions.
+    pub cgroups: BTreeMap<CgroupId, Cgroup>,
+    /// Who is charged for a bloated dentry table, and with how many bytes.
+    pub kernel_caches: Vec<(CgroupId, u64)>,
+    pub sample_period_ns: u64,
+    /// From the agent, which keeps less detail.
+    pub continuous: bool,
+    pub dropped: BTreeMap<String, u64>,
+    pub cost: Cost,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RawSlice {
+    pub time: Slice,
+    pub coverage: Coverage,
+    /// Exact totals.
+    pub entries: Vec<Entry>,
+    pub samples: Vec<Sample>,
+    /// Each perf counter's name, and its scale for multiplexing.
+    pub counters: Vec<(Arc<str>, Option<f64>)>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Cgroup {
+    /// `None` where it was missed, or where the id came from a stale pointer.
+    pub path: Option<String>,
+    /// Of the workload that it rolls up into.
+    pub identity: Identity,
+    /// Within the targets.
+    pub selected: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    /// Where it happened, which for a wait is the victim.
+    pub cgroup: CgroupId,
+    pub event: Event,
+    /// Nanoseconds, unless the event says otherwise.
+    pub amount: u64,
+    pub count: u64,
+}
+
+/// A stack, and how much of something it stands for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sample {
+    pub cgroup: CgroupId,
+    pub of: Sampled,
+    pub weight: u64,
+    pub stack: Arc<Stack>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Sampled {
+    Event(Event),
+    /// Taken as a task left the CPU, and weighed by the wait that followed.
+    Departure(WaitKind),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Stack {
+    pub process: Arc<str>,
+    /// A file or directory, relative to its filesystem.
+    pub path: Option<String>,
+    /// Root first, user then kernel.
+    pub frames: Arc<[Frame]>,
+    pub complete: bool,
+    /// What would improve it.
+    pub hints: Vec<Arc<str>>,
+}
+
+impl Stack {
+    /// The names of the kernel's functions, leaf first.
+    pub fn kernel_functions(&self) -> impl Iterator<Item = &str> + Clone {
+        let frames = self.frames.iter().rev().take_while(|frame| frame.kind == FrameKind::Kernel);
+        frames.filter(|frame| frame.named).map(Frame::base_name)
+    }
+}
+
+impl RawSlice {
+    /// With repeats.
+    pub fn cgroups(&self) -> impl Iterator<Item = CgroupId> {
+        let entries = self.entries.iter().map(|it| (it.cgroup, it.event.other_side()));
+        let samples = self.samples.iter().map(|sample| match sample.of {
+            Sampled::Event(event) => (sample.cgroup, event.other_side()),
+            Sampled::Departure(_) => (sample.cgroup, None),
+        });
+        entries.chain(samples).flat_map(|(cgroup, other)| other.into_iter().chain([cgroup]))
+    }
+}

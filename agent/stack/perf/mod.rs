@@ -1,0 +1,4 @@
+//! perf's rings, and the records in them.
+
+pub mod record;
+pub mod ring;

@@ -1,0 +1,7 @@
+//! From an address to frames and a way to the caller.
+
+pub mod debuginfod;
+pub mod dwarf;
+pub mod kernel;
+pub mod sites;
+pub mod tables;

@@ -1,0 +1,69 @@
+//! Makes the fixtures of `agent/attribute/tests/replay.rs`.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::*;
+
+/// Leaves out what tells of the machine, and what no verdict needs.
+fn scrub(window: &mut Value, demo: &str) {
+    window["host"]["name"] = json!("host");
+    window["cost"]["programs"] = json!({});
+    let mut ours = Vec::new();
+    for (id, cgroup) in window["cgroups"].as_object_mut().unwrap() {
+        match cgroup["path"].as_str() {
+            Some(path) if path.starts_with(demo) => ours.push(id.parse::<u64>().unwrap()),
+            None | Some("/") => {}
+            Some(_) => {
+                let name = json!(format!("/other-{id}"));
+                cgroup["identity"]["cgroup"] = name.clone();
+                cgroup["identity"]["name"] = name.clone();
+                cgroup["path"] = name;
+            }
+        }
+    }
+    for slice in window["slices"].as_array_mut().unwrap() {
+        let samples = slice["samples"].as_array_mut().unwrap();
+        samples.retain(|sample| ours.contains(&sample["cgroup"].as_u64().unwrap()));
+        for stack in samples.iter_mut().map(|sample| &mut sample["stack"]) {
+            stack["path"] = json!(stack["path"].as_str().and_then(|path| path.rsplit('/').next()));
+            stack["hints"] = json!([]);
+            for frame in stack["frames"].as_array_mut().unwrap() {
+                let frame = frame.as_object_mut().unwrap();
+                frame.retain(|field, _| {
+                    !["module", "build_id", "file", "line"].contains(&field.as_str())
+                });
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "make windows"]
+fn every_scenario_that_runs_here() {
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let series: Vec<&str> = release.split(['.', '-']).take(2).collect();
+    let folder = PathBuf::from(std::env::var("KPROF_TEST_SHARE").unwrap()).join(series.join("."));
+    fs::create_dir_all(&folder).unwrap();
+    let mut scenarios = [incident::SCENARIOS, control::SCENARIOS].concat();
+    scenarios.extend(host_offers_ssbd().then_some("mitigation"));
+    scenarios.extend(guest().iter().flat_map(|_| needs_a_guest::SCENARIOS));
+    for scenario in scenarios.iter().map(|name| name.replace('_', "-")) {
+        let raw = tempfile::NamedTempFile::new().unwrap();
+        let run = run_until_it_hurts(&scenario, &["--raw".as_ref(), raw.path().as_ref()]);
+        println!("{scenario}: {:?}, slowed {:.2}x", run.verdict, run.slowdown);
+        if run.verdict == Verdict::Missed && run.slowdown < LEAST_SLOWDOWN {
+            continue;
+        }
+        // A wrong verdict is kept too, so that its replay fails until the fault is mended.
+        let mut windows: Vec<Value> =
+            serde_json::from_slice(&fs::read(raw.path()).unwrap()).unwrap();
+        let (demo, _) = run.truth["victim"].as_str().unwrap().rsplit_once('/').unwrap();
+        windows.iter_mut().for_each(|window| scrub(window, demo));
+        let capture = json!({ "truth": run.truth, "windows": windows }).to_string();
+        let packed = zstd::encode_all(capture.as_bytes(), 12).unwrap();
+        fs::write(folder.join(format!("{scenario}.json.zst")), packed).unwrap();
+    }
+}
