@@ -43,6 +43,7 @@ lint: deps-all ## Run every linter, and compile the BPF programs for arm64
 accuracy: deps-test ## Run every scenario five times, and count right and wrong verdicts
 	$(SUDO) $(E2E) $(RUN_IGNORED) scenarios::accuracy
 	$(SUDO) tests/guest/run 6.1 $(E2E) $(RUN_IGNORED) scenarios::accuracy
+	$(SUDO) tests/guest/run --timeout 3600 6.12 $(E2E) $(RUN_IGNORED) storage::pairs::accuracy
 
 windows: deps-test ## Capture the replay tests' fixtures anew, on this kernel and in guests
 	$(SUDO) env KPROF_TEST_SHARE=$(WINDOWS) $(E2E) $(RUN_IGNORED) scenarios::capture

@@ -16,13 +16,17 @@ static __always_inline void begin_blocked(struct task_struct *task, struct task_
     open_span(state, &state->blocked, now);
 }
 
-// The filesystem of the file that a sleeping task's system call is on, or zero.
-static __noinline u32 filesystem_of_call(struct task_struct *task) {
-    u64 regs = address_of((void *)bpf_task_pt_regs(task));
-    if (!takes_a_file(BPF_CORE_READ((struct pt_regs *)regs, SYSCALL_NUMBER)) ||
-        !is_64_bit_call(regs))
-        return 0;
-    return BPF_CORE_READ(file_of(task, syscall_argument(regs, 0)), f_inode, i_sb, s_dev);
+// The disk or the filesystem that a blocked task most likely waits for, or zero.
+static __noinline u32 device_awaited(struct task_struct *task, struct task_state *state) {
+    bool is_io = state->wait_kind == WAIT_IO;
+    if (state->wait_device || (is_io && state->has_submitted))
+        return state->wait_device ?: state->last_disk;
+    struct super_block *filesystem = BPF_CORE_READ(file_of_call(task), f_inode, i_sb);
+    if (!filesystem)
+        return is_io && system_call_of(task) < 0 ? 0 : state->last_filesystem;
+    if (BPF_CORE_READ(filesystem, s_magic) == OVERLAY_MAGIC)
+        return state->last_filesystem ?: state->last_disk;
+    return BPF_CORE_READ(filesystem, s_dev);
 }
 
 // Books the wait so far. `next` is as for take_span.
@@ -32,8 +36,28 @@ static __always_inline void settle_blocked(struct task_struct *task, struct task
     if (!waited)
         return;
     u32 kind = state->wait_kind % WAIT_KINDS;
-    u32 device = state->wait_device ?: filesystem_of_call(task) ?: state->last_filesystem;
+    u32 device = device_awaited(task, state);
+    if (!next)
+        state->has_submitted = false;
     u32 flags = classed(kind) | of_length(waited) | (next ? FLAG_STILL_OPEN | FLAG_NO_EVENT : 0);
     count(victim, meta(KIND_BLOCKED, flags, device), waited);
     weigh_departure(state, victim, kind, waited);
+}
+
+// libaio and io_uring sleep interruptibly, as an idle thread does. Such a sleep is a wait for the
+// disk if a request of its own ended it, and for no longer than that request took.
+static __always_inline void settle_async(struct task_struct *task, struct task_state *state,
+                                         u64 clock) {
+    u64 victim = party_of(task), slept = state->left_at ? elapsed(state->left_at, clock) : 0;
+    u64 waited = min(slept, state->awaited_for), held = slept - waited;
+    state->awaited_for = 0;
+    if (!waited)
+        return;
+    state->booked += waited;
+    count(victim, meta(KIND_BLOCKED, classed(WAIT_DISK) | of_length(waited), state->wait_device),
+          waited);
+    weigh_departure(state, victim, WAIT_DISK, waited);
+    if (state->awaited_late && held)
+        count(victim, meta(KIND_BLOCKED, classed(WAIT_HELD_BACK), state->wait_device),
+              min(held, SECOND));
 }

@@ -10,6 +10,7 @@ struct handoff {
     u64 work;
     u64 party;
     u64 check;
+    struct ended_request ended; // that the work finishes
 } __attribute__((aligned(64)));
 
 struct {
@@ -32,6 +33,13 @@ static __always_inline void hand_off(u64 work, u64 party) {
         handoff->party = party;
         handoff->check = work ^ party;
     }
+}
+
+// Zero where no request has ended here within the last moment.
+static __always_inline struct ended_request *just_ended(struct cpu_state *cpu) {
+    if (cpu->ended.disk && bpf_ktime_get_ns() > cpu->ended.until)
+        cpu->ended.disk = 0;
+    return cpu->ended.disk ? &cpu->ended : 0;
 }
 
 static __always_inline u64 sender_of(u64 work) {

@@ -28,6 +28,7 @@ typedef _Bool bool;
 #define BPF_LOCAL_STORAGE_GET_F_CREATE 1
 #define BPF_RB_NO_WAKEUP 1
 
+#define PF_IO_WORKER 0x00000010
 #define PF_FROZEN 0x00010000 // before 6.1; since then only kernel threads have this bit
 #define PF_KSWAPD 0x00020000
 #define PF_KTHREAD 0x00200000
@@ -40,6 +41,13 @@ typedef _Bool bool;
 #define ROOT_CGROUP_ID 1
 #define MAX_CGROUP_DEPTH 12
 #define UNLIMITED_QUOTA (~0ULL)
+
+#define MINOR_BITS 20
+#define OVERLAY_MAGIC 0x794c7630
+#define BTRFS_MAGIC 0x9123683e
+#define EXT4_MAGIC 0xef53
+#define XFS_MAGIC 0x58465342
+#define NR_IO_URING_ENTER 426
 
 #define MICROSECOND 1000ULL
 #define MILLISECOND 1000000ULL
@@ -80,6 +88,9 @@ static __always_inline u32 hash(u64 value) {
 #define MODE_WORD 17
 #define IS_64_BIT_MODE(word) (((word)&0xffff) == 0x33)
 #define NR_FADVISE 221
+#define NR_IO_GETEVENTS 208
+#define NR_IO_PGETEVENTS 333
+#define NR_IO_SUBMIT 209
 // read, write, their positioned and vectored forms, fsync, fdatasync, ftruncate, sync_file_range,
 // fallocate and syncfs.
 #define CALLS_ON_A_FILE                                                                            \
@@ -98,6 +109,9 @@ static __always_inline u32 hash(u64 value) {
 #define MODE_WORD 33
 #define IS_64_BIT_MODE(word) (((word)&0x10) == 0)
 #define NR_FADVISE 223
+#define NR_IO_GETEVENTS 4
+#define NR_IO_PGETEVENTS 292
+#define NR_IO_SUBMIT 2
 #define CALLS_ON_A_FILE                                                                            \
     { 63, 64, 67, 68, 65, 66, 69, 70, 286, 287, 82, 83, 46, 84, 47, 267 }
 #else
@@ -218,9 +232,11 @@ struct mm_struct {
 
 struct super_block {
     u32 s_dev;
+    unsigned long s_magic;
 };
 
 struct inode {
+    unsigned short i_mode;
     struct super_block *i_sb;
     s64 i_size;
 };
@@ -232,6 +248,59 @@ struct address_space {
 struct folio {
     unsigned int _nr_pages;       // since 6.15
     unsigned int _folio_nr_pages; // since 6.1
+};
+
+struct page {
+    struct address_space *mapping;
+    unsigned long compound_head;
+    unsigned long compound_info; // its later name
+};
+
+struct wb_writeback_work {
+    struct super_block *sb;
+    enum wb_reason {
+        WB_REASON_SYNC
+    } reason;
+};
+
+struct gendisk {
+    int major;
+    int first_minor;
+};
+
+struct block_device {
+    struct gendisk *bd_disk;
+};
+
+struct blkcg {
+    struct cgroup_subsys_state css;
+};
+
+struct blkcg_gq {
+    struct blkcg *blkcg;
+};
+
+struct bio_vec {
+    struct page *bv_page;
+};
+
+struct bvec_iter {
+    unsigned int bi_size;
+};
+
+struct bio {
+    struct block_device *bi_bdev;
+    unsigned int bi_opf;
+    struct bvec_iter bi_iter;
+    struct bio_vec *bi_io_vec;
+    struct blkcg_gq *bi_blkg;
+    void *bi_private;
+};
+
+struct request {
+    struct bio *bio;
+    u64 start_time_ns;
+    u64 io_start_time_ns;
 };
 
 struct qstr {
@@ -343,6 +412,7 @@ struct bpf_iter__task {
 
 enum cgroup_subsys_id {
     memory_cgrp_id,
+    io_cgrp_id,
 };
 
 // A pointer as a plain number, which the verifier lets us hash and compare. It sees the difference
@@ -409,6 +479,30 @@ static __always_inline struct file *file_of(struct task_struct *task, u32 descri
     if (descriptor >= BPF_CORE_READ(table, max_fds))
         return 0;
     return (void *)read_word((u64)BPF_CORE_READ(table, fd) + descriptor * sizeof(void *));
+}
+
+// Negative outside a system call.
+static __always_inline int system_call_of(struct task_struct *task) {
+    return ((struct pt_regs *)bpf_task_pt_regs(task))->SYSCALL_NUMBER;
+}
+
+// The file that a task's system call reads, writes or syncs, if any.
+static __noinline struct file *file_of_call(struct task_struct *task) {
+    u64 regs = address_of((void *)bpf_task_pt_regs(task));
+    if (!takes_a_file(BPF_CORE_READ((struct pt_regs *)regs, SYSCALL_NUMBER)) ||
+        !is_64_bit_call(regs))
+        return 0;
+    return file_of(task, syscall_argument(regs, 0));
+}
+
+// For the page cache, the file's pages; for other memory, something that matches no file's.
+static __always_inline u64 mapping_of(struct page *page) {
+    u64 link = bpf_core_field_exists(page->compound_head) ? BPF_CORE_READ(page, compound_head)
+                                                          : BPF_CORE_READ(page, compound_info);
+    // A tail page has its head's address, or on some kernels a mask that gives it.
+    if (link & 1)
+        page = (void *)((u64)page - link < 1 << 26 ? link - 1 : (u64)page & link);
+    return (u64)BPF_CORE_READ(page, mapping);
 }
 
 static __always_inline bool may_be_woken_by_signal(struct task_struct *task) {

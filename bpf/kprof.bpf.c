@@ -6,6 +6,7 @@
 #include "counters.bpf.c"
 #include "cpu.bpf.c"
 #include "dentry.bpf.c"
+#include "disk.bpf.c"
 #include "fadvise.bpf.c"
 #include "ipi.bpf.c"
 #include "journal.bpf.c"
@@ -15,6 +16,7 @@
 #include "sched.bpf.c"
 #include "softirq.bpf.c"
 #include "workqueue.bpf.c"
+#include "writeback.bpf.c"
 
 // Last, since it calls into the probes above.
 #include "tasks.bpf.c"

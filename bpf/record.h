@@ -41,6 +41,10 @@ enum kind {
     KIND_QUOTA,        // culprit: microseconds of quota; detail: of period
     KIND_BLOCKED,      // class: the kind of wait; detail: the device
     KIND_DIRTIED,      // amount: pages; detail: the device
+    KIND_FLUSH,        // a call that writes out a whole filesystem; detail: the device
+    KIND_SUBMITTED,    // amount: bytes; culprit: the owner; class: the operation; detail: the disk
+    KIND_REQUEST,      // the same, at its end; the length is that of its bytes
+    KIND_QUEUED,       // the part of that before the device had it
     KIND_RECLAIM,      // culprit: the limit's owner; detail: the kind of reclaim
     KIND_MEMORY_LIMIT, // culprit: pages
     KIND_ALLOCATED,    // amount: pages
@@ -99,7 +103,16 @@ enum wait_kind {
     WAIT_JBD2,
     WAIT_IO,
     WAIT_BY_DESIGN,
+    WAIT_DISK,
+    WAIT_HELD_BACK,
     WAIT_KINDS = 16, // what a class has room for
+};
+
+enum operation {
+    OPERATION_READ,
+    OPERATION_WRITE,
+    OPERATION_BUFFERED, // a write from the page cache
+    OPERATION_OTHER,
 };
 
 enum reclaim_type {
@@ -186,6 +199,7 @@ enum feature {
     FEATURE_JOURNAL = 1 << 2,
     FEATURE_RECLAIM = 1 << 3,
     FEATURE_LOOKUP_TIMING = 1 << 4,
+    FEATURE_DISK = 1 << 5,
 };
 
 // Written by user space alone.
@@ -208,6 +222,7 @@ struct exported_types {
     enum setting setting;
     enum lock_type lock_type;
     enum wait_kind wait_kind;
+    enum operation operation;
     enum reclaim_type reclaim_type;
     enum drop_cause drop_cause;
     enum meta_layout meta_layout;

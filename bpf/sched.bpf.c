@@ -99,7 +99,7 @@ int sched_switched(u64 *ctx) {
         cpu->started_at = control.started_at;
         add_run(cpu, actor_of(prev, 0), 0, 0);
     }
-    cpu->spin_lock = 0;
+    cpu->spin_lock = cpu->ended.disk = 0;
 
     struct task_state *state = is_kernel_thread(prev) ? 0 : state_of(prev);
     if (state) {
@@ -108,6 +108,7 @@ int sched_switched(u64 *ctx) {
             begin_runnable(prev, state, clock);
         if (timing)
             note_throttle(cpu, prev, clock);
+        state->left_at = clock;
         if (blocked && !state->lock && !state->reclaim.since)
             begin_blocked(prev, state, bpf_ktime_get_ns());
         sample_departure(ctx, cpu, state, clock, blocked);
@@ -118,7 +119,7 @@ int sched_switched(u64 *ctx) {
         if (state && timing)
             settle_runnable(next, state, clock);
         if (state)
-            state->departure = state->blocked.since = 0;
+            state->departure = state->blocked.since = state->left_at = 0;
         else if (timing)
             count_drop(DROP_TASK_STATE);
     }
@@ -137,7 +138,10 @@ int sched_woken(u64 *ctx) {
         return 0;
     if (state->blocked.since)
         settle_blocked(task, state, bpf_ktime_get_ns(), 0);
-    begin_runnable(task, state, run_queue_of(task)->clock);
+    u64 clock = run_queue_of(task)->clock;
+    if (state->awaited_for)
+        settle_async(task, state, clock);
+    begin_runnable(task, state, clock);
     return 0;
 }
 

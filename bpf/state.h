@@ -22,6 +22,7 @@ struct task_state {
     u64 throttled_seen;
     u64 throttled_queue;
     u64 departure; // the id of the stack taken when it last left the CPU
+    u64 swept_departure;
     u32 departure_scale;
     u32 epoch;
     u32 departures[2]; // in this epoch: all others, and uninterruptible ones
@@ -43,7 +44,12 @@ struct task_state {
     u32 delay_flags;
     u32 wait_kind;
     u32 wait_device;     // where its waker has told it
-    u32 last_filesystem; // that it dirtied
+    u32 last_filesystem; // that it dirtied or flushed
+    u32 last_disk;       // that it sent a request to
+    bool has_submitted;  // since its last wait
+    bool awaited_late;   // the request that woke it was sent on by the kernel
+    u64 awaited_for;     // how long that request took
+    u64 left_at;         // on the run queue's clock; zero while it runs
 
     struct span reclaim;
     u32 reclaim_depth;
@@ -89,6 +95,21 @@ struct young_dentry {
     u64 party;
 };
 
+enum submission {
+    SUBMITTED_PLAINLY,
+    SUBMITTED_ASYNC, // by libaio or io_uring
+    SUBMITTED_LATE,  // by a kernel thread, as after io.max has held it back
+};
+
+// A block request that has just ended, and that explains the wake-ups which follow.
+struct ended_request {
+    u64 until;
+    u64 owner;
+    u64 took;
+    u32 disk; // zero for none
+    u32 submission;
+};
+
 // Only its own CPU writes to this. It is no per-CPU map because others read `runs`.
 struct cpu_state {
     u64 started_at;
@@ -114,6 +135,8 @@ struct cpu_state {
     u64 ipi_since;
     u64 ipi_sender;
     u64 softirq_raisers[SOFTIRQS];
+
+    struct ended_request ended;
 
     u64 lookup_since;
     u64 dentry_cache;
@@ -186,6 +209,11 @@ static __always_inline u64 acting(enum activity activity, u64 party) {
     return (u64)activity << ACTIVITY_SHIFT | (party & ((1ULL << ACTIVITY_SHIFT) - 1));
 }
 
+// Zero where a party names none.
+static __always_inline u64 cgroup_in(u64 party) {
+    return party >> ACTIVITY_SHIFT == ACTIVITY_JOURNAL ? 0 : acting(ACTIVITY_OWN, party);
+}
+
 static __always_inline u64 party_of_cgroup(struct cgroup *cgroup) {
     u64 id = BPF_CORE_READ(cgroup, kn, id);
     u64 hierarchy = BPF_CORE_READ(cgroup, root, hierarchy_id) & 0xfff;
@@ -242,9 +270,7 @@ static __always_inline u64 actor_of(struct task_struct *task, struct task_state 
 static __always_inline bool in_own_context(void *ctx, struct task_struct *task) {
     if (address_of(ctx) - (u64)task->stack >= KERNEL_STACK_BYTES)
         return false;
-    if (is_kernel_thread(task))
-        return true;
-    return (int)((struct pt_regs *)bpf_task_pt_regs(task))->SYSCALL_NUMBER >= 0;
+    return is_kernel_thread(task) || system_call_of(task) >= 0;
 }
 
 // Who causes what happens at this instant, or zero if that cannot be told.
@@ -259,8 +285,7 @@ static __always_inline u64 current_cause(void *ctx, struct cpu_state *cpu) {
     if (!is_kernel_thread(task))
         return party_of(task);
     struct task_state *state = state_of(task);
-    u64 party = state ? state->acting_for : 0;
-    return party >> ACTIVITY_SHIFT == ACTIVITY_JOURNAL ? 0 : acting(ACTIVITY_OWN, party);
+    return cgroup_in(state ? state->acting_for : 0);
 }
 
 static __always_inline bool in_foreign_softirq(struct cpu_state *cpu) {

@@ -18,9 +18,13 @@ int task_waking(u64 *ctx) {
     struct task_state *state = state_of(task);
     if (!state)
         return 0;
-    if (state->lock && enabled(FEATURE_LOCK))
+    if (state->lock && enabled(FEATURE_LOCK)) {
         on_lock_release(ctx, task, state);
-    else if (state->blocked.since && enabled(FEATURE_JOURNAL))
+        return 0;
+    }
+    if (enabled(FEATURE_DISK))
+        on_disk_wake(task, state);
+    if (state->blocked.since && enabled(FEATURE_JOURNAL))
         on_journal_wake(ctx, state);
     return 0;
 }
@@ -48,14 +52,15 @@ static __noinline void send_sleeper(struct seq_file *output, struct task_struct 
     bpf_seq_write(output, &sleeper, sizeof(sleeper));
 }
 
-// A wait that began with no stack taken gets the kernel's part of one now.
+// A long wait gets the kernel's part of a stack now, in case none was taken or that one was
+// dropped.
 static __always_inline void ensure_departure(struct seq_file *output, struct task_struct *task,
                                              struct task_state *state) {
     struct cpu_state *cpu = this_cpu();
     state->departure_scale = STACKS_PER_TASK;
-    if (state->departure || !cpu)
+    if (!cpu || (state->departure && state->departure == state->swept_departure))
         return;
-    state->departure = new_departure(cpu);
+    state->swept_departure = state->departure = state->departure ?: new_departure(cpu);
     send_sleeper(output, task, &(struct key){0, state->departure, meta(KIND_DEPARTURE, 0, 0)}, 0);
 }
 
@@ -99,6 +104,7 @@ static __always_inline void start_afresh(struct task_struct *task, struct task_s
                                          u64 now) {
     state->lock = state->lock_wait.since = state->blocked.since = 0;
     state->reclaim_depth = state->reclaim.since = state->fadvise_since = 0;
+    state->awaited_for = state->left_at = 0;
     if (is_kernel_thread(task) || !can_time_run_queues() || !enabled(FEATURE_SCHED))
         return;
     begin_runnable(task, state, freshest_clock(task));

@@ -16,6 +16,13 @@ int work_queued(u64 *ctx) {
     bool drain = state && state->fadvise_since;
     hand_off(ctx[2],
              party ? acting(drain ? ACTIVITY_LRU_DRAIN : ACTIVITY_KERNEL_THREAD, party) : 0);
+    // Filesystems finish most writes in a kworker, which then wakes the writer.
+    struct handoff *handoff = handoff_of(ctx[2]);
+    struct ended_request *ended = just_ended(cpu);
+    if (handoff && ended)
+        handoff->ended = *ended;
+    else if (handoff && handoff->ended.disk)
+        handoff->ended.disk = 0;
     return 0;
 }
 
@@ -37,6 +44,12 @@ int work_started(u64 *ctx) {
     // A barrier is the tail of the work before it.
     if (is_barrier(ctx[0]))
         return 0;
+    struct handoff *handoff = handoff_of(ctx[0]);
+    cpu->ended.disk = 0;
+    if (handoff && handoff->ended.disk && handoff->work == ctx[0]) {
+        cpu->ended = handoff->ended;
+        cpu->ended.until = bpf_ktime_get_ns() + 10 * MILLISECOND;
+    }
     state->acting_for = sender_of(ctx[0]);
     relabel_run(cpu, task, state->acting_for ?: acting(ACTIVITY_KERNEL_THREAD, 0));
     return 0;

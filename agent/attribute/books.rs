@@ -112,8 +112,17 @@ impl<'a> Books<'a> {
 
     /// Whether two cgroups roll up into one workload.
     pub fn are_one(&self, one: CgroupId, other: CgroupId) -> bool {
-        let workload = |id| self.cgroup(id).map(|it| &it.identity.cgroup);
-        one == other || workload(one).is_some_and(|it| workload(other) == Some(it))
+        one == other
+            || self.workload_path(one).is_some_and(|it| self.workload_path(other) == Some(it))
+    }
+
+    /// The cgroup of the workload that it rolls up into.
+    pub fn workload_path(&self, id: CgroupId) -> Option<&'a str> {
+        Some(&self.cgroup(id)?.identity.cgroup)
+    }
+
+    pub fn device(&self, number: DeviceNumber) -> Device {
+        Device { number, name: self.window.storage.get(&number).and_then(|it| it.name.clone()) }
     }
 
     /// Adds the cgroup's workload to the profile if it is not there yet.

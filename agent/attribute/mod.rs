@@ -8,6 +8,7 @@ mod pools;
 mod resource;
 mod sampled;
 mod shares;
+mod storage;
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -22,6 +23,7 @@ use pools::Pools;
 use resource::dentry::RecentDentries;
 use sampled::KernelTime;
 use shares::Shares;
+use storage::{Traffic, Usual};
 
 /// What earlier windows leave for later ones.
 #[derive(Default)]
@@ -37,6 +39,7 @@ pub struct Attribution {
 struct Recent {
     shares: Shares,
     dentries: RecentDentries,
+    usual: Usual,
 }
 
 /// What the resources have to go by in one slice.
@@ -44,6 +47,7 @@ struct Evidence<'a, 'b> {
     slice: &'a RawSlice,
     recent: &'b mut Recent,
     kernel_time: Vec<KernelTime<'a>>,
+    traffic: Traffic<'a>,
 }
 
 impl Attribution {
@@ -57,7 +61,9 @@ impl Attribution {
             self.recent.shares.advance(&slice.entries);
             let kernel_time = sampled::kernel_time(&mut books, slice);
             let waits = waits::by_resource(&mut books, slice);
-            let mut evidence = Evidence { slice, recent: &mut self.recent, kernel_time };
+            let traffic = Traffic::of(&books, slice, &self.recent.shares);
+            self.recent.usual.learn(&traffic);
+            let mut evidence = Evidence { slice, recent: &mut self.recent, kernel_time, traffic };
             resource::book_all(&mut books, &mut evidence, waits);
         }
         // Last, so that it knows which workloads outside the targets are culprits.

@@ -39,15 +39,15 @@ impl Pool {
     /// Whether these stacks say which resource or lock it was, and not only where the code is.
     /// Those never come from a later slice, which may lie in the next window.
     fn decides_the_ledger(self) -> bool {
-        matches!(
-            self,
-            Pool::LockWait { .. }
-                | Pool::Departure(
-                    _,
-                    WaitKind::Lock | WaitKind::Io | WaitKind::ByDesign | WaitKind::Other
-                )
-                | Pool::Exact(_, Event::CpuSample { mode: CpuMode::Kernel, .. })
-        )
+        match self {
+            Pool::Departure(_, kind) => {
+                kind.may_be_for_storage() || matches!(kind, WaitKind::Lock | WaitKind::ByDesign)
+            }
+            Pool::Exact(_, event) => {
+                matches!(event, Event::CpuSample { mode: CpuMode::Kernel, .. })
+            }
+            _ => matches!(self, Pool::LockWait { .. }),
+        }
     }
 }
 

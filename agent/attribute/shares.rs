@@ -88,12 +88,20 @@ impl Shares {
     }
 }
 
+/// The same for weights of any scale.
+pub fn main_shares<T>(parts: Vec<(Option<T>, f64)>) -> Vec<(Option<T>, u64)> {
+    let whole: f64 = parts.iter().map(|(_, weight)| weight).sum();
+    main_contributors(
+        parts.into_iter().map(|(doer, weight)| (doer, (1e6 * weight / whole) as u64)).collect(),
+    )
+}
+
 /// Never empty, and never all zero: `None` takes what has no main contributor.
-pub fn main_contributors(mut parts: Vec<(Option<CgroupId>, u64)>) -> Vec<(Option<CgroupId>, u64)> {
+pub fn main_contributors<T>(mut parts: Vec<(Option<T>, u64)>) -> Vec<(Option<T>, u64)> {
     let sum = |parts: &[(_, u64)]| crate::profile::total(parts.iter().map(|&(_, amount)| amount));
     let whole = sum(&parts);
     let least = (LEAST_SHARE * whole as f64).max(1.0);
-    parts.retain(|&(doer, amount)| doer.is_some() && amount as f64 >= least);
+    parts.retain(|(doer, amount)| doer.is_some() && *amount as f64 >= least);
     // Where the small ones add up, their part stays unexplained and is not laid on the large.
     let rest = whole - sum(&parts);
     if rest as f64 >= least || parts.is_empty() {

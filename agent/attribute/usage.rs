@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::books::Books;
 use super::pools::Pool;
 use crate::profile::counter::{self, gauge, tally};
-use crate::profile::{FrameKind, Precision, View, Workload, WorkloadId};
+use crate::profile::{FrameKind, IoLimit, Precision, View, Workload, WorkloadId};
 use crate::raw::*;
 
 pub fn book(books: &mut Books) {
@@ -65,9 +65,23 @@ fn book_entry(books: &mut Books, slice: &RawSlice, entry: Entry) {
         Event::FadviseTime => workload.count(counter::FADVISE_NS, amount),
         Event::LruDrain => workload.count(counter::LRU_DRAINS, count),
         Event::Lookup => workload.count(counter::D_LOOKUPS, count),
-        Event::Dirtied { .. } => workload.count(counter::JOURNAL_BYTES, amount),
+        Event::Dirtied { .. } => {
+            workload.count(counter::JOURNAL_BYTES, amount);
+            count_files(books, id, own_stacks[0], amount);
+        }
+        Event::Submitted(Requests { owner, disk, operation, .. }) if owner.cgroup().is_some() => {
+            workload.count(counter::DISK_REQUESTS, count);
+            workload.count(counter::DISK_BYTES, amount);
+            for (in_bytes, value) in [(true, amount), (false, count)] {
+                let kind = IoLimit { on_writes: operation != Operation::Read, in_bytes, value };
+                workload.tally(tally::DISK_TRAFFIC, &format!("{disk} {}", kind.key()), value);
+            }
+            if operation != Operation::Buffered {
+                count_files(books, id, own_stacks[0], amount);
+            }
+        }
         Event::RunQueueLatency(length) if workload.selected => {
-            workload.tally(tally::RUNQUEUE_LATENCY, &length.bound_ns().to_string(), count);
+            workload.tally(tally::RUNQUEUE_LATENCY, &length.bound().to_string(), count);
         }
         Event::Quota { quota_us, period_us } => {
             workload.gauges.insert(gauge::CPU_QUOTA_US.into(), quota_us);
@@ -77,6 +91,14 @@ fn book_entry(books: &mut Books, slice: &RawSlice, entry: Entry) {
             _ = workload.gauges.insert(gauge::MEMORY_LIMIT_BYTES.into(), bytes)
         }
         _ => {}
+    }
+}
+
+fn count_files(books: &mut Books, id: WorkloadId, pool: Pool, bytes: u64) {
+    for (stack, bytes) in books.spread_count(&[pool], bytes) {
+        if let Some(file) = stack.and_then(|it| it.path.as_deref()) {
+            books.builder.workload_mut(id).tally(tally::DISK_FILES, file, bytes);
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::apportion;
 use super::books::Books;
 use super::pools::Pool;
-use super::resource::{journal, lock};
+use super::resource::{disk, journal, lock, writeback};
 use crate::profile::{Resource, WorkloadId};
 use crate::raw::*;
 
@@ -42,7 +42,7 @@ pub fn by_resource<'a>(books: &mut Books<'a>, slice: &RawSlice) -> Waits<'a> {
             continue;
         }
         for part in wait.by_stack(books) {
-            let shown = part.stack().and_then(resource_in).filter(|&it| books.measures(it));
+            let shown = resources_in(&part).find(|&it| books.measures(it));
             waits.entry(shown.unwrap_or(Resource::Other)).or_default().push(part);
         }
     }
@@ -70,14 +70,11 @@ fn route(victim: CgroupId, event: Event) -> Option<(Resource, [Pool; 2])> {
             (resource, departure(WaitKind::RunQueue))
         }
         Event::Throttle { .. } => (Resource::Throttle, departure(WaitKind::Throttle)),
-        Event::Blocked(Blocked { kind, .. }) => {
-            let resource = match kind {
-                WaitKind::Fadvise => Resource::PageCache,
-                WaitKind::Jbd2 => Resource::Journal,
-                _ => Resource::Other,
-            };
-            (resource, departure(kind))
-        }
+        Event::Blocked(Blocked { kind, .. }) => match kind {
+            WaitKind::Fadvise => (Resource::PageCache, departure(kind)),
+            WaitKind::HeldBack => (Resource::Disk, departure(WaitKind::Disk)),
+            _ => (Resource::Other, departure(kind)),
+        },
         Event::Reclaim { .. } => (Resource::Reclaim, in_the_act),
         Event::Softirq { .. } => (Resource::Softirq, in_the_act),
         Event::Ipi { .. } => (Resource::Ipi, in_the_act),
@@ -94,26 +91,50 @@ fn route(victim: CgroupId, event: Event) -> Option<(Resource, [Pool; 2])> {
         | Event::RunQueueLatency(_)
         | Event::Quota { .. }
         | Event::Dirtied { .. }
+        | Event::Flush { .. }
+        | Event::Submitted(_)
+        | Event::Completed(_)
+        | Event::Queued(_)
         | Event::MemoryLimit { .. }
         | Event::Allocated
         | Event::IpiSent => return None,
     })
 }
 
-/// What a stack shows of a wait that no hook has marked: one that began before the recording, has
-/// not ended yet, or is in code that has no tracepoint.
-fn resource_in(stack: &Stack) -> Option<Resource> {
-    match () {
-        _ if lock::is_awaited_in(stack) => Some(Resource::Lock),
-        _ if journal::is_awaited_in(stack) => Some(Resource::Journal),
-        _ => None,
-    }
+/// What an uninterruptible wait is for, by its waker and its stack, the most telling first.
+fn resources_in(wait: &Wait) -> impl Iterator<Item = Resource> + use<> {
+    let shows = |test: fn(&Stack) -> bool| wait.stack().is_some_and(test);
+    let kind = wait.blocked().map_or(WaitKind::Other, |it| it.kind);
+    let candidates = [
+        // It began before the recording did.
+        (Resource::Lock, kind == WaitKind::Other && shows(lock::is_awaited_in)),
+        (Resource::Writeback, shows(writeback::is_awaited_in)),
+        (Resource::Journal, kind == WaitKind::Jbd2 || shows(journal::is_awaited_in)),
+        (
+            Resource::Disk,
+            matches!(kind, WaitKind::Disk | WaitKind::Io) || shows(disk::is_awaited_in),
+        ),
+    ];
+    candidates.into_iter().filter_map(|(resource, fits)| fits.then_some(resource))
 }
 
 impl<'a> Wait<'a> {
     /// `None` too where it is not spread over stacks yet.
     pub fn stack(&self) -> Option<&'a Stack> {
         if let Place::At(stack) = self.place { stack } else { None }
+    }
+
+    pub fn blocked(&self) -> Option<Blocked> {
+        if let Event::Blocked(blocked) = self.event { Some(blocked) } else { None }
+    }
+
+    /// Takes a share of it away, as a wait of its own.
+    pub fn take(&mut self, share: f64) -> Wait<'a> {
+        let part = |whole: u64| ((whole as f64 * share).round() as u64).min(whole);
+        let taken = Wait { lost_ns: part(self.lost_ns), events: part(self.events), ..self.clone() };
+        self.lost_ns -= taken.lost_ns;
+        self.events -= taken.events;
+        taken
     }
 
     pub fn add(&mut self, other: &Wait) {

@@ -107,10 +107,13 @@ fn judge(probe: &Probe, state: &ProbeState) -> ProbeCheck {
             "waits for a CPU, throttling and other waits",
             "a kernel with CONFIG_SCHED_INFO and CONFIG_FAIR_GROUP_SCHED",
         ),
-        "journal" => (
-            "waits for ext4 journals, which count as other",
-            "mount the ext4 filesystem before kprof starts",
-        ),
+        "journal" => {
+            ("waits for journals, which count as other", "a kernel with CONFIG_FAIR_GROUP_SCHED")
+        }
+        "disk" => ("who takes a disk; its waits count as other", "a kernel with CONFIG_BLOCK"),
+        "writeback" => {
+            ("waits for dirty pages, which count as other", "a kernel with CONFIG_BLOCK")
+        }
         "softirq" => ("time in softirqs, which stays the interrupted task's", "Linux 6.3 or later"),
         "ipi" => ("time in cross-CPU calls", "Linux 6.5 or later"),
         "counters" => (

@@ -1,9 +1,11 @@
 //! Runs the probes, and hands over what they saw as raw windows.
 
+mod caps;
 pub mod checkup;
 mod cost;
 mod coverage;
 mod demand;
+mod devices;
 mod kernel_caches;
 mod overhead;
 mod samples;
@@ -24,12 +26,14 @@ use crate::probe::ledger::{Ledger, Total};
 use crate::probe::object::Constants;
 use crate::probe::types::sweep;
 use crate::probe::{host_mitigations, perf, privileges};
+use crate::profile::counter::fact;
 use crate::profile::{Coverage, Host, Mode, ProbeState, Slice};
-use crate::raw::{CgroupId, Entry, RawSlice, Window};
+use crate::raw::{CgroupId, Entry, Event, Party, RawSlice, Window};
 use crate::stack::{self, Stacks};
 use crate::workload::{Registry, Target};
 use cost::Meter;
 use demand::Demand;
+use devices::Devices;
 use kernel_caches::KernelCaches;
 use overhead::OverheadLimit;
 use samples::{ClosedSlice, DepartureWeight, Samples};
@@ -60,6 +64,7 @@ pub struct Collector {
     registry: Registry,
     dentry_gauge: DentryGauge,
     kernel_caches: KernelCaches,
+    devices: Devices,
     demand: Demand,
     meter: Meter,
     overhead: OverheadLimit,
@@ -99,6 +104,7 @@ impl Collector {
             registry,
             dentry_gauge: DentryGauge::new(),
             kernel_caches: KernelCaches::default(),
+            devices: Devices::default(),
             demand: Demand::default(),
             samples: Samples::default(),
             options: options.clone(),
@@ -194,6 +200,7 @@ impl Collector {
         // A probe may have been shed, or have come back, in the middle of the slice.
         let at_end = coverage::now(&self.attached, &scales);
         let coverage = std::mem::replace(&mut self.coverage, at_end).then(&self.coverage);
+        self.attached.follow_modules();
         self.demand.after_slice(&entries);
         self.demand.before_slice(&mut self.attached);
         let counters = self.attached.counters.iter().map(|it| it.event.name.as_str().into());
@@ -214,7 +221,9 @@ impl Collector {
                 self.count_dropped("ledger_overflow", count.max(1));
             }
             match key.meaning() {
-                Some(Meaning::Event(event)) => entries.push(Entry { cgroup, event, amount, count }),
+                Some(Meaning::Event(event)) => {
+                    entries.push(self.in_naming_hierarchy(Entry { cgroup, event, amount, count }))
+                }
                 Some(Meaning::Departure { id, wait }) => {
                     departures.push(DepartureWeight { id, cgroup, wait, weight: amount });
                 }
@@ -232,6 +241,18 @@ impl Collector {
             }
         }
         (entries, departures)
+    }
+
+    /// Under cgroup v1, a request that a limit held back is known only by its `blkio` cgroup.
+    fn in_naming_hierarchy(&self, mut entry: Entry) -> Entry {
+        if let Event::Submitted(requests) | Event::Completed(requests) | Event::Queued(requests) =
+            &mut entry.event
+            && let Party::KernelThread(Some(owner)) = &mut requests.owner
+        {
+            *owner = self.registry.namesake(*owner);
+            entry.cgroup = *owner;
+        }
+        entry
     }
 
     fn count_dropped(&mut self, cause: &str, count: u64) {
@@ -297,12 +318,27 @@ impl Collector {
         ids.extend(slices.iter().flat_map(RawSlice::cgroups));
         let cgroups = ids.into_iter().map(|id| (id, self.registry.resolve(id))).collect();
         self.registry.expire();
+        let entries = slices.iter().flat_map(|slice| &slice.entries);
+        let mut devices: BTreeSet<_> = entries.filter_map(|it| it.event.device()).collect();
+        let io = self
+            .registry
+            .layout
+            .with_controller("blkio")
+            .filter(|_| self.attached.hooks_of("disk").is_some());
+        let caps = io.map(|io| caps::of_waiters(&slices, &cgroups, io)).unwrap_or_default();
+        devices.extend(caps.iter().map(|cap| cap.device));
+        let storage = self.devices.describe(devices);
+        host.facts.extend(io.map(|io| {
+            (fact::IO_CONTROLLER.into(), if io.number == 0 { "v2" } else { "v1" }.into())
+        }));
         let duration_ns = slices.iter().map(|slice| slice.time.duration_ns).sum();
         Window {
             host,
             slices,
             cgroups,
             kernel_caches,
+            storage,
+            caps,
             sample_period_ns: 1_000_000_000 / u64::from(self.options.request.frequency),
             continuous: self.options.continuous,
             dropped: std::mem::take(&mut self.dropped),

@@ -49,7 +49,11 @@ impl Samples {
             match (slices.get_mut(index), tag.key.meaning()) {
                 (None, _) => self.early.push(capture),
                 (_, Some(Meaning::Departure { id, .. })) => {
-                    self.departures.insert(id, (Arc::new(stack_of(tag, capture)), false));
+                    // The sweep's copy has only the kernel's frames.
+                    let known = self.departures.get(&id).map_or(0, |(stack, _)| stack.frames.len());
+                    if capture.frames.len() >= known {
+                        self.departures.insert(id, (Arc::new(stack_of(tag, capture)), false));
+                    }
                 }
                 (Some(slice), Some(Meaning::Event(event))) => {
                     let mut stack = stack_of(tag, capture);

@@ -57,7 +57,7 @@ const QUERY_SERVER: Role = Role("search", Actor::QueryServer);
 const STATER: Role = Role("web", Actor::Stater);
 const WORKER: Role = Role("worker", Actor::Hog);
 
-pub static SCENARIOS: [Scenario; 17] = [
+pub static SCENARIOS: [Scenario; 19] = [
     beside(
         "lock",
         "one lists a large directory in which the other creates files",
@@ -106,6 +106,20 @@ pub static SCENARIOS: [Scenario; 17] = [
         Role("database", Actor::Committer),
         Role("backup", Actor::BulkWriter),
         Some("journal-stall"),
+    ),
+    beside(
+        "disk",
+        "eight threads write directly to the disk from which the other reads rows",
+        Role("database", Actor::RowReader),
+        Role("backup", Actor::DirectWriter),
+        Some("disk-crowding"),
+    ),
+    beside(
+        "writeback",
+        "one keeps dirtying pages on a filesystem that the other flushes with syncfs",
+        Role("runtime", Actor::Syncer),
+        Role("builder", Actor::CacheWriter),
+        Some("writeback-stall"),
     ),
     beside(
         "rtnl",

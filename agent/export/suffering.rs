@@ -24,8 +24,10 @@ pub struct Sufferer<'a> {
     name: &'a str,
     badly_hit: bool,
     running_ns: Option<u64>,
+    /// Waits for its own I/O that would be as long on an idle host.
+    own_io_ns: Option<u64>,
     lost_ns: u64,
-    /// Of running and lost time together, as in `parts`.
+    /// Of all three times together, as in `parts`.
     lost_share: Option<f64>,
     /// Largest first.
     parts: Vec<Part<'a>>,
@@ -78,8 +80,18 @@ fn sufferer<'a>(
     parts.sort_by_key(|part| Reverse(part.lost_ns));
     let (Identity { cgroup, name, .. }, lost_ns) =
         (&profile.workload(id).identity, losses.suffered_ns());
+    let own_io_ns = profile.counter(id, counter::DISK_SERVICE_NS);
     let running_ns = losses.running_ns(profile, id);
-    Sufferer { cgroup, name, badly_hit, running_ns, lost_ns, lost_share: share(lost_ns), parts }
+    Sufferer {
+        cgroup,
+        name,
+        badly_hit,
+        running_ns,
+        own_io_ns,
+        lost_ns,
+        lost_share: share(lost_ns),
+        parts,
+    }
 }
 
 pub fn write(sufferers: &[Sufferer], out: &mut dyn Write) -> Result<()> {
@@ -87,7 +99,7 @@ pub fn write(sufferers: &[Sufferer], out: &mut dyn Write) -> Result<()> {
         return Ok(());
     }
     let (shown, rest) = sufferers.split_at(sufferers.len().min(MAX_PRINTED));
-    writeln!(out, "Who suffered (100% is the time that a workload ran or lost)")?;
+    writeln!(out, "Who suffered (100% is the time that a workload had work to do)")?;
     let rows: Vec<Vec<String>> = shown.iter().flat_map(rows).collect();
     columns::write(out, &["WORKLOAD", ">SHARE", ">TIME", "SPENT", "CULPRIT"], &rows)?;
     if !rest.is_empty() {
@@ -97,7 +109,8 @@ pub fn write(sufferers: &[Sufferer], out: &mut dyn Write) -> Result<()> {
 }
 
 fn rows(sufferer: &Sufferer) -> Vec<Vec<String>> {
-    let busy_ns = sufferer.running_ns.map(|ns| total([ns, sufferer.lost_ns]) as f64);
+    let own_io_ns = sufferer.own_io_ns.unwrap_or(0);
+    let busy_ns = sufferer.running_ns.map(|ns| total([ns, own_io_ns, sufferer.lost_ns]) as f64);
     let row = |ns: u64, spent: &str, culprit: &str| {
         let share = busy_ns.map_or("-".into(), |busy_ns| percent(ns as f64 / busy_ns));
         vec![String::new(), share, duration(ns), spent.into(), culprit.into()]
@@ -108,6 +121,7 @@ fn rows(sufferer: &Sufferer) -> Vec<Vec<String>> {
     let mut rows: Vec<_> =
         parts.map(|it| row(it.lost_ns, it.resource.about().words, it.culprit_name)).collect();
     rows.extend((rest_ns as f64 >= least_ns).then(|| row(rest_ns, "in smaller losses", "")));
+    rows.extend((own_io_ns as f64 >= least_ns).then(|| row(own_io_ns, "on its own I/O", "")));
     rows.extend(sufferer.running_ns.map(|ns| row(ns, "running", "")));
     if let Some(first) = rows.first_mut() {
         first[0] = sufferer.name.into();

@@ -18,7 +18,7 @@ const MAX_LISTED_VICTIMS: usize = 3;
 /// is critical.
 #[derive(Clone, Copy)]
 pub struct Bar {
-    /// As a share of the victim's own running time.
+    /// As a share of the time that the victim ran or spent on its own I/O.
     pub of_running: f64,
     /// As a share of the recording, so that an idle workload's one wait raises nothing.
     pub of_recording: f64,
@@ -33,7 +33,8 @@ impl Bar {
     fn times(self, profile: &Profile, victim: WorkloadId, lost_ns: u64) -> f64 {
         // In a very short recording, a few milliseconds prove nothing.
         let recording = profile.duration_ns().max(1_000_000_000) as f64;
-        let running = profile.cpu_ns(victim).unwrap_or(0) as f64;
+        let own_io_ns = profile.counter(victim, counter::DISK_SERVICE_NS);
+        let running = total([profile.cpu_ns(victim), own_io_ns].into_iter().flatten()) as f64;
         lost_ns as f64 / (running * self.of_running).max(recording * self.of_recording)
     }
 
@@ -144,7 +145,8 @@ pub fn name(profile: &Profile, id: WorkloadId) -> &str {
 /// The label with the largest total in one of a workload's tallies.
 pub fn most_tallied<'a>(profile: &'a Profile, id: WorkloadId, tally: &str) -> Option<&'a str> {
     let labels = profile.workload(id).tallies.get(tally)?;
-    labels.iter().max_by_key(|(_, total)| **total).map(|(label, _)| label.as_str())
+    let named = labels.iter().filter(|(label, _)| *label != reduce::OTHER);
+    named.max_by_key(|(_, total)| **total).map(|(label, _)| label.as_str())
 }
 
 /// A count over the whole profile, as so many a second.
@@ -186,6 +188,17 @@ impl<L> Case<'_, L> {
             (cause.resource, cause.culprit) == (self.resource, self.culprit)
                 && self.harms.iter().any(|harm| harm.victim == cause.victim)
         })
+    }
+
+    /// The one with the most time.
+    pub fn chief_detail(&self) -> Option<&Detail> {
+        let mut totals = BTreeMap::<&Detail, u64>::new();
+        for line in self.lines() {
+            let sum = totals.entry(&line.cause.detail).or_default();
+            *sum = sum.saturating_add(line.lost_ns);
+        }
+        totals.remove(&Detail::Folded);
+        totals.into_iter().max_by_key(|&(_, lost_ns)| lost_ns).map(|(detail, _)| detail)
     }
 
     pub fn is_own_doing(&self) -> bool {

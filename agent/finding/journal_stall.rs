@@ -1,12 +1,11 @@
 //! `journal-stall`: a workload waits for commits of a journal that another fills.
 
 use super::case::{Bar, Case, by_neighbour, cases};
+use super::io_advice::{chief_file, is_heavy_writer, limit_on_dirtier};
 use super::{Finding, Severity};
 use crate::profile::counter::JOURNAL_BYTES;
-use crate::profile::{Detail, Profile, Resource, total};
+use crate::profile::{Blame, Detail, Late, Profile, Resource, total};
 use crate::text::{bytes, percent};
-
-const HEAVY_BYTES_PER_SECOND: f64 = (1 << 20) as f64;
 
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {
     cases(profile, Resource::Journal, Bar::USUAL, by_neighbour)
@@ -26,18 +25,24 @@ fn describe(case: &Case) -> Option<Finding> {
         "{culprit} fills a shared journal, and {victims} waited {} for its commits",
         case.time_lost()
     );
-    let fix =
-        format!("Give {culprit} a filesystem of its own, or limit how fast it writes (io.max).");
+    let is_held = profile.blame.iter().any(|Blame { cause, .. }| {
+        Some(cause.victim) == case.culprit
+            && matches!(cause.detail, Detail::Disk { late: Late::AtLimit(_), .. })
+    });
+    // A commit waits for the data of all in it, however slowly a limit lets that through.
+    let other_way =
+        if is_held { "raise its io.max".into() } else { limit_on_dirtier(profile, case.culprit?) };
+    let fix = format!("Give {culprit} a filesystem of its own, or {other_way}.");
     let mut finding = case.finding("journal-stall", ("waits in", "writes in"), summary, fix);
     finding.evidence.push(format!(
-        "{} of that was in waits of 5 ms or more; {culprit} dirtied {} against the victim's {}",
+        "{} of that was in waits of 5 ms or more; {culprit} dirtied {} against the victim's {}{}",
         percent(slow_share),
         bytes(dirtied),
-        bytes(own)
+        bytes(own),
+        chief_file(profile, case.culprit?)
     ));
     // Every fsync waits for a commit. It is a stall only if commits are slow and the culprit is heavy.
-    if slow_share < 0.5 || profile.per_second(dirtied) < HEAVY_BYTES_PER_SECOND || dirtied / 2 < own
-    {
+    if slow_share < 0.5 || !is_heavy_writer(profile, case.culprit?) || dirtied / 2 < own {
         finding.severity = Severity::Info;
     }
     Some(finding)

@@ -4,7 +4,9 @@ mod brief;
 mod case;
 mod cpu_crowding;
 mod dentry_flood;
+mod disk_crowding;
 mod fadvise_storm;
+mod io_advice;
 mod ipi_storm;
 mod journal_stall;
 mod lock_holder;
@@ -19,6 +21,7 @@ mod stalled;
 #[cfg(test)]
 mod tests;
 mod throttled;
+mod writeback_stall;
 
 use serde::Serialize;
 
@@ -69,6 +72,8 @@ fn rule_for(resource: Resource) -> fn(&Profile) -> Vec<Finding> {
         Resource::Throttle => throttled::evaluate,
         Resource::Reclaim => reclaim_stall::evaluate,
         Resource::Journal => journal_stall::evaluate,
+        Resource::Disk => disk_crowding::evaluate,
+        Resource::Writeback => writeback_stall::evaluate,
         Resource::Softirq => softirq_theft::evaluate,
         Resource::Ipi => ipi_storm::evaluate,
         Resource::Mitigation => mitigation_tax::evaluate,

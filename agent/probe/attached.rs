@@ -1,6 +1,7 @@
 //! Gives each probe the best tier that the running kernel accepts.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use libbpf_rs::Link;
@@ -59,6 +60,8 @@ pub struct Attached {
     hook_sets: BTreeMap<&'static str, &'static HookSet>,
     /// Why each program that could not be loaded was refused.
     refused: BTreeMap<&'static str, String>,
+    /// Programs whose module is there and would not take them.
+    failed: BTreeSet<&'static str>,
     request: Request,
 }
 
@@ -78,6 +81,7 @@ impl Attached {
             states: PROBES.iter().map(off).collect(),
             hook_sets: BTreeMap::new(),
             refused,
+            failed: BTreeSet::new(),
             request: request.clone(),
         };
         attached.object.update_control(|control| control.stack_budget = 1);
@@ -91,6 +95,7 @@ impl Attached {
                 bail!("the {} probe cannot attach: {reason}; see kprof doctor", probe.name);
             }
         }
+        attached.follow_modules();
         Ok(attached)
     }
 
@@ -141,6 +146,25 @@ impl Attached {
         }
         self.detach_unneeded();
         self.set_state(probe.name, Mode::Off, &[reason]);
+    }
+
+    /// Attaches the programs of the filesystems that the kernel has by now.
+    pub fn follow_modules(&mut self) {
+        let wanted = self
+            .running()
+            .flat_map(|(probe, hooks)| hooks.in_modules.iter().map(move |it| (probe, it)));
+        for (probe, &(module, programs)) in wanted.collect::<Vec<_>>() {
+            let is_settled = |name: &&str| self.is_attached(name) || self.failed.contains(name);
+            if programs.iter().any(is_settled) || !Path::new("/proc/fs").join(module).exists() {
+                continue;
+            }
+            if let Err(error) = self.attach_all(programs) {
+                self.failed.extend(programs);
+                let state = self.states.iter_mut().find(|state| state.name == probe.name);
+                let note = format!("what fills the log of {module} is not seen: {error:#}");
+                state.into_iter().for_each(|state| state.reason = Some(note.clone()));
+            }
+        }
     }
 
     /// Attaches or detaches a probe's costly programs. Returns whether they are attached now.

@@ -29,11 +29,14 @@ pub struct HookSet {
     pub extras: &'static [Extra],
     /// Too costly to leave attached. The collector says when they are needed.
     pub on_demand: &'static [&'static str],
+    /// Programs whose hooks come with a filesystem's module, which may be loaded at any time.
+    pub in_modules: &'static [(&'static str, &'static [&'static str])],
     /// What the best tier has and this one lacks.
     pub lacks: Option<&'static str>,
 }
 
 /// Programs that a probe can do without.
+#[derive(Clone, Copy)]
 pub struct Extra {
     pub programs: &'static [&'static str],
     pub without: Option<&'static str>,
@@ -41,7 +44,7 @@ pub struct Extra {
 
 impl HookSet {
     const fn new(tier: Tier, mode: Mode, required: &'static [&'static str]) -> Self {
-        HookSet { tier, mode, required, extras: &[], on_demand: &[], lacks: None }
+        HookSet { tier, mode, required, extras: &[], on_demand: &[], in_modules: &[], lacks: None }
     }
 
     const fn traced(required: &'static [&'static str]) -> Self {
@@ -50,7 +53,8 @@ impl HookSet {
 
     pub fn programs(&self) -> impl Iterator<Item = &'static str> {
         let extras = self.extras.iter().flat_map(|extra| extra.programs);
-        self.required.iter().chain(extras).chain(self.on_demand).copied()
+        let in_modules = self.in_modules.iter().flat_map(|(_, programs)| *programs);
+        self.required.iter().chain(extras).chain(in_modules).chain(self.on_demand).copied()
     }
 }
 
@@ -70,7 +74,13 @@ const KWORKERS: Extra = Extra {
     without: Some("kworkers are not traced back to the workloads that they serve"),
 };
 
-pub static PROBES: [Probe; 11] = [
+/// A kernel has one of the two.
+const DIRTIED: [Extra; 2] = [
+    Extra { programs: &["folio_dirtied"], without: None },
+    Extra { programs: &["page_dirtied"], without: None },
+];
+
+pub static PROBES: [Probe; 13] = [
     Probe {
         name: "cpu",
         feature: 0,
@@ -160,20 +170,37 @@ pub static PROBES: [Probe; 11] = [
         }],
     },
     Probe {
-        name: "journal",
-        feature: feature::FEATURE_JOURNAL.0,
+        name: "writeback",
+        feature: 0,
+        hook_sets: &[
+            HookSet::traced(&["folio_dirtied", "flush_queued", "sched_switched", "sched_woken"]),
+            HookSet::traced(&["page_dirtied", "flush_queued", "sched_switched", "sched_woken"]),
+        ],
+    },
+    Probe {
+        name: "disk",
+        feature: feature::FEATURE_DISK.0,
         hook_sets: &[HookSet {
-            extras: &[Extra {
-                programs: &["journal_data"],
-                without: Some("only metadata, not file data, tells who filled a journal"),
-            }],
+            extras: &[KWORKERS, DIRTIED[0], DIRTIED[1]],
             ..HookSet::traced(&[
-                "journal_commit",
-                "journal_handle",
+                "disk_completed",
+                "disk_submitted",
                 "sched_switched",
                 "sched_woken",
                 "task_waking",
             ])
+        }],
+    },
+    Probe {
+        name: "journal",
+        feature: feature::FEATURE_JOURNAL.0,
+        hook_sets: &[HookSet {
+            extras: &DIRTIED,
+            in_modules: &[
+                ("jbd2", &["journal_commit", "journal_handle"]),
+                ("xfs", &["journal_xfs"]),
+            ],
+            ..HookSet::traced(&["sched_switched", "sched_woken", "task_waking"])
         }],
     },
     Probe {
@@ -216,7 +243,6 @@ pub fn provider_of(tracepoint: &str) -> Option<&'static str> {
     match tracepoint.split('_').next()? {
         "contention" => Some("Linux 5.19 or later"),
         "csd" => Some("Linux 6.5 or later"),
-        "jbd2" => Some("an ext4 filesystem mounted before kprof starts"),
         _ => None,
     }
 }

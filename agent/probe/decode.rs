@@ -123,6 +123,10 @@ impl Key {
                 still_open,
             }),
             kind::KIND_DIRTIED => Event::Dirtied { filesystem: DeviceNumber(detail) },
+            kind::KIND_FLUSH => Event::Flush { filesystem: DeviceNumber(detail) },
+            kind::KIND_SUBMITTED => Event::Submitted(self.requests()),
+            kind::KIND_REQUEST => Event::Completed(self.requests()),
+            kind::KIND_QUEUED => Event::Queued(self.requests()),
             kind::KIND_RECLAIM => {
                 let scope = match types::reclaim_type(detail) {
                     types::reclaim_type::RECLAIM_DIRECT => ReclaimScope::Host,
@@ -167,6 +171,17 @@ impl Key {
 
     fn detail(&self) -> u32 {
         (self.meta >> meta_layout::DETAIL_SHIFT.0) as u32
+    }
+
+    fn requests(&self) -> Requests {
+        let operation = match types::operation(self.class()) {
+            types::operation::OPERATION_READ => Operation::Read,
+            types::operation::OPERATION_WRITE => Operation::Write,
+            types::operation::OPERATION_BUFFERED => Operation::Buffered,
+            _ => Operation::Other,
+        };
+        let disk = DeviceNumber(self.detail());
+        Requests { owner: party(self.culprit), disk, operation, size: self.length() }
     }
 
     fn cpu_mode(&self) -> CpuMode {
@@ -235,6 +250,8 @@ fn wait_kind(number: u32) -> WaitKind {
         c::WAIT_FADVISE => WaitKind::Fadvise,
         c::WAIT_JBD2 => WaitKind::Jbd2,
         c::WAIT_IO => WaitKind::Io,
+        c::WAIT_DISK => WaitKind::Disk,
+        c::WAIT_HELD_BACK => WaitKind::HeldBack,
         c::WAIT_BY_DESIGN => WaitKind::ByDesign,
         _ => WaitKind::Other,
     }

@@ -22,6 +22,14 @@ pub const NEGATIVE_DENTRIES: &str = "negative_dentries";
 /// Bytes dirtied on journalled filesystems.
 pub const JOURNAL_BYTES: &str = "journal_bytes";
 
+/// Block requests that are the workload's own, whoever sent them, and their size.
+pub const DISK_REQUESTS: &str = "disk_requests";
+pub const DISK_BYTES: &str = "disk_bytes";
+/// What those took beyond their time alone. Requests overlap, so this is no thread's time.
+pub const DISK_LATE_NS: &str = "disk_late_ns";
+/// Thread time in waits for storage that would be as long on an idle host. It is no loss.
+pub const DISK_SERVICE_NS: &str = "disk_service_ns";
+
 pub const BRANCHES: &str = "branches";
 pub const BRANCH_MISSES: &str = "branch-misses";
 pub const INSTRUCTIONS: &str = "instructions";
@@ -62,11 +70,22 @@ pub mod tally {
     pub const FADVISE_FILES: &str = "fadvise_files";
     /// Negative dentries by directory.
     pub const DENTRY_DIRECTORIES: &str = "dentry_directories";
+    /// Bytes read, written directly or dirtied, by file.
+    pub const DISK_FILES: &str = "disk_files";
+    /// Bytes and requests by a disk's number and a key of `io.max`, such as `8:0 wbps`.
+    pub const DISK_TRAFFIC: &str = "disk_traffic";
+    /// `disk_service_ns` by device, in words.
+    pub const DISK_SERVICE: &str = "disk_service_ns";
     /// Run-queue waits by the upper bound of their length in nanoseconds.
     pub const RUNQUEUE_LATENCY: &str = "runqueue_latency_ns";
     /// Threads seen, by setting: `seccomp-filter`, `seccomp-strict`, `ssbd`, `ssbd-forced`,
     /// `stibp`, `stibp-forced` or `none`.
     pub const MITIGATIONS: &str = "mitigations";
+}
+
+pub mod fact {
+    /// `v1` where I/O is limited with `blkio.throttle` files, and otherwise `v2`.
+    pub const IO_CONTROLLER: &str = "cgroup.io";
 }
 
 pub mod gauge {

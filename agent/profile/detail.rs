@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
 
-use super::Device;
+use super::{Device, IoLimit};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Detail {
@@ -25,6 +25,14 @@ pub enum Detail {
     Commit {
         filesystem: Device,
         slow: bool,
+    },
+    Disk {
+        disk: Device,
+        late: Late,
+    },
+    Writeback {
+        device: Device,
+        wait: Writeback,
     },
     Softirq(Softirq),
     CrossCpuCalls,
@@ -201,6 +209,29 @@ pub enum Awaited {
     Unknown,
 }
 
+/// Why requests took longer than they should.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Late {
+    BehindOthers,
+    /// The device is slower than any healthy one.
+    SlowDevice,
+    AtLimit(IoLimit),
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr,
+)]
+pub enum Writeback {
+    #[strum(serialize = "dirty-page throttling")]
+    Throttling,
+    /// The victim has a whole filesystem written out.
+    #[strum(serialize = "flush of dirty pages")]
+    OwnFlush,
+    /// The culprit has.
+    #[strum(serialize = "behind another's flush")]
+    BehindFlush,
+}
+
 impl Lock {
     /// A lock with a name is one lock, whichever function takes it.
     pub fn identity(&self) -> Lock {
@@ -254,6 +285,16 @@ impl Display for Detail {
             Detail::Commit { filesystem, slow } => {
                 let slow = if *slow { "slow " } else { "" };
                 return write!(out, "{slow}journal commit on {filesystem}");
+            }
+            Detail::Disk { disk, late } => {
+                return match late {
+                    Late::BehindOthers => write!(out, "behind others' requests on {disk}"),
+                    Late::SlowDevice => write!(out, "slow {disk}"),
+                    Late::AtLimit(limit) => write!(out, "io.max {limit} on {disk}"),
+                };
+            }
+            Detail::Writeback { device, wait } => {
+                return write!(out, "{} on {device}", words(wait));
             }
             Detail::Softirq(vector) => return write!(out, "{} softirq", words(vector)),
             Detail::CrossCpuCalls => "cross-CPU calls",

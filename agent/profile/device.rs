@@ -23,6 +23,11 @@ pub struct Device {
 impl DeviceNumber {
     pub const NONE: DeviceNumber = DeviceNumber(0);
 
+    /// Filesystems that are on no one block device have a major number of zero.
+    pub fn is_anonymous(self) -> bool {
+        self.0 >> MINOR_BITS == 0
+    }
+
     /// From `MAJOR:MINOR`.
     pub fn parse(text: &str) -> Option<DeviceNumber> {
         let (major, minor) = text.split_once(':')?;
@@ -45,5 +50,36 @@ impl Display for Device {
             (number, None) => write!(out, "device {number}"),
             (number, Some(name)) => write!(out, "device {number} ({name})"),
         }
+    }
+}
+
+/// One key of `io.max` and its value, for each second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct IoLimit {
+    pub on_writes: bool,
+    pub in_bytes: bool,
+    pub value: u64,
+}
+
+impl IoLimit {
+    pub fn key(self) -> &'static str {
+        [["riops", "rbps"], ["wiops", "wbps"]][usize::from(self.on_writes)]
+            [usize::from(self.in_bytes)]
+    }
+
+    /// The file that sets it under cgroup v1.
+    pub fn v1_file(self) -> String {
+        let direction = if self.on_writes { "write" } else { "read" };
+        format!("blkio.throttle.{direction}_{}_device", &self.key()[1..])
+    }
+
+    pub fn of_each_kind(value: u64) -> [IoLimit; 4] {
+        [0, 1, 2, 3].map(|kind| IoLimit { on_writes: kind & 1 > 0, in_bytes: kind & 2 > 0, value })
+    }
+}
+
+impl Display for IoLimit {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        write!(out, "{}={}", self.key(), self.value)
     }
 }

@@ -61,9 +61,10 @@ impl Losses {
         Some(profile.cpu_ns(id)?.saturating_sub(in_waits).saturating_sub(self.overlap_ns))
     }
 
-    /// The time for which it had work to do: what it ran, and what it suffered.
+    /// The time for which it had work to do: what it ran, what its own I/O took, and what it suffered.
     pub fn busy_ns(&self, profile: &Profile, id: WorkloadId) -> Option<u64> {
-        Some(total([self.running_ns(profile, id)?, self.suffered_ns()]))
+        let own_io_ns = profile.counter(id, counter::DISK_SERVICE_NS).unwrap_or(0);
+        Some(total([self.running_ns(profile, id)?, own_io_ns, self.suffered_ns()]))
     }
 
     /// Who it suffered most from, and how much.

@@ -24,7 +24,7 @@ pub mod synthetic;
 pub use builder::Builder;
 pub use coverage::Coverage;
 pub use detail::*;
-pub use device::{Device, DeviceNumber};
+pub use device::{Device, DeviceNumber, IoLimit};
 pub use losses::Losses;
 pub use mitigation_code::{MitigationSamples, mitigation_at};
 pub use model::*;

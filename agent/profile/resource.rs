@@ -17,6 +17,8 @@ pub enum Resource {
     Throttle,
     Reclaim,
     Journal,
+    Disk,
+    Writeback,
     Softirq,
     Ipi,
     Mitigation,
@@ -81,6 +83,12 @@ impl Resource {
             Resource::Reclaim => row(6, "reclaim", "reclaim", "reclaiming memory", ["#56b4e9"; 2]),
             Resource::Journal => {
                 row(7, "journal", "journal", "waiting for a journal", ["#882255", "#b8457e"])
+            }
+            Resource::Disk => {
+                row(11, "disk", "disk", "waiting for a busy disk", ["#117733", "#3fa860"])
+            }
+            Resource::Writeback => {
+                row(12, "writeback", "writeback", "waiting for dirty pages", ["#cc6677"; 2])
             }
             Resource::Softirq => {
                 row(8, "softirq", "softirq", "interrupted by softirq work", ["#999933"; 2])

@@ -20,6 +20,10 @@ impl CgroupId {
     pub fn new(hierarchy: u32, id: u64) -> CgroupId {
         CgroupId(u64::from(hierarchy & 0xfff) << Self::HIERARCHY_SHIFT | id)
     }
+
+    pub fn hierarchy(self) -> u32 {
+        (self.0 >> Self::HIERARCHY_SHIFT) as u32
+    }
 }
 
 /// Who ran or held a lock: a cgroup's own task, or the kernel, perhaps on a cgroup's behalf.
@@ -101,6 +105,16 @@ pub enum Event {
     Dirtied {
         filesystem: DeviceNumber,
     },
+    /// A call that has a whole filesystem written out.
+    Flush {
+        filesystem: DeviceNumber,
+    },
+    /// The amount is in bytes.
+    Submitted(Requests),
+    /// From getting a tag to the end.
+    Completed(Requests),
+    /// The part of that before the device had them, where the kernel keeps that time.
+    Queued(Requests),
     Reclaim {
         scope: ReclaimScope,
         still_open: bool,
@@ -121,6 +135,16 @@ pub enum Event {
 }
 
 impl Event {
+    pub fn device(self) -> Option<DeviceNumber> {
+        match self {
+            Event::Blocked(Blocked { device, .. })
+            | Event::Dirtied { filesystem: device }
+            | Event::Submitted(Requests { disk: device, .. })
+            | Event::Completed(Requests { disk: device, .. }) => Some(device),
+            _ => None,
+        }
+    }
+
     /// The cgroup that it names besides the one in which it happened.
     pub fn other_side(self) -> Option<CgroupId> {
         match self {
@@ -195,7 +219,7 @@ pub enum LockType {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Blocked {
     pub kind: WaitKind,
-    /// The filesystem that the thread was at work on, as far as that is known.
+    /// The disk that woke it, or else the disk or filesystem that it was at work on, if known.
     pub device: DeviceNumber,
     pub length: Length,
     pub still_open: bool,
@@ -214,16 +238,51 @@ pub enum WaitKind {
     Io,
     /// Of a `vfork` parent, or a frozen task.
     ByDesign,
+    /// Ended by a block request. It includes the sleeps of libaio and io_uring.
+    Disk,
+    /// Of libaio or io_uring, before the kernel sent the request on. It may be idle time.
+    HeldBack,
     Other,
 }
 
-/// Each of the times was under two to this power of nanoseconds, and at least half of that.
+impl WaitKind {
+    /// Whether only the stack can say which resource such a wait is for.
+    pub fn may_be_for_storage(self) -> bool {
+        matches!(self, WaitKind::Jbd2 | WaitKind::Io | WaitKind::Disk | WaitKind::Other)
+    }
+}
+
+/// Block requests that are alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Requests {
+    pub owner: Party,
+    pub disk: DeviceNumber,
+    pub operation: Operation,
+    /// In bytes, with the bound included.
+    pub size: Length,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Operation {
+    Read,
+    Write,
+    /// A write from the page cache, whose owner is who dirtied the file.
+    Buffered,
+    /// A flush or a discard.
+    Other,
+}
+
+/// Each of the times or sizes was under two to this power, and at least half of that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Length(pub u8);
 
 impl Length {
-    pub fn bound_ns(self) -> u64 {
+    pub fn bound(self) -> u64 {
         1 << self.0.min(63)
+    }
+
+    pub fn middle(self) -> u64 {
+        self.bound() - self.bound() / 4
     }
 }
 

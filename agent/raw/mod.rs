@@ -1,14 +1,16 @@
 //! All that the kernel side gathered in one step, as plain data with its stacks and cgroups resolved.
 
 mod event;
+mod storage;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::profile::{Cost, Coverage, Frame, FrameKind, Host, Identity, Slice};
+use crate::profile::{Cost, Coverage, DeviceNumber, Frame, FrameKind, Host, Identity, Slice};
 pub use event::*;
+pub use storage::*;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -20,6 +22,10 @@ pub struct Window {
     pub cgroups: BTreeMap<CgroupId, Cgroup>,
     /// Who is charged for a bloated dentry table, and with how many bytes.
     pub kernel_caches: Vec<(CgroupId, u64)>,
+    /// The devices that it mentions, as far as they could be found.
+    pub storage: BTreeMap<DeviceNumber, Storage>,
+    /// Those on the cgroups that waited for a disk, and on their ancestors.
+    pub caps: Vec<Cap>,
     pub sample_period_ns: u64,
     /// From the agent, which keeps less detail.
     pub continuous: bool,

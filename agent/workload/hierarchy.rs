@@ -87,8 +87,8 @@ pub struct Layout {
 impl Layout {
     pub fn discover() -> Layout {
         let own = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-        let mut mounts = cgroup_mounts("/proc/self/mountinfo", "");
-        mounts.extend(cgroup_mounts("/proc/1/mountinfo", "/proc/1/root"));
+        let mut mounts = cgroup_mounts("self", "");
+        mounts.extend(cgroup_mounts("1", "/proc/1/root"));
         let all: Vec<Hierarchy> =
             own.lines().filter_map(|line| find_hierarchy(line, &mounts)).collect();
         let v1 = IDENTIFYING.iter().find_map(|name| all.iter().find(|it| it.has(name))).cloned();
@@ -168,19 +168,14 @@ struct Mount {
     options: Option<String>,
 }
 
-fn cgroup_mounts(mountinfo: &str, root: &str) -> Vec<Mount> {
-    let table = fs::read(mountinfo).unwrap_or_default();
-    let parse = |line: &str| {
-        let (mount, filesystem) = line.split_once(" - ")?;
-        let point = mount.split(' ').nth(4)?.replace("\\040", " ");
-        let options = match filesystem.split(' ').collect::<Vec<_>>()[..] {
-            ["cgroup2", ..] => None,
-            ["cgroup", _, options] => Some(options.to_owned()),
-            _ => return None,
-        };
-        Some(Mount { point: format!("{root}{point}").into(), options })
+fn cgroup_mounts(process: &str, root: &str) -> Vec<Mount> {
+    let mounts = super::Mount::all_of(process).into_iter();
+    let of_cgroups = mounts.filter(|it| matches!(it.kind.as_str(), "cgroup" | "cgroup2"));
+    let placed = |it: super::Mount| Mount {
+        point: format!("{root}{}", it.point).into(),
+        options: (it.kind == "cgroup").then_some(it.options),
     };
-    String::from_utf8_lossy(&table).lines().filter_map(parse).collect()
+    of_cgroups.map(placed).collect()
 }
 
 /// The mount for one line of `/proc/self/cgroup`: one that shows the true root, if there is any.

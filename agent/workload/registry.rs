@@ -1,5 +1,6 @@
 //! Every cgroup's path and workload by its id, kept for a while after the cgroup is removed.
 
+use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -72,7 +73,8 @@ impl Registry {
     /// Reads the hierarchies whose ids the probes report: those that name workloads, and those
     /// that own quotas and limits.
     pub fn scan(&mut self) {
-        let owners = ["cpu", "memory"].map(|controller| self.layout.with_controller(controller));
+        let owners =
+            ["cpu", "memory", "blkio"].map(|controller| self.layout.with_controller(controller));
         let mut hierarchies = self.layout.identifying();
         hierarchies.extend(owners.into_iter().flatten());
         hierarchies.sort_by_key(|hierarchy| hierarchy.number);
@@ -115,6 +117,19 @@ impl Registry {
     pub fn expire(&mut self) {
         self.cgroups.retain(|_, cgroup| cgroup.removed_at_age.is_none_or(|age| age == self.age));
         self.age = self.age.wrapping_add(1);
+    }
+
+    /// The cgroup of the same path in the hierarchy that names workloads, or else this one.
+    pub fn namesake(&self, id: CgroupId) -> CgroupId {
+        let naming = self.layout.identifying();
+        if naming.iter().any(|hierarchy| hierarchy.number == id.hierarchy()) {
+            return id;
+        }
+        let found = naming.iter().find_map(|hierarchy| {
+            let directory = hierarchy.directory(&self.cgroups.get(&id)?.path);
+            Some(CgroupId::new(hierarchy.number, directory.metadata().ok()?.ino()))
+        });
+        found.unwrap_or(id)
     }
 
     pub fn resolve(&self, id: CgroupId) -> raw::Cgroup {

@@ -6,6 +6,7 @@ mod logging;
 mod memory;
 mod mounts;
 mod network;
+mod storage;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -39,6 +40,10 @@ pub enum Actor {
     PathSearcher,
     Committer,
     BulkWriter,
+    RowReader,
+    DirectWriter,
+    CacheWriter,
+    Syncer,
     Rereader,
     Mapper,
     SmapsReader,
@@ -78,6 +83,10 @@ impl Actor {
             Actor::PathSearcher => files::path_searcher(),
             Actor::Committer => files::committer(),
             Actor::BulkWriter => files::bulk_writer(),
+            Actor::RowReader => storage::row_reader(),
+            Actor::DirectWriter => storage::direct_writer(),
+            Actor::CacheWriter => storage::cache_writer(),
+            Actor::Syncer => storage::syncer(),
             Actor::Rereader => memory::rereader(),
             Actor::Mapper => memory::mapper(),
             Actor::SmapsReader => memory::smaps_reader(),

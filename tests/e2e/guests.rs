@@ -6,6 +6,8 @@ use std::process::Command;
 use crate::support::*;
 
 const SMALL_TABLE: &str = "small_table";
+/// The storage tests that the host runs.
+const IN_MEMORY: [&str; 2] = ["light_users", "writeback_belongs_to"];
 const FROZEN: &str = "a_frozen_cgroup";
 
 /// What differs most between kernels. `KPROF_TEST_EVERY_PROBE=1` runs all of `probes::` instead.
@@ -53,8 +55,23 @@ fn linux_6_12() {
 }
 
 #[test]
+fn storage() {
+    run_in_guest(
+        &["6.12"],
+        &["storage::", "--skip", "accuracy", "--skip", IN_MEMORY[0], "--skip", IN_MEMORY[1]],
+    );
+}
+
+#[test]
 fn only_cgroup_v1() {
-    let tests = ["a_shared_directory", "a_quota_is", "comes_and_goes", FROZEN];
+    let tests = [
+        "a_shared_directory",
+        "a_quota_is",
+        "comes_and_goes",
+        FROZEN,
+        "its_own_limit_is",
+        IN_MEMORY[1],
+    ];
     run_in_guest(&["--cgroup", "v1", "6.1"], &tests);
 }
 

@@ -10,4 +10,5 @@ mod probes;
 mod reports;
 mod scenarios;
 mod stacks;
+mod storage;
 mod support;

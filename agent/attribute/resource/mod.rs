@@ -2,6 +2,7 @@
 
 mod cpu;
 pub mod dentry;
+pub mod disk;
 mod ipi;
 pub mod journal;
 pub mod lock;
@@ -11,6 +12,7 @@ mod page_cache;
 mod reclaim;
 mod softirq;
 mod throttle;
+pub mod writeback;
 
 use super::Evidence;
 use super::books::Books;
@@ -31,7 +33,9 @@ pub(super) fn book_all<'a>(
             Resource::Cpu => cpu::book(books, &evidence.recent.shares, waits),
             Resource::Throttle => throttle::book(books, &waits),
             Resource::Reclaim => reclaim::book(books, &evidence.recent.shares, &waits),
-            Resource::Journal => journal::book(books, &evidence.recent.shares, &waits),
+            Resource::Journal => journal::book(books, evidence, waits),
+            Resource::Disk => disk::book(books, evidence, waits),
+            Resource::Writeback => writeback::book(books, evidence, waits),
             Resource::Softirq => softirq::book(books, &waits),
             Resource::Ipi => ipi::book(books, &waits),
             Resource::Mitigation => mitigation::book(books, &evidence.kernel_time),

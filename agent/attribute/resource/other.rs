@@ -9,7 +9,7 @@ use crate::raw::{Blocked, Event, WaitKind};
 pub fn book<'a>(books: &mut Books<'a>, waits: &[Wait<'a>]) {
     for wait in waits {
         let on = match wait.event {
-            Event::Blocked(Blocked { kind: WaitKind::Io, .. }) => Awaited::Io,
+            Event::Blocked(Blocked { kind: WaitKind::Io | WaitKind::Disk, .. }) => Awaited::Io,
             Event::Blocked(Blocked { kind: WaitKind::ByDesign, .. }) => Awaited::ByDesign,
             _ => Awaited::Unknown,
         };

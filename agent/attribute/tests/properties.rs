@@ -7,18 +7,27 @@ use proptest::sample::select;
 
 use super::*;
 use crate::profile::synthetic::seeded;
-use crate::profile::{DeviceNumber, LockKind, Softirq, View};
+use crate::profile::{DeviceNumber, LockKind, Softirq, View, counter};
 
-const STACKS: [&[&str]; 6] = [
+const STACKS: [&[&str]; 9] = [
     &["ksys_read", "io_schedule"],
     &["do_fsync", "jbd2_log_wait_commit"],
     &["path_openat", "open_last_lookups", "down_write"],
     &["generic_fadvise", "__lru_add_drain_all", "mutex_lock"],
     &["kernel_clone", "wait_for_completion_state"],
     &["some_driver"],
+    &["ksys_sync", "wb_wait_for_completion"],
+    &["ksys_write", "balance_dirty_pages"],
+    &["submit_bio", "blk_mq_get_tag"],
 ];
-const WAIT_KINDS: [WaitKind; 5] =
-    [WaitKind::Fadvise, WaitKind::Jbd2, WaitKind::Io, WaitKind::ByDesign, WaitKind::Other];
+const WAIT_KINDS: [WaitKind; 6] = [
+    WaitKind::Fadvise,
+    WaitKind::Jbd2,
+    WaitKind::Io,
+    WaitKind::Disk,
+    WaitKind::ByDesign,
+    WaitKind::Other,
+];
 
 fn cgroup() -> impl Strategy<Value = CgroupId> {
     select(&CGROUPS[..])
@@ -66,9 +75,18 @@ fn wait() -> impl Strategy<Value = Event> {
     ]
 }
 
+fn requests() -> impl Strategy<Value = Requests> {
+    let operations = [Operation::Read, Operation::Write, Operation::Buffered, Operation::Other];
+    (party(), device(), select(operations.to_vec()), select(&[Length(12), Length(20)][..]))
+        .prop_map(|(owner, disk, operation, size)| Requests { owner, disk, operation, size })
+}
+
 fn activity() -> impl Strategy<Value = Event> {
     prop_oneof![
         Just(Event::Allocated),
+        requests().prop_map(Event::Completed),
+        requests().prop_map(Event::Submitted),
+        requests().prop_map(Event::Queued),
         Just(Event::Fadvise { advice: Advice::DontNeed, redundant: false, small: true }),
         device().prop_map(|filesystem| Event::Dirtied { filesystem }),
     ]
@@ -126,7 +144,9 @@ proptest! {
             let waited = waits.iter().flatten().filter(|it| it.cgroup == cgroup);
             let booked = profile.blame.iter().filter(|it| is_it(it.cause.victim));
             let booked: u64 = booked.map(|it| it.lost_ns).sum();
-            prop_assert_eq!(booked, waited.map(|it| it.amount).sum::<u64>());
+            let workload = profile.workload_ids().find(|&id| is_it(id)).map(|id| profile.workload(id));
+            let own_io = workload.and_then(|it| it.counters.get(counter::DISK_SERVICE_NS)).unwrap_or(&0);
+            prop_assert_eq!(booked + own_io, waited.map(|it| it.amount).sum::<u64>());
             let stacks = profile.samples.iter().filter(|it| it.origin.view == View::Wait && is_it(it.origin.workload));
             prop_assert_eq!(stacks.map(|it| it.value).sum::<u64>(), booked);
         }

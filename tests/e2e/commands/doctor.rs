@@ -34,9 +34,6 @@ fn it_tells_the_tier_that_a_recording_gets_and_why() {
                 assert!(guest().is_none() || mode == "fentry", "{probe}")
             }
             ("counters", _) => {}
-            ("journal", "off") => {
-                assert!(!std::path::Path::new("/proc/fs/jbd2").exists(), "{probe}")
-            }
             (_, mode) => assert_ne!(mode, "off", "{probe}"),
         }
     }

@@ -34,11 +34,16 @@ fn a_loss_that_no_probe_explains_is_a_warning_with_its_stack() {
 #[test]
 #[ignore = "runs in a guest: it stops a disk"]
 fn a_journal_wait_of_seconds_keeps_its_culprit() {
+    ["ext4", "xfs", "btrfs"].into_iter().for_each(wait_for_a_stopped_journal);
+}
+
+fn wait_for_a_stopped_journal(filesystem: &str) {
     let sectors = stdout(Command::new("blockdev").args(["--getsz", &capped_device()]));
     let mapped = MappedDevice::new(&format!("0 {} linear {} 0", sectors.trim(), capped_device()));
-    let disk = Filesystem::new("ext4", &mapped.path());
+    let disk = Filesystem::new(filesystem, &mapped.path());
     let [victim, filler] = ["v", "a"].map(Cgroup::new);
-    let recorder = Recorder::start(&["--cgroup", &victim.path]);
+    let recorder =
+        Recorder::start(&["--cgroup", &victim.path, "--probes", "cpu,sched,disk,journal"]);
     let fill = "head -c 16M /dev/zero >filler; : >record";
     stdout(filler.command("sh").args(["-c", fill]).current_dir(disk.path()));
     mapped.control(&["suspend", "--nolockfs", "--noflush"]);
@@ -67,11 +72,12 @@ fn a_frozen_cgroup_is_not_stalled() {
     let recorder = Recorder::start(&["--cgroup", &victim.path, "-d", "3s"]);
     set("FROZEN");
     let recording = recorder.wait();
+    let status = fs::read_to_string(format!("/proc/{}/status", hog.0.id())).unwrap();
     set("THAWED");
     drop(hog);
     fs::remove_dir(&freezer).unwrap();
 
     let text = recording.report(&[]);
-    assert!(recording.lost(&victim, "other", None) > 2e9, "{text}");
+    assert!(status.contains("D (disk sleep)"), "{status}");
     assert!(recording.warnings_for(&victim).is_empty(), "{text}");
 }

@@ -35,7 +35,12 @@ fn run(scenario: &str, more: &[&OsStr]) -> Run {
     // Its writers take a second or two to reach the disk.
     let length = if scenario == "journal" { "6s" } else { "3s" };
     let mut demo = kprof(&["demo", scenario, "--bystander", "--json", "-d", length, "--dir"]);
-    demo.arg(directory.path()).arg("-o").arg(directory.path().join("profile.kprof")).args(more);
+    // The guest's usual disk reads at any speed.
+    let capped = (scenario == "disk").then(|| Filesystem::new("ext4", &capped_device()));
+    demo.arg(capped.as_ref().map_or(directory.path(), Filesystem::path))
+        .arg("-o")
+        .arg(directory.path().join("profile.kprof"))
+        .args(more);
     let truth: Value = serde_json::from_str(&stdout(&mut demo)).unwrap();
     assert_eq!(
         std::fs::read_dir(directory.path()).unwrap().count(),
@@ -112,6 +117,8 @@ judge!(control: lock_fixed, fadvise_fixed, path_search, quiet);
 judge!(needs_a_guest:
     #[ignore = "runs in a guest: it needs memory pressure"] reclaim,
     #[ignore = "runs in a guest: it needs a journal of its own"] journal,
+    #[ignore = "runs in a guest: it saturates a disk"] disk,
+    #[ignore = "runs in a guest: it saturates a disk"] writeback,
     #[ignore = "runs in a guest: newer kernels read smaps without the lock"] smaps
 );
 

@@ -58,6 +58,24 @@ impl Cgroup {
         Self::create(format!("{}/{name}", self.path), directories.collect(), name)
     }
 
+    pub fn with_read_limit(mut self, device: &str, requests: u32) -> Self {
+        if let Some((mount, _)) = own_cgroup("blkio") {
+            let directory = mount.join(&self.path[1..]);
+            fs::create_dir_all(&directory).unwrap();
+            fs::write(
+                directory.join("blkio.throttle.read_iops_device"),
+                format!("{device} {requests}"),
+            )
+            .unwrap();
+            self.directories.insert(0, directory);
+        } else {
+            fs::write(self.directories[0].join("../cgroup.subtree_control"), "+io").unwrap();
+            fs::write(self.directories[0].join("io.max"), format!("{device} riops={requests}"))
+                .unwrap();
+        }
+        self
+    }
+
     fn create(path: String, directories: Vec<PathBuf>, relative: &str) -> Self {
         for directory in &directories {
             fs::create_dir_all(directory).expect("the end-to-end tests need root");

@@ -1,10 +1,11 @@
 //! Filesystems that a test may saturate, and fio on them.
 
 use std::fs::File;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::{Cgroup, Process, stdout, wait_until};
+use super::{Cgroup, Process, guest, stdout, wait_until};
 
 pub struct Filesystem {
     directory: tempfile::TempDir,
@@ -23,7 +24,12 @@ impl Filesystem {
         };
         stdout(Command::new(format!("mkfs.{kind}")).arg("-q").args(options).arg(device));
         let directory = tempfile::tempdir_in("/dev/shm").unwrap();
-        let options = if kind == "ext4" { "noinit_itable" } else { "rw" };
+        let options = match kind {
+            "ext4" => "noinit_itable",
+            // Checksums would make an emulated CPU the limit.
+            "btrfs" => "nodatasum",
+            _ => "rw",
+        };
         stdout(
             Command::new("mount").args(["-t", kind, "-o", options, device]).arg(directory.path()),
         );
@@ -79,7 +85,50 @@ impl Drop for MappedDevice {
     }
 }
 
+/// A loop device on a file that goes with it.
+pub struct LoopDevice {
+    pub path: String,
+    _file: tempfile::NamedTempFile,
+}
+
+impl LoopDevice {
+    pub fn new(directory: &Path, mebibytes: u64) -> Self {
+        let file = tempfile::NamedTempFile::new_in(directory).unwrap();
+        file.as_file().set_len(mebibytes << 20).unwrap();
+        if guest().is_some() {
+            stdout(Command::new("modprobe").arg("loop"));
+        }
+        let path = stdout(
+            Command::new("losetup").args(["--find", "--show", "--direct-io=on"]).arg(file.path()),
+        );
+        LoopDevice { path: path.trim().into(), _file: file }
+    }
+
+    pub fn in_memory() -> Self {
+        LoopDevice::new(Path::new("/dev/shm"), 128)
+    }
+}
+
+impl Drop for LoopDevice {
+    fn drop(&mut self) {
+        stdout(Command::new("losetup").args(["--detach", &self.path]));
+    }
+}
+
+/// A file of a device's folder in sysfs.
+pub fn about_device(device: &str, file: &str) -> String {
+    let name = device.rsplit('/').next().unwrap();
+    std::fs::read_to_string(format!("/sys/class/block/{name}/{file}")).unwrap().trim().into()
+}
+
 impl Cgroup {
+    /// Runs a script in a directory again and again.
+    pub fn repeat(&self, directory: &Path, script: &str) -> Repeater {
+        let mut shell = self.command("sh");
+        shell.args(["-c", &format!("set -e; while :; do {script}; done")]).current_dir(directory);
+        Repeater(Process::spawn(shell.process_group(0)))
+    }
+
     /// Returns once it reads or writes.
     pub fn fio(&self, file: &Path, options: &str) -> Process {
         let mut fio = self.command("fio");
@@ -88,6 +137,16 @@ impl Cgroup {
         let process = Process::spawn(fio.stdout(Stdio::null()));
         wait_until("fio is at work", || process.bytes_moved() > 0.0);
         process
+    }
+}
+
+/// Its children end with it.
+pub struct Repeater(Process);
+
+impl Drop for Repeater {
+    fn drop(&mut self) {
+        // SAFETY: kill takes no pointers, and the group is that of our own unreaped child.
+        unsafe { libc::kill(-(self.0.0.id() as i32), libc::SIGKILL) };
     }
 }
 

@@ -1,0 +1,62 @@
+//! `writeback`: waits for dirty pages to be written out, laid on who dirtied them.
+
+use super::disk;
+use crate::attribute::Evidence;
+use crate::attribute::books::Books;
+use crate::attribute::lock_names::is_called_from;
+use crate::attribute::shares::{Activity, main_shares};
+use crate::attribute::storage::is_flush;
+use crate::attribute::waits::Wait;
+use crate::profile::{Detail, Resource, Writeback};
+use crate::raw::{EventKind, Stack};
+
+pub fn is_awaited_in(stack: &Stack) -> bool {
+    is_flush(stack) || is_called_from(stack, &["balance_dirty_pages"])
+}
+
+pub(in crate::attribute) fn book<'a>(
+    books: &mut Books<'a>,
+    evidence: &Evidence<'a, '_>,
+    waits: Vec<Wait<'a>>,
+) {
+    for mut wait in waits {
+        let Some(device) = wait.blocked().map(|it| it.device) else { continue };
+        let kind = if wait.stack().is_some_and(is_flush) {
+            Writeback::OwnFlush
+        } else {
+            Writeback::Throttling
+        };
+        let what =
+            (Resource::Writeback, Detail::Writeback { device: books.device(device), wait: kind });
+        let (mut dirtiers, other_weight) = evidence.traffic.dirtiers(device);
+        let whole = other_weight + dirtiers.iter().map(|(_, weight)| weight).sum::<f64>();
+        if whole == 0.0 {
+            let shares = evidence.recent.shares.of(&Activity::Dirtying(device));
+            books.add_shared(&wait, what, shares, EventKind::Dirtied);
+            continue;
+        }
+        dirtiers.retain(|(dirtier, _)| dirtier.is_none_or(|it| !books.are_one(it, wait.cgroup)));
+        let foreign = wait.take(dirtiers.iter().map(|(_, weight)| weight).sum::<f64>() / whole);
+        books.add_shared(&foreign, what.clone(), main_shares(dirtiers), EventKind::Dirtied);
+
+        // Its own pages may in turn be late for what others do at the disk.
+        match (disk::crowd_of(books, evidence, &wait), kind) {
+            (Some(crowd), Writeback::OwnFlush) => {
+                disk::book_late(books, &crowd, &mut wait, Some(what));
+                disk::book_service(books, &crowd, wait);
+            }
+            (Some(mut crowd), _) => {
+                // A flush only shortens what a throttled writer waits for.
+                crowd
+                    .doers
+                    .iter_mut()
+                    .for_each(|(doer, _)| *doer = doer.filter(|it| !it.is_flusher()));
+                if crowd.doers.iter().any(|(doer, _)| doer.is_some()) {
+                    disk::book_late(books, &crowd, &mut wait, Some(what.clone()));
+                }
+                books.add_shared(&wait, what, vec![(Some(wait.cgroup), 1)], EventKind::Dirtied);
+            }
+            (None, _) => books.add_shared(&wait, what, vec![(None, 1)], EventKind::Dirtied),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! What the storage rules say of a culprit's I/O, and the limit that would rein it in.
+
+use super::case::{most_tallied, name, rate};
+use crate::profile::counter::{JOURNAL_BYTES, fact, tally};
+use crate::profile::{DeviceNumber, IoLimit, Profile, WorkloadId};
+use crate::text::bytes;
+
+const HEAVY_BYTES_PER_SECOND: f64 = (1 << 20) as f64;
+/// Smaller requests are limited by their number.
+const LARGE_REQUEST_BYTES: u64 = 32 << 10;
+
+/// What a workload moved on one disk, in its busier direction.
+pub struct Load {
+    disk: DeviceNumber,
+    on_writes: bool,
+    bytes: u64,
+    requests: u64,
+}
+
+impl Load {
+    /// On this disk, or else on the one that it used most.
+    pub fn of(profile: &Profile, id: WorkloadId, disk: Option<DeviceNumber>) -> Option<Load> {
+        let traffic = profile.workload(id).tallies.get(tally::DISK_TRAFFIC)?;
+        let disks =
+            traffic.keys().filter_map(|label| DeviceNumber::parse(label.split(' ').next()?));
+        let loads = disks.filter(|&it| disk.is_none_or(|disk| disk == it)).flat_map(|disk| {
+            [false, true].map(|on_writes| {
+                let [bytes, requests] = [true, false].map(|in_bytes| {
+                    let key = IoLimit { on_writes, in_bytes, value: 0 }.key();
+                    traffic.get(&format!("{disk} {key}")).copied().unwrap_or(0)
+                });
+                Load { disk, on_writes, bytes, requests }
+            })
+        });
+        loads.max_by_key(|load| {
+            load.bytes.saturating_add(load.requests.saturating_mul(LARGE_REQUEST_BYTES / 2))
+        })
+    }
+
+    /// Such as `backup wrote 31.0 MiB in 31 requests a second; its chief file is /dump`.
+    pub fn in_words(&self, profile: &Profile, id: WorkloadId) -> String {
+        format!(
+            "{} {} {} in {} requests a second{}",
+            name(profile, id),
+            if self.on_writes { "wrote" } else { "read" },
+            bytes(profile.per_second(self.bytes) as u64),
+            rate(profile, self.requests),
+            chief_file(profile, id)
+        )
+    }
+
+    /// Such as `limit backup to half its rate, with "8:0 wbps=16000000" in its io.max`.
+    pub fn limit(&self, profile: &Profile, id: WorkloadId) -> String {
+        let in_bytes = self.bytes / self.requests.max(1) >= LARGE_REQUEST_BYTES;
+        let half = profile.per_second(if in_bytes { self.bytes } else { self.requests }) / 2.0;
+        // Two digits say enough.
+        let step = 10u64.pow((half as u64).max(10).ilog10() - 1);
+        let limit = IoLimit {
+            on_writes: self.on_writes,
+            in_bytes,
+            value: (half as u64 / step * step).max(2),
+        };
+        format!(
+            "limit {} to half its rate, with {}",
+            name(profile, id),
+            setting(profile, self.disk, limit)
+        )
+    }
+}
+
+/// Such as `"8:0 wbps=16000000" in its io.max`.
+pub fn setting(profile: &Profile, disk: DeviceNumber, limit: IoLimit) -> String {
+    match profile.host.facts.get(fact::IO_CONTROLLER).map(String::as_str) {
+        Some("v1") => format!(
+            "\"{disk} {}\" in its {} (io.max under cgroup v2)",
+            limit.value,
+            limit.v1_file()
+        ),
+        _ => format!("\"{disk} {limit}\" in its io.max"),
+    }
+}
+
+/// The limit for one who dirties pages, which cgroup v1 cannot enforce.
+pub fn limit_on_dirtier(profile: &Profile, id: WorkloadId) -> String {
+    let is_v1 = profile.host.facts.get(fact::IO_CONTROLLER).is_some_and(|it| it == "v1");
+    match Load::of(profile, id, None).filter(|load| load.on_writes && !is_v1) {
+        Some(load) => load.limit(profile, id),
+        None => {
+            "have it write more slowly (io.max limits buffered writes only under cgroup v2)".into()
+        }
+    }
+}
+
+pub fn chief_file(profile: &Profile, id: WorkloadId) -> String {
+    most_tallied(profile, id, tally::DISK_FILES)
+        .map(|file| format!("; its chief file is {file}"))
+        .unwrap_or_default()
+}
+
+/// Whether it dirties enough, or has enough written out, to hold anyone up for long.
+pub fn is_heavy_writer(profile: &Profile, id: WorkloadId) -> bool {
+    let written = Load::of(profile, id, None).filter(|load| load.on_writes).map(|load| load.bytes);
+    let most = profile.counter(id, JOURNAL_BYTES).max(written).unwrap_or(0);
+    profile.per_second(most) >= HEAVY_BYTES_PER_SECOND
+}

@@ -1,0 +1,113 @@
+use super::*;
+
+#[test]
+#[ignore = "runs in a guest: it saturates a disk"]
+fn every_way_of_reading_is_blamed_on_a_deep_writer() {
+    let disk = Filesystem::new("ext4", &capped_device());
+    let ways = [
+        READER.into(),
+        format!("{READER} --ioengine=libaio --iodepth=32"),
+        format!("{READER} --ioengine=io_uring"),
+        "--rw=randread --bs=4k --ioengine=mmap".into(),
+    ];
+    let victims = ["sync", "aio", "uring", "faults"].map(Cgroup::new);
+    let [writer, bystander] = ["a", "b"].map(Cgroup::new);
+    let files = ["1", "2", "3", "4", "5"].map(|name| disk.file(name, 16));
+    let _writer = writer.fio(&disk.file("dump", 32), &format!("{DEEP_WRITER} --size=32m"));
+    let _readers: Vec<_> = (0..4).map(|it| victims[it].fio(&files[it], &ways[it])).collect();
+    let _bystander = bystander.fio(&files[4], LIGHT_READER);
+    let (recording, _) = record_with_rate(5, || 0.0);
+
+    let (text, duration) = (recording.report(&[]), recording.duration_ns());
+    for victim in &victims {
+        let finding = verdict(&recording, "disk-crowding", victim, &writer);
+        assert_says(finding, "summary", &format!("vdb at {}", disk.path().display()));
+        assert_says(finding, "evidence", "/dump");
+        assert_says(finding, "fix", &format!("{} wbps=1", about_device(&capped_device(), "dev")));
+        let lost = recording.lost(victim, "disk", None);
+        assert!((0.6..1.05).contains(&(lost / duration)), "{}: {text}", victim.path);
+        assert!(recording.lost(victim, "disk", Some(&writer)) > 0.85 * lost, "{text}");
+        assert!(!is_accused(&recording, victim), "{text}");
+    }
+    assert!(recording.counter(&victims[1], "disk_late_ns") > 10.0 * duration, "{text}");
+    assert!(!is_accused(&recording, &bystander), "{text}");
+    assert!(
+        recording.share("cause", &writer, &["td_io_commit", "io_submit", "ext4_file_write_iter"])
+            > 0.7,
+        "{text}"
+    );
+    assert!(recording.share("wait", &victims[3], &["filemap_fault"]) > 0.5, "{text}");
+}
+
+#[test]
+#[ignore = "runs in a guest: it saturates a disk"]
+fn a_lone_reader_of_a_capped_disk_has_only_the_device_to_blame() {
+    let disk = Filesystem::new("ext4", &capped_device());
+    let reader = Cgroup::new("v");
+    let _reader = reader.fio(&disk.file("table", 16), "--rw=read --bs=1m --direct=1");
+    let (recording, _) = record_with_rate(3, || 0.0);
+
+    let text = recording.report(&[]);
+    assert!(storage_warnings(&recording).is_empty(), "{text}");
+    assert!(recording.lost(&reader, "disk", None) < 0.1 * recording.duration_ns(), "{text}");
+    let finding =
+        recording.list("findings").iter().find(|it| it["id"] == "disk-crowding").expect(&text);
+    assert!(finding["culprit"].is_null());
+    assert_says(finding, "summary", "is the limit");
+}
+
+#[test]
+fn light_users_of_a_fast_disk_are_counted_and_not_accused() {
+    let device = LoopDevice::in_memory();
+    let disk = Filesystem::new("ext4", &device.path);
+    let [reader, committer] = ["v", "a"].map(Cgroup::new);
+    let (table, log) = (disk.file("table", 16), disk.path().join("log"));
+    let reads = || {
+        about_device(&device.path, "stat")
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse::<f64>()
+            .unwrap()
+    };
+    let (recorder, before) = (Recorder::start(&[]), reads());
+    let reading = reader.fio(&table, &format!("{READER} --rate_iops=500"));
+    let committing = committer.fio(&log, &format!("{COMMITTER} --rate_iops=100"));
+    std::thread::sleep(Duration::from_secs(3));
+    drop((reading, committing));
+    let recording = recorder.stop();
+
+    assert!(storage_warnings(&recording).is_empty(), "{}", recording.report(&[]));
+    let label = format!("{} riops", about_device(&device.path, "dev"));
+    let counted =
+        recording.workload(&reader.path)["tallies"]["disk_traffic"][label].as_f64().unwrap();
+    assert_within(0.03, counted, reads() - before, "the device's reads");
+    assert!(recording.counter(&reader, "disk_service_ns") > 0.0);
+}
+
+#[test]
+#[ignore = "runs in a guest: it needs the io controller"]
+fn a_workload_at_its_own_limit_is_its_own_culprit() {
+    let disk = Filesystem::new("ext4", &capped_device());
+    let number = about_device(&capped_device(), "dev");
+    let [plain, deep, bystander] = ["v", "w", "b"].map(Cgroup::new);
+    let files = ["1", "2", "3"].map(|name| disk.file(name, 16));
+    let [plain, deep] = [plain, deep].map(|it| it.with_read_limit(&number, 20));
+    let _plain = plain.fio(&files[0], READER);
+    let _deep = deep.fio(&files[1], &format!("{READER} --ioengine=libaio --iodepth=8"));
+    let _bystander = bystander.fio(&files[2], &format!("{READER} --rate_iops=100"));
+    let (recording, _) = record_with_rate(4, || 0.0);
+
+    let text = recording.report(&[]);
+    for held in [&plain, &deep] {
+        assert_says(verdict(&recording, "disk-crowding", held, held), "summary", "riops=20");
+        assert!(recording.lost(held, "disk", Some(held)) > 0.7 * recording.duration_ns(), "{text}");
+        assert_within(
+            0.25,
+            recording.counter(held, "disk_requests"),
+            20e-9 * recording.duration_ns(),
+            "requests",
+        );
+    }
+    assert!(!is_accused(&recording, &bystander), "{text}");
+}
