@@ -52,7 +52,7 @@ windows: deps-test ## Capture the replay tests' fixtures anew, on this kernel an
 	done
 
 bench: deps-all ## Measure the overhead beside bcc and perf, and the speed of reports
-	$(SUDO) $(E2E) $(RUN_IGNORED) bench::overhead bench::start
+	$(SUDO) $(E2E) $(RUN_IGNORED) bench::overhead bench::disk bench::start
 	cargo test --locked --release --lib -- $(RUN_IGNORED) bench_
 
 bench-agent: deps-test ## Measure the agent beside 500 busy cgroups (KPROF_BENCH_MINUTES=20)

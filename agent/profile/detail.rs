@@ -307,3 +307,16 @@ impl Display for Detail {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_details_keep_their_meaning() {
+        let stored = include_str!("../../tests/fixtures/details.tsv");
+        for (json, words) in stored.lines().map(|line| line.split_once('\t').unwrap()) {
+            assert_eq!(serde_json::from_str::<Detail>(json).unwrap().to_string(), words);
+        }
+    }
+}

@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 
 use super::*;
 
-/// The label under which a tally's smallest entries are added up.
-const OTHER_LABEL: &str = "(other)";
 /// More than a latency histogram has buckets, so that one is never folded.
 const MAX_TALLY_LABELS: usize = 128;
 
@@ -99,12 +97,12 @@ fn bound(labels: &mut BTreeMap<String, u64>) {
     if labels.len() <= MAX_TALLY_LABELS {
         return;
     }
-    let other = labels.remove(OTHER_LABEL).unwrap_or(0);
+    let other = labels.remove(reduce::OTHER).unwrap_or(0);
     let mut largest: Vec<_> = std::mem::take(labels).into_iter().collect();
     largest.sort_by_key(|&(_, value)| std::cmp::Reverse(value));
     let smallest = largest.split_off(MAX_TALLY_LABELS - 1);
     let other = smallest.iter().fold(other, |sum, &(_, value)| sum.saturating_add(value));
-    labels.extend(largest.into_iter().chain([(OTHER_LABEL.to_owned(), other)]));
+    labels.extend(largest.into_iter().chain([(reduce::OTHER.to_owned(), other)]));
 }
 
 #[cfg(test)]

@@ -1,6 +1,5 @@
 //! Keeps a profile within a size. Detail goes, lightest first; totals stay.
 
-use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -8,10 +7,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::*;
 
-/// Stands for the workloads and processes that were folded together.
+/// Stands for the workloads, processes and labels that were folded together.
 pub const OTHER: &str = "(other)";
 const OTHER_STACKS: &str = "[other stacks]";
-const MAX_TALLIED: usize = 64;
 const SECOND: u64 = 1_000_000_000;
 /// Slices further apart than this have a gap or a clock step between them.
 const MAX_DRIFT_NS: u64 = 500_000_000;
@@ -98,7 +96,6 @@ pub fn fit(profile: Profile, mut limit: SizeLimit) -> Profile {
 /// Leaves in `raised` the length of slice that it took.
 fn fit_raising(mut profile: Profile, raised: &mut SizeLimit) -> Profile {
     let limit = *raised;
-    profile.workloads.iter_mut().flat_map(|it| it.tallies.values_mut()).for_each(fold_tally);
     let mut changed = fold_workloads(&mut profile, limit);
     changed |= fold_blame(&mut profile, limit);
     changed |= fold_samples(&mut profile, limit);
@@ -116,18 +113,6 @@ fn fit_raising(mut profile: Profile, raised: &mut SizeLimit) -> Profile {
         // up to the same length that new ones are filled to.
         slice_ns = slice_ns.saturating_mul(2).max(SECOND);
     }
-}
-
-/// A tally by file has no end of labels.
-fn fold_tally(tally: &mut BTreeMap<String, u64>) {
-    if tally.len() <= MAX_TALLIED {
-        return;
-    }
-    let mut rest = tally.remove(OTHER).unwrap_or(0);
-    let mut labels = Vec::from_iter(std::mem::take(tally));
-    labels.sort_by_key(|&(_, value)| std::cmp::Reverse(value));
-    rest = total(labels.drain(MAX_TALLIED - 1..).map(|(_, value)| value).chain([rest]));
-    tally.extend(labels.into_iter().chain([(OTHER.into(), rest)]));
 }
 
 /// Adds up the rows that have become alike, and drops the stacks that none refers to.

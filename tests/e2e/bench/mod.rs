@@ -1,6 +1,7 @@
 //! Benchmarks. They print figures and judge none.
 
 mod agent;
+mod disk;
 mod overhead;
 mod peers;
 

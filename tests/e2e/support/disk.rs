@@ -98,9 +98,9 @@ impl LoopDevice {
         if guest().is_some() {
             stdout(Command::new("modprobe").arg("loop"));
         }
-        let path = stdout(
-            Command::new("losetup").args(["--find", "--show", "--direct-io=on"]).arg(file.path()),
-        );
+        let path = stdout(Command::new("losetup").args(["--find", "--show"]).arg(file.path()));
+        // An older tmpfs refuses this, and has no need of it.
+        Command::new("losetup").args(["--direct-io=on", path.trim()]).output().unwrap();
         LoopDevice { path: path.trim().into(), _file: file }
     }
 
