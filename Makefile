@@ -48,7 +48,7 @@ accuracy: deps-test ## Run every scenario five times, and count right and wrong 
 windows: deps-test ## Capture the replay tests' fixtures anew, on this kernel and in guests
 	$(SUDO) env KPROF_TEST_SHARE=$(WINDOWS) $(E2E) $(RUN_IGNORED) scenarios::capture
 	for series in 6.1 6.12; do \
-		$(SUDO) tests/guest/run --share $(WINDOWS) $$series $(E2E) $(RUN_IGNORED) scenarios::capture || exit; \
+		$(SUDO) tests/guest/run --timeout 1800 --share $(WINDOWS) $$series $(E2E) $(RUN_IGNORED) scenarios::capture || exit; \
 	done
 
 bench: deps-all ## Measure the overhead beside bcc and perf, and the speed of reports

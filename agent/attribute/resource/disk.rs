@@ -147,6 +147,10 @@ pub(in crate::attribute) fn book_service<'a>(
     crowd: &Crowd,
     mut wait: Wait<'a>,
 ) {
+    // It hangs on something other than its requests, while the disk serves others.
+    if wait.blocked().is_some_and(|it| it.still_open) && crowd.took_ns < wait.lost_ns as f64 / 2.0 {
+        return other::book(books, &[wait]);
+    }
     let disk = books.device(crowd.disk);
     let slow = Detail::Disk { disk: disk.clone(), late: Late::SlowDevice };
     books.add(&wait.take(crowd.slow), Charge::measured(Resource::Disk, slow, None), &[]);

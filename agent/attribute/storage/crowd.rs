@@ -12,6 +12,7 @@ const LEAST_SLOWDOWN: f64 = 1.25;
 /// What a healthy device needs at most for a request, and for a byte.
 const SLOWEST_NS: (f64, f64) = (20e6, 100.0);
 
+#[derive(Clone)]
 pub struct Crowd {
     pub disk: DeviceNumber,
     /// What the workload's requests took in all; zero where none has ended.
@@ -47,12 +48,12 @@ impl Traffic<'_> {
         crowds.reduce(|worst, next| if rank(&next) > rank(&worst) { next } else { worst })
     }
 
-    pub fn crowd_at(
-        &self,
-        disk: DeviceNumber,
-        (victim, path): (CgroupId, &str),
-        usual: &Usual,
-    ) -> Crowd {
+    pub fn crowd_at(&self, disk: DeviceNumber, victim: (CgroupId, &str), usual: &Usual) -> Crowd {
+        let mut judged = self.crowds.borrow_mut();
+        judged.entry((disk, victim.0)).or_insert_with(|| self.judge(disk, victim, usual)).clone()
+    }
+
+    fn judge(&self, disk: DeviceNumber, (victim, path): (CgroupId, &str), usual: &Usual) -> Crowd {
         let all: Vec<&Flow> = self.flows_on(disk).iter().collect();
         // Under dm-crypt or RAID 5, a workload's requests may all come with no owner.
         let has_none = !all.iter().any(|flow| flow.belongs_to(path));

@@ -3,6 +3,7 @@
 mod crowd;
 mod usual;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use super::books::Books;
@@ -89,6 +90,8 @@ pub struct Traffic<'a> {
     duration_ns: f64,
     flows: BTreeMap<DeviceNumber, Vec<Flow<'a>>>,
     flushes: Vec<Flush>,
+    /// A victim has many waits at one disk, and judging it passes over all flows.
+    crowds: RefCell<BTreeMap<(DeviceNumber, CgroupId), Crowd>>,
 }
 
 impl<'a> Traffic<'a> {
@@ -130,6 +133,7 @@ impl<'a> Traffic<'a> {
             duration_ns,
             flows,
             flushes: flushes(books, slice, duration_ns),
+            crowds: RefCell::default(),
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod properties;
 mod replay;
+mod storage;
 mod waits;
 
 use std::sync::Arc;

@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 
 use super::*;
 
+/// The first two never reach the rates that make a storm or a flood, and the last takes minutes.
+const TOO_SLOW_WHEN_EMULATED: [&str; 3] = ["fadvise", "dentry", "mount"];
+
 /// Leaves out what tells of the machine, and what no verdict needs.
 fn scrub(window: &mut Value, demo: &str) {
     window["host"]["name"] = json!("host");
@@ -50,6 +53,10 @@ fn every_scenario_that_runs_here() {
     let mut scenarios = [incident::SCENARIOS, control::SCENARIOS].concat();
     scenarios.extend(host_offers_ssbd().then_some("mitigation"));
     scenarios.extend(guest().iter().flat_map(|_| needs_a_guest::SCENARIOS));
+    scenarios.retain(|name| guest().is_none() || !TOO_SLOW_WHEN_EMULATED.contains(name));
+    if let Ok(only) = std::env::var("KPROF_TEST_SCENARIOS") {
+        scenarios.retain(|name| only.split(',').any(|it| it.replace('-', "_") == *name));
+    }
     for scenario in scenarios.iter().map(|name| name.replace('_', "-")) {
         let raw = tempfile::NamedTempFile::new().unwrap();
         let run = run_until_it_hurts(&scenario, &["--raw".as_ref(), raw.path().as_ref()]);
