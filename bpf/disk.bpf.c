@@ -52,7 +52,7 @@ static __always_inline void describe(struct bio *bio, u32 bytes, struct open_req
     request->operation = operation == REQ_OP_READ ? OPERATION_READ : OPERATION_OTHER;
     if (operation != REQ_OP_WRITE || !bytes)
         return;
-    request->owner = dirtier_of(mapping_of(BPF_CORE_READ(bio, bi_io_vec, bv_page)));
+    request->owner = known_owner(mapping_of(BPF_CORE_READ(bio, bi_io_vec, bv_page)));
     request->operation = request->owner ? OPERATION_BUFFERED : OPERATION_WRITE;
 }
 

@@ -2,12 +2,14 @@
 // All probes form one object: they share the ledger and each task's state, and the kernel's BTF is
 // parsed once. User space chooses which programs to load and attach.
 
+#include "census.bpf.c"
 #include "cgroup.bpf.c"
 #include "counters.bpf.c"
 #include "cpu.bpf.c"
 #include "dentry.bpf.c"
 #include "disk.bpf.c"
 #include "fadvise.bpf.c"
+#include "file_lock.bpf.c"
 #include "ipi.bpf.c"
 #include "journal.bpf.c"
 #include "lock.bpf.c"
@@ -15,6 +17,7 @@
 #include "reclaim.bpf.c"
 #include "sched.bpf.c"
 #include "softirq.bpf.c"
+#include "tables.bpf.c"
 #include "workqueue.bpf.c"
 #include "writeback.bpf.c"
 

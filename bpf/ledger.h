@@ -14,6 +14,7 @@ const volatile u32 table_entries = 1024; // a power of two
 const volatile u32 stack_growth_shift = 4;
 
 #define PROBES_PER_KEY 8
+#define STACKED_MOUNTS 2
 #define CLAIMED (~0ULL)
 // What an event with no length of its own weighs when it competes with waits for stacks.
 #define EVENT_WEIGHT (20 * MICROSECOND)
@@ -176,22 +177,71 @@ static __always_inline void book_with_stack(void *ctx, u64 victim, u64 culprit, 
         capture(ctx, &(struct key){victim, culprit, what}, due, 0);
 }
 
-// Also sends the last names of a path, as far up as its filesystem's root.
+// The last names of a path: as far up as its filesystem's root, or given its mount, as the task sees
+// it.
+static __always_inline void fill_path(struct tag_with_path *tagged, struct dentry *dentry,
+                                      struct vfsmount *through) {
+    struct mount *mount = through ? (void *)through - bpf_core_field_offset(struct mount, mnt) : 0;
+    for (int depth = 0; depth <= PATH_DEPTH && dentry; depth++) {
+        bool is_top = false;
+        for (int hop = 0; hop < STACKED_MOUNTS && mount; hop++) {
+            is_top = dentry == BPF_CORE_READ(mount, mnt.mnt_root);
+            struct mount *above = BPF_CORE_READ(mount, mnt_parent);
+            if (!is_top || above == mount)
+                break;
+            dentry = BPF_CORE_READ(mount, mnt_mountpoint);
+            mount = above;
+            is_top = false;
+        }
+        struct dentry *parent = BPF_CORE_READ(dentry, d_parent);
+        if (is_top || parent == dentry) {
+            tagged->tag.flags |= CAPTURE_WHOLE_PATH;
+            break;
+        }
+        if (depth == PATH_DEPTH)
+            break;
+        bpf_probe_read_kernel_str(&tagged->path[depth * PATH_NAME_BYTES], PATH_NAME_BYTES,
+                                  BPF_CORE_READ(dentry, d_name.name));
+        dentry = parent;
+    }
+}
+
 static __noinline void capture_with_path(void *ctx, const struct key *key, u64 weight,
                                          struct dentry *dentry) {
     struct tag_with_path tagged = {};
     fill_tag(&tagged.tag, (void *)bpf_get_current_task(), key, weight);
-    for (int depth = 0; depth <= PATH_DEPTH && dentry; depth++) {
-        struct dentry *parent = BPF_CORE_READ(dentry, d_parent);
-        if (parent == dentry)
-            tagged.tag.flags |= CAPTURE_WHOLE_PATH;
-        if (parent == dentry || depth == PATH_DEPTH)
-            break;
-        bpf_probe_read_kernel_str(&tagged.path[depth * PATH_NAME_BYTES], PATH_NAME_BYTES,
-                                  BPF_CORE_READ(dentry, d_name.name));
-        dentry = parent;
-    }
+    fill_path(&tagged, dentry, 0);
     send_stack(ctx, &tagged, sizeof(tagged));
+}
+
+static __noinline void capture_with_file(void *ctx, const struct key *key, u64 weight,
+                                         struct file *file) {
+    struct tag_with_path tagged = {};
+    fill_tag(&tagged.tag, (void *)bpf_get_current_task(), key, weight);
+    fill_path(&tagged, BPF_CORE_READ(file, f_path.dentry), BPF_CORE_READ(file, f_path.mnt));
+    send_stack(ctx, &tagged, sizeof(tagged));
+}
+
+static __noinline void send_tag(struct seq_file *output, struct task_struct *task,
+                                const struct key *key, u64 weight, struct file *file) {
+    struct tag_with_path tagged = {};
+    fill_tag(&tagged.tag, task, key, weight);
+    if (file)
+        fill_path(&tagged, BPF_CORE_READ(file, f_path.dentry), BPF_CORE_READ(file, f_path.mnt));
+    bpf_seq_write(output, &tagged, sizeof(tagged));
+}
+
+static __noinline void send_addresses(struct seq_file *output, struct task_struct *task) {
+    typeof(((struct sleeper *)0)->addresses) addresses = {};
+    bpf_get_task_stack(task, addresses, sizeof(addresses), 0);
+    bpf_seq_write(output, addresses, sizeof(addresses));
+}
+
+// In two parts, as the whole does not fit on a program's stack.
+static __always_inline void send_sleeper(struct seq_file *output, struct task_struct *task,
+                                         const struct key *key, u64 weight, struct file *file) {
+    send_tag(output, task, key, weight, file);
+    send_addresses(output, task);
 }
 
 // No hook runs in a task as its wait for a CPU ends, so its stack is taken when it leaves the CPU,

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // What the probes hand to user space. The Rust side sees these types through the skeleton.
 #pragma once
-#include "kernel.h"
+#include "kernel/core.h"
 
 // A "party" is a cgroup's id in the low bits, the number of its hierarchy (0 for v2) above them,
 // and at the top the kernel activity that stood in for it, if any. Zero is nobody known.
@@ -51,6 +51,11 @@ enum kind {
     KIND_SOFTIRQ,      // detail: the vector
     KIND_IPI,
     KIND_IPI_SENT,
+    KIND_REFUSED,   // culprit: the scope; class: its kind; detail: the table
+    KIND_ACQUIRED,  // the same, for a call that took an entry
+    KIND_FILE_LOCK, // detail: a hash of the file
+    KIND_FILE_LOCK_ASKED,
+    KIND_FILE_LOCK_HELD,
     KIND_DEPARTURE, // weight for a stack taken earlier; culprit: its id; detail: the kind of wait
     KIND_DROPPED,   // detail: the cause
     KIND_HOTPLUG,   // detail: a CPU that came or went
@@ -71,6 +76,7 @@ enum flag {
     FLAG_INTERRUPT = 1 << 10,
     FLAG_ALREADY_BOOKED = 1 << 11, // a sample inside a wait that is timed
     FLAG_NO_EVENT = 1 << 12,       // a further part of an event; never stored
+    FLAG_STANDBY = 1 << 13,
 };
 
 // The detail of samples and threads.
@@ -119,6 +125,74 @@ enum reclaim_type {
     RECLAIM_DIRECT,
     RECLAIM_CGROUP,
     RECLAIM_COMPACTION,
+};
+
+enum table {
+    TABLE_MEMORY,
+    TABLE_CONNTRACK,
+    TABLE_TCP_MEMORY,
+    TABLE_NEIGHBOURS,
+    TABLE_PIDS,
+    TABLE_FILES,
+    TABLE_INOTIFY_INSTANCES,
+    TABLE_INOTIFY_WATCHES,
+    TABLE_AIO,
+    TABLE_KEYS,
+};
+
+// Who shares a limit.
+enum scope {
+    SCOPE_HOST,
+    SCOPE_CGROUP,  // a party
+    SCOPE_USER,    // a user namespace's number, and in the low half a user
+    SCOPE_NETWORK, // a network namespace's number
+};
+
+struct fill {
+    u64 scope;
+    u64 used;
+    u64 limit; // zero for none
+};
+
+// Each fill is the fullest of the limits above the process.
+struct counted_process {
+    u64 party;
+    struct fill pids;
+    struct fill user_processes;
+    struct fill inotify_instances;
+    struct fill inotify_watches;
+    u64 pids_cgroup;
+    u64 refused_forks; // in that cgroup, since it was made
+    u64 aio_requests;
+    u32 pid; // in our namespace
+    u32 threads;
+    u32 network;
+    u32 keyring; // its session's
+    u32 keyring_owner;
+    u32 keys;
+};
+
+enum file_kind {
+    FILE_OTHER = 1 << 0,
+    FILE_INOTIFY = 1 << 1,
+    FILE_SOCKET = 1 << 2,
+};
+
+struct counted_file {
+    u64 party;
+    u64 identity; // the same for all who share it
+    u64 amount;   // watches, or bytes in a socket's buffers
+    u64 instance_scope;
+    u64 watch_scope;
+    u32 kind;
+    u32 network;
+    u32 protocol;
+    u32 port;
+};
+
+// What the programs want user space to look at before the slice ends.
+enum alarm {
+    ALARM_UNKNOWN_HOLDER = 1 << 0,
 };
 
 enum drop_cause {
@@ -177,7 +251,7 @@ struct tag_with_path {
 
 // The kernel stack of a task that is not running.
 struct sleeper {
-    struct tag tag;
+    struct tag_with_path tagged;
     u64 addresses[32];
 };
 
@@ -200,6 +274,7 @@ enum feature {
     FEATURE_RECLAIM = 1 << 3,
     FEATURE_LOOKUP_TIMING = 1 << 4,
     FEATURE_DISK = 1 << 5,
+    FEATURE_FILE_LOCK = 1 << 6,
 };
 
 // Written by user space alone.
@@ -210,6 +285,8 @@ struct control {
     u32 sweep;
     u32 stack_budget;  // event stacks for each CPU and epoch
     u32 sample_stride; // one CPU sample in this many gets a stack
+    u32 tight_tables;  // a bit for each that is nearly full
+    u32 counted_files; // the kinds that a census reports
     u32 padding;
 };
 
@@ -232,5 +309,11 @@ struct exported_types {
     enum feature feature;
     struct tag_with_path tag_with_path;
     struct sleeper sleeper;
+    enum table table;
+    enum scope scope;
+    enum file_kind file_kind;
+    enum alarm alarm;
+    struct counted_process counted_process;
+    struct counted_file counted_file;
 };
 const volatile struct exported_types exported_types = {};

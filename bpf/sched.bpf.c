@@ -3,6 +3,7 @@
 // The length of a wait comes from the scheduler's own accounts, so the common path reads no clock.
 // Hooks: sched_switch, sched_wakeup, sched_migrate_task.
 #include "blocked.h"
+#include "kernel/file_locks.h"
 #include "quota.h"
 #include "runs.h"
 
@@ -109,6 +110,8 @@ int sched_switched(u64 *ctx) {
         if (timing)
             note_throttle(cpu, prev, clock);
         state->left_at = clock;
+        if (state->only_napped && !preempted && (prev->__state & TASK_INTERRUPTIBLE))
+            state->only_napped = is_napping(prev);
         if (blocked && !state->lock && !state->reclaim.since)
             begin_blocked(prev, state, bpf_ktime_get_ns());
         sample_departure(ctx, cpu, state, clock, blocked);

@@ -4,6 +4,13 @@
 #include "record.h"
 
 volatile struct control control = {};
+// User space clears them.
+volatile u32 alarms = 0;
+
+static __always_inline void raise_alarm(enum alarm alarm) {
+    if (!(alarms & alarm))
+        alarms |= alarm;
+}
 
 // The v1 controller that tells workloads apart, or -1; and whether it outranks a v2 cgroup.
 const volatile int v1_controller = -1;
@@ -55,6 +62,13 @@ struct task_state {
     u32 reclaim_depth;
     u32 reclaim_type;
     u64 fadvise_since;
+
+    struct span file_wait;
+    u64 file_wanted;  // its inode, until the task has the lock
+    u64 file_request; // zero for one that is older than the recording
+    u64 file_holder;
+    u64 file_wanted_since;
+    bool only_napped; // since it was refused a file's lock
 };
 
 struct {

@@ -22,6 +22,10 @@ int task_waking(u64 *ctx) {
         on_lock_release(ctx, task, state);
         return 0;
     }
+    if (state->file_wait.since) {
+        on_file_lock_wake(ctx, task, state);
+        return 0;
+    }
     if (enabled(FEATURE_DISK))
         on_disk_wake(task, state);
     if (state->blocked.since && enabled(FEATURE_JOURNAL))
@@ -44,14 +48,6 @@ struct {
     __type(value, struct wanted_stack);
 } kprof_holders SEC(".maps");
 
-static __noinline void send_sleeper(struct seq_file *output, struct task_struct *task,
-                                    const struct key *key, u64 weight) {
-    struct sleeper sleeper = {};
-    fill_tag(&sleeper.tag, task, key, weight);
-    bpf_get_task_stack(task, sleeper.addresses, sizeof(sleeper.addresses), 0);
-    bpf_seq_write(output, &sleeper, sizeof(sleeper));
-}
-
 // A long wait gets the kernel's part of a stack now, in case none was taken or that one was
 // dropped.
 static __always_inline void ensure_departure(struct seq_file *output, struct task_struct *task,
@@ -61,7 +57,7 @@ static __always_inline void ensure_departure(struct seq_file *output, struct tas
     if (!cpu || (state->departure && state->departure == state->swept_departure))
         return;
     state->swept_departure = state->departure = state->departure ?: new_departure(cpu);
-    send_sleeper(output, task, &(struct key){0, state->departure, meta(KIND_DEPARTURE, 0, 0)}, 0);
+    send_sleeper(output, task, &(struct key){0, state->departure, meta(KIND_DEPARTURE, 0, 0)}, 0, 0);
 }
 
 static __always_inline void settle_open_lock(struct task_struct *task, struct task_state *state,
@@ -104,7 +100,9 @@ static __always_inline void start_afresh(struct task_struct *task, struct task_s
                                          u64 now) {
     state->lock = state->lock_wait.since = state->blocked.since = 0;
     state->reclaim_depth = state->reclaim.since = state->fadvise_since = 0;
-    state->awaited_for = state->left_at = 0;
+    state->awaited_for = state->left_at = state->file_wait.since = 0;
+    if (enabled(FEATURE_FILE_LOCK) && task->__state && !is_kernel_thread(task))
+        find_file_wait(task, state, now);
     if (is_kernel_thread(task) || !can_time_run_queues() || !enabled(FEATURE_SCHED))
         return;
     begin_runnable(task, state, freshest_clock(task));
@@ -133,7 +131,7 @@ int task_sweep(struct bpf_iter__task *ctx) {
         // It may have been wanted since the last sweep, and have gone on to other things.
         u32 flags;
         if (owner_of(wanted->lock, wanted->lock_type, &flags) == address)
-            send_sleeper(output, task, &wanted->key, wanted->weight);
+            send_sleeper(output, task, &wanted->key, wanted->weight, 0);
         bpf_map_delete_elem(&kprof_holders, &address);
     }
     if (is_kernel_thread(task))
@@ -149,6 +147,8 @@ int task_sweep(struct bpf_iter__task *ctx) {
     } else if (state->lock && enabled(FEATURE_LOCK) && is_due(&state->lock_wait, now)) {
         ensure_departure(output, task, state);
         settle_open_lock(task, state, now);
+    } else if (enabled(FEATURE_FILE_LOCK) && is_due(&state->file_wait, now)) {
+        settle_open_file_wait(output, task, state, now);
     } else if (enabled(FEATURE_RECLAIM) && is_due(&state->reclaim, now)) {
         settle_reclaim(task, state, &(struct key){}, now, now);
     } else if ((is_uninterruptible(task) || is_frozen(task)) && is_due(&state->blocked, now)) {

@@ -3,9 +3,6 @@
 // Hooks: writeback_dirty_folio or writeback_dirty_page, writeback_queue.
 #include "dirtied.h"
 
-#define FILE_TYPE 0170000
-#define REGULAR_FILE 0100000
-
 static __always_inline int on_dirtied(u64 *ctx) {
     struct inode *inode = BPF_CORE_READ((struct address_space *)ctx[1], host);
     struct super_block *filesystem = BPF_CORE_READ(inode, i_sb);
@@ -18,7 +15,7 @@ static __always_inline int on_dirtied(u64 *ctx) {
         struct task_struct *task = bpf_get_current_task_btf();
         u64 party = cgroup_in(actor_of(task, is_kernel_thread(task) ? state_of(task) : 0));
         if (party)
-            remember_dirtier(ctx[1], party);
+            remember_owner(ctx[1], party);
     }
     return count_dirtied(ctx, device, pages_in_folio((void *)ctx[0]));
 }

@@ -226,6 +226,18 @@ impl<'a> Books<'a> {
         parts.into_iter().filter_map(|(stack, count)| Some((stack?.path.as_deref()?, count)))
     }
 
+    /// Books a count in a view, on stacks that end in the table's name.
+    pub fn add_marked(&mut self, view: &View, (workload, peer): (WorkloadId, Option<WorkloadId>), table: Table, pools: &[Pool], count: u64) {
+        let marker = self.builder.frame(&Frame::new(&table.marker(), FrameKind::Marker));
+        for (stack, value) in self.spread_count(pools, count) {
+            let (process, stack) = self.intern(stack);
+            let frames = [&self.builder.profile.stacks[stack as usize][..], &[marker]].concat();
+            let stack = self.builder.stack(frames);
+            let origin = Origin { view: view.clone(), workload, peer, resource: None, process, stack };
+            self.builder.add_sample(Sample { slice: self.slice, origin, value });
+        }
+    }
+
     fn add_samples(
         &mut self,
         view: &View,

@@ -3,6 +3,7 @@
 //! A slice's ledger follows from that slice and those before it, wherever the windows end.
 
 mod books;
+mod denials;
 mod lock_names;
 mod pools;
 mod resource;
@@ -19,6 +20,7 @@ use std::collections::BTreeMap;
 use crate::profile::{Coverage, Profile};
 use crate::raw::{Cgroup, CgroupId, RawSlice, Window};
 use books::Books;
+use denials::Takers;
 use pools::Pools;
 use resource::dentry::RecentDentries;
 use sampled::KernelTime;
@@ -40,6 +42,7 @@ struct Recent {
     shares: Shares,
     dentries: RecentDentries,
     usual: Usual,
+    takers: Takers,
 }
 
 /// What the resources have to go by in one slice.
@@ -65,11 +68,13 @@ impl Attribution {
             self.recent.usual.learn(&traffic);
             let mut evidence = Evidence { slice, recent: &mut self.recent, kernel_time, traffic };
             resource::book_all(&mut books, &mut evidence, waits);
+            self.recent.takers.advance(&slice.entries);
+            denials::book(&mut books, &self.recent.takers, slice);
         }
         // Last, so that it knows which workloads outside the targets are culprits.
         usage::book(&mut books);
 
-        let in_use = self.recent.shares.cgroups().chain(self.recent.dentries.cgroups());
+        let in_use = self.recent.shares.cgroups().chain(self.recent.dentries.cgroups()).chain(self.recent.takers.cgroups());
         let remembered = in_use.filter_map(|id| Some((id, books.cgroup(id)?.clone()))).collect();
         let profile = books.finish();
         self.remembered = remembered;

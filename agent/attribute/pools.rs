@@ -44,7 +44,7 @@ impl Pool {
                 kind.may_be_for_storage() || matches!(kind, WaitKind::Lock | WaitKind::ByDesign)
             }
             Pool::Exact(_, event) => {
-                matches!(event, Event::CpuSample { mode: CpuMode::Kernel, .. })
+                matches!(event, Event::CpuSample { mode: CpuMode::Kernel, .. } | Event::FileLockAsked { .. })
             }
             _ => matches!(self, Pool::LockWait { .. }),
         }

@@ -75,6 +75,10 @@ fn route(victim: CgroupId, event: Event) -> Option<(Resource, [Pool; 2])> {
             WaitKind::HeldBack => (Resource::Disk, departure(WaitKind::Disk)),
             _ => (Resource::Other, departure(kind)),
         },
+        Event::FileLock { file, .. } => {
+            let asked = |still_open| Pool::Exact(victim, Event::FileLockAsked { file, still_open });
+            (Resource::FileLock, [false, true].map(asked))
+        }
         Event::Reclaim { .. } => (Resource::Reclaim, in_the_act),
         Event::Softirq { .. } => (Resource::Softirq, in_the_act),
         Event::Ipi { .. } => (Resource::Ipi, in_the_act),
@@ -97,6 +101,10 @@ fn route(victim: CgroupId, event: Event) -> Option<(Resource, [Pool; 2])> {
         | Event::Queued(_)
         | Event::MemoryLimit { .. }
         | Event::Allocated
+        | Event::Refused { .. }
+        | Event::Acquired { .. }
+        | Event::FileLockAsked { .. }
+        | Event::FileLockHeld { .. }
         | Event::IpiSent => return None,
     })
 }

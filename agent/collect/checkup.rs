@@ -114,6 +114,8 @@ fn judge(probe: &Probe, state: &ProbeState) -> ProbeCheck {
         "writeback" => {
             ("waits for dirty pages, which count as other", "a kernel with CONFIG_BLOCK")
         }
+        "file-lock" => ("waits for file locks", "a kernel with CONFIG_FILE_LOCKING"),
+        "tables" => ("refusals by shared tables, and their holders", "Linux 5.17 or later"),
         "softirq" => ("time in softirqs, which stays the interrupted task's", "Linux 6.3 or later"),
         "ipi" => ("time in cross-CPU calls", "Linux 6.5 or later"),
         "counters" => (

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::probe::attached::Attached;
 use crate::probe::dentry_table::DentryGauge;
-use crate::probe::types::feature;
+use crate::probe::types::{alarm, feature};
 use crate::profile::Mode;
 use crate::raw::{Entry, Event, Party};
 
@@ -23,9 +23,19 @@ pub struct Demand {
     negative_dentries: Option<(Instant, u64)>,
     dentries_until: Option<Instant>,
     allocations_until: Option<Instant>,
+    next_lock_census: Option<Instant>,
 }
 
 impl Demand {
+    pub fn answer(&mut self, alarms: u32, attached: &mut Attached) {
+        let now = Instant::now();
+        // A holder that no census finds keeps the alarm going.
+        if alarms & alarm::ALARM_UNKNOWN_HOLDER.0 != 0 && self.next_lock_census <= Some(now) {
+            super::tables::find_lock_holders(attached);
+            self.next_lock_census = Some(now + 100 * now.elapsed());
+        }
+    }
+
     /// Without function probes, slab allocations are watched while negative dentries multiply.
     pub fn watch_dentries(&mut self, attached: &mut Attached, gauge: &DentryGauge) {
         if attached.hooks_of("dentry").is_none_or(|hooks| hooks.mode != Mode::Tracepoint) {

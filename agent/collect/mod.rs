@@ -9,6 +9,7 @@ mod devices;
 mod kernel_caches;
 mod overhead;
 mod samples;
+mod tables;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::AsRawFd;
@@ -37,6 +38,7 @@ use devices::Devices;
 use kernel_caches::KernelCaches;
 use overhead::OverheadLimit;
 use samples::{ClosedSlice, DepartureWeight, Samples};
+use tables::Tables;
 
 const SLICE: Duration = Duration::from_secs(1);
 
@@ -66,6 +68,7 @@ pub struct Collector {
     kernel_caches: KernelCaches,
     devices: Devices,
     demand: Demand,
+    tables: Tables,
     meter: Meter,
     overhead: OverheadLimit,
     samples: Samples,
@@ -106,6 +109,7 @@ impl Collector {
             kernel_caches: KernelCaches::default(),
             devices: Devices::default(),
             demand: Demand::default(),
+            tables: Tables::new(options.continuous),
             samples: Samples::default(),
             options: options.clone(),
             host: describe_host(cpus.len() as u32),
@@ -119,7 +123,9 @@ impl Collector {
         collector.overhead.apply(&mut collector.attached);
         collector.focus_on_targets();
         collector.demand.before_slice(&mut collector.attached);
+        collector.tables.survey(&mut collector.attached, &collector.registry, &mut Vec::new());
         collector.start_afresh()?;
+        collector.answer_alarms();
         // What was booked while the probes were still attaching is left out, so all start together.
         collector.ledger.flip(&mut collector.attached.object);
         collector.slice_began = (Instant::now(), SystemTime::now());
@@ -134,6 +140,7 @@ impl Collector {
     /// Call about ten times a second.
     pub fn poll(&mut self) -> Result<()> {
         self.read_cgroup_changes();
+        self.answer_alarms();
         self.demand.watch_dentries(&mut self.attached, &self.dentry_gauge);
         if let Some(load) = self.meter.poll()
             && self.overhead.enforce(&load, &mut self.attached)
@@ -167,6 +174,11 @@ impl Collector {
         Ok(self.window(true))
     }
 
+    fn answer_alarms(&mut self) {
+        let alarms = self.attached.object.take_alarms();
+        self.demand.answer(alarms, &mut self.attached);
+    }
+
     fn settings_flag(&self) -> u32 {
         self.attached.hooks_of("mitigation").map_or(0, |_| sweep::SWEEP_SETTINGS.0)
     }
@@ -195,7 +207,8 @@ impl Collector {
                 as u64,
             duration_ns: (now.0 - began).as_nanos() as u64,
         };
-        let (entries, departures) = self.drain_ledger();
+        let (mut entries, departures) = self.drain_ledger();
+        let tight_tables = self.tables.survey(&mut self.attached, &self.registry, &mut entries);
         let scales: Vec<_> = self.attached.counters.iter_mut().map(|it| it.take_scale()).collect();
         // A probe may have been shed, or have come back, in the middle of the slice.
         let at_end = coverage::now(&self.attached, &scales);
@@ -205,7 +218,7 @@ impl Collector {
         self.demand.before_slice(&mut self.attached);
         let counters = self.attached.counters.iter().map(|it| it.event.name.as_str().into());
         let counters = counters.zip(scales).collect();
-        let raw = RawSlice { time, coverage, entries, samples: Vec::new(), counters };
+        let raw = RawSlice { time, coverage, entries, samples: Vec::new(), counters, tight_tables };
         self.slices.push(ClosedSlice { raw, epoch, departures });
         Ok(())
     }
@@ -308,7 +321,12 @@ impl Collector {
         self.count_dropped("stacks", 0);
         batch.dropped.iter().for_each(|(cause, &count)| self.count_dropped(cause, count));
 
+        if let incomplete @ 1.. = std::mem::take(&mut self.tables.incomplete) {
+            self.count_dropped("incomplete_censuses", incomplete);
+        }
+
         let mut host = self.host.clone();
+        host.tables = self.tables.fullest.clone();
         host.dentry_table = self.attached.hooks_of("dentry").and_then(|_| self.dentry_gauge.read());
         if self.attached.hooks_of("mitigation").is_some() {
             host.facts.extend(host_mitigations::facts());

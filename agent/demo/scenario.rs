@@ -57,7 +57,7 @@ const QUERY_SERVER: Role = Role("search", Actor::QueryServer);
 const STATER: Role = Role("web", Actor::Stater);
 const WORKER: Role = Role("worker", Actor::Hog);
 
-pub static SCENARIOS: [Scenario; 19] = [
+pub static SCENARIOS: [Scenario; 21] = [
     beside(
         "lock",
         "one lists a large directory in which the other creates files",
@@ -120,6 +120,20 @@ pub static SCENARIOS: [Scenario; 19] = [
         Role("runtime", Actor::Syncer),
         Role("builder", Actor::CacheWriter),
         Some("writeback-stall"),
+    ),
+    beside(
+        "file-lock",
+        "one works for long under a lock file that the other needs for a moment",
+        Role("proxy", Actor::RuleWriter),
+        Role("firewall", Actor::SlowRuleWriter),
+        Some("file-lock-holder"),
+    ),
+    beside(
+        "pids",
+        "one leaks threads until the user that both run as may have no more",
+        Role("api", Actor::RequestServer),
+        Role("exporter", Actor::ThreadLeaker),
+        Some("table-full"),
     ),
     beside(
         "rtnl",

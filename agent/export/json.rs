@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Excerpt;
+use super::denials::{self, DenialLine, TableLine};
 use super::suffering::{Sufferer, sufferers};
 use crate::finding::{Finding, Outlook};
 use crate::profile::*;
@@ -23,6 +24,7 @@ pub struct Report<'a> {
     sufferers: Vec<Sufferer<'a>>,
     findings: &'a [Finding],
     blame: Vec<BlameLine<'a>>,
+    denials: Vec<DenialLine<'a>>,
     workloads: Vec<WorkloadReport<'a>>,
     estimated_counters: Vec<&'a str>,
     probes: &'a [ProbeState],
@@ -37,6 +39,7 @@ struct HostReport<'a> {
     cpus: u32,
     facts: &'a BTreeMap<String, String>,
     dentry_table: Option<DentryTable>,
+    tables: Vec<TableLine>,
 }
 
 #[derive(Serialize)]
@@ -79,7 +82,7 @@ struct StackQuality<'a> {
 impl<'a> Report<'a> {
     pub fn without_ledger(excerpt: &'a Excerpt) -> Self {
         let profile = &*excerpt.profile;
-        let Host { name, kernel, cpus, facts, dentry_table } = &profile.host;
+        let Host { name, kernel, cpus, facts, dentry_table, .. } = &profile.host;
         let losses = Losses::of(profile);
         let workloads = profile.workload_ids().zip(&losses).zip(MitigationSamples::of(profile));
         let estimated = profile.measured.iter().filter(|(_, it)| **it == Precision::Estimate);
@@ -88,11 +91,12 @@ impl<'a> Report<'a> {
             schema: SCHEMA,
             start_unix_ns: profile.start_unix_ns(),
             duration_ns: profile.duration_ns(),
-            host: HostReport { name, kernel, cpus: *cpus, facts, dentry_table: *dentry_table },
+            host: HostReport { name, kernel, cpus: *cpus, facts, dentry_table: *dentry_table, tables: denials::tables(&profile.host) },
             outlook: Outlook::of(profile, &excerpt.findings, &losses),
             sufferers: sufferers(profile, &losses),
             findings: &excerpt.findings,
             blame: Vec::new(),
+            denials: denials::lines(profile),
             workloads: workloads
                 .map(|((id, losses), cpu)| workload(profile, id, losses, &cpu))
                 .collect(),

@@ -4,6 +4,7 @@ pub mod assets;
 #[cfg(test)]
 mod bench;
 pub mod columns;
+mod denials;
 pub mod diff;
 mod folded;
 pub mod functions;

@@ -34,7 +34,7 @@ impl Selection {
             let counters: String = counters.map(|view| format!(", {}", view.name())).collect();
             bail!(
                 "the profile has no view named \"{name}\"; choose from cpu, wait, cause, fadvise, \
-                 dentry{counters}, or record a perf event with --counter"
+                 dentry, denied, growth{counters}, or record a perf event with --counter"
             );
         }
         let Some(path) = self.path_in(profile) else { return Ok(()) };
@@ -102,6 +102,8 @@ impl View {
             View::Wait | View::Cause => "ns",
             View::Fadvise => "calls",
             View::Dentry => "dentries",
+            View::Denied => "refusals",
+            View::Growth => "entries",
             View::Counter(_) => "events",
         }
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 
-use super::{Excerpt, Selection, columns, functions, suffering};
+use super::{Excerpt, Selection, columns, denials, functions, suffering};
 use crate::finding::{Finding, Outlook};
 use crate::profile::*;
 use crate::text::{bytes, count, duration, percent, printable};
@@ -24,6 +24,7 @@ pub fn write(excerpt: &Excerpt, selection: &Selection, out: &mut dyn Write) -> R
     }
     suffering::write(&suffering::sufferers(profile, &losses), out)?;
     excerpt.findings.iter().try_for_each(|it| finding(it, out))?;
+    denials::write(profile, out)?;
     ledger(profile, out)?;
     workloads(profile, &losses, out)?;
     top_functions(profile, selection, out)?;
@@ -69,7 +70,7 @@ fn ledger(profile: &Profile, out: &mut dyn Write) -> Result<()> {
 
 fn workloads(profile: &Profile, losses: &[Losses], out: &mut dyn Write) -> Result<()> {
     let mut ids: Vec<WorkloadId> = profile.workload_ids().collect();
-    ids.retain(|&id| profile.workload(id).selected || losses[id as usize].caused_ns > 0);
+    ids.retain(|&id| profile.workload(id).selected || losses[id as usize].is_culprit());
     ids.sort_by_cached_key(|&id| {
         let losses = &losses[id as usize];
         let weight = total([profile.cpu_ns(id).unwrap_or(0), losses.lost_ns(), losses.caused_ns]);

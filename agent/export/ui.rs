@@ -31,6 +31,8 @@ pub struct Data<'a> {
     stacks: Vec<u32>,
     /// Rows of slice, victim, culprit + 1, resource, detail, whether inferred, time and events.
     blame: Vec<u64>,
+    /// Rows of slice, victim, culprit + 1, table and events.
+    denials: Vec<u64>,
     /// Rows of slice, view, workload, peer + 1, resource, process, stack and value.
     samples: Vec<u64>,
 }
@@ -89,6 +91,11 @@ impl<'a> Data<'a> {
                 ]
             });
         let blame = blame.collect();
+        let denials = profile.denials.iter().filter_map(|Denial { slice, refusal, events, .. }| {
+            let table = names.add(refusal.limit.table().name());
+            Some([u64::from(*slice), refusal.victim?.into(), optional(refusal.culprit), table.into(), *events])
+        });
+        let denials = denials.flatten().collect();
         let samples = profile.samples.iter().flat_map(|Sample { slice, origin, value }| {
             [
                 u64::from(*slice),
@@ -117,6 +124,7 @@ impl<'a> Data<'a> {
             frames,
             stacks,
             blame,
+            denials,
             samples,
         }
     }

@@ -31,8 +31,13 @@ pub struct Side<'a> {
 
 /// One line for each side that has a stack, with their columns aligned.
 pub fn lines<'a>(profile: &Profile, sides: impl IntoIterator<Item = Side<'a>>) -> Vec<String> {
+    marked_lines(profile, sides, None)
+}
+
+/// The same among the stacks of one table.
+pub fn marked_lines<'a>(profile: &Profile, sides: impl IntoIterator<Item = Side<'a>>, table: Option<Table>) -> Vec<String> {
     let row = |side: Side<'a>| {
-        Some((&profile.workload(side.workload).identity.name, side.verb, heaviest(profile, &side)?))
+        Some((&profile.workload(side.workload).identity.name, side.verb, heaviest(profile, &side, table)?))
     };
     let rows: Vec<_> = sides.into_iter().filter_map(row).collect();
     let name_width = rows.iter().map(|(name, ..)| name.chars().count().min(60)).max().unwrap_or(0);
@@ -42,7 +47,7 @@ pub fn lines<'a>(profile: &Profile, sides: impl IntoIterator<Item = Side<'a>>) -
         .collect()
 }
 
-fn heaviest(profile: &Profile, side: &Side) -> Option<String> {
+fn heaviest(profile: &Profile, side: &Side, table: Option<Table>) -> Option<String> {
     let mut by_stack: FxHashMap<StackId, u64> = FxHashMap::default();
     for Sample { origin, value, .. } in &profile.samples {
         let Origin { workload, peer, resource, .. } = *origin;
@@ -52,6 +57,9 @@ fn heaviest(profile: &Profile, side: &Side) -> Option<String> {
             let weight = by_stack.entry(origin.stack).or_default();
             *weight = weight.saturating_add(*value);
         }
+    }
+    if let Some(marker) = table.map(Table::marker) {
+        by_stack.retain(|&stack, _| profile.frames_of(stack).next_back().is_some_and(|it| *it.name == *marker));
     }
     let mut by_brief: FxHashMap<String, u64> = FxHashMap::default();
     for (stack, value) in by_stack {

@@ -142,6 +142,16 @@ pub fn name(profile: &Profile, id: WorkloadId) -> &str {
     &profile.workload(id).identity.name
 }
 
+/// Such as `api`, or `api and 2 others`.
+pub fn names(profile: &Profile, ids: &[WorkloadId]) -> String {
+    match *ids {
+        [] => "nobody".into(),
+        [only] => name(profile, only).into(),
+        [first, second] => format!("{} and {}", name(profile, first), name(profile, second)),
+        [first, ..] => format!("{} and {} others", name(profile, first), ids.len() - 1),
+    }
+}
+
 /// The label with the largest total in one of a workload's tallies.
 pub fn most_tallied<'a>(profile: &'a Profile, id: WorkloadId, tally: &str) -> Option<&'a str> {
     let labels = profile.workload(id).tallies.get(tally)?;
@@ -209,14 +219,8 @@ impl<L> Case<'_, L> {
         self.culprit.map_or("an unknown culprit", |id| name(self.profile, id))
     }
 
-    /// Such as `api`, or `api and 2 others`.
     pub fn victim_names(&self) -> String {
-        let first = name(self.profile, self.harms[0].victim);
-        match &self.harms[1..] {
-            [] => first.into(),
-            [second] => format!("{first} and {}", name(self.profile, second.victim)),
-            others => format!("{first} and {} others", others.len()),
-        }
+        names(self.profile, &Vec::from_iter(self.harms.iter().map(|harm| harm.victim)))
     }
 
     pub fn time_lost(&self) -> String {
@@ -263,6 +267,7 @@ impl<L> Case<'_, L> {
             resource,
             basis: if inferred_ns > self.lost_ns() / 2 { Basis::Inferred } else { Basis::Measured },
             lost_ns: Some(self.lost_ns()),
+            particulars: Default::default(),
         }
     }
 }

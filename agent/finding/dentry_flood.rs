@@ -119,5 +119,6 @@ fn about_table(
         resource: Some(Resource::Dentry),
         basis: Basis::Inferred,
         lost_ns: None,
+        particulars: Default::default(),
     }
 }

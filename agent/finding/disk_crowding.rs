@@ -102,6 +102,7 @@ fn bound_by_device(profile: &Profile, id: WorkloadId) -> Option<Finding> {
             resource: Some(Resource::Disk),
             basis: Basis::Measured,
             lost_ns: None,
+            particulars: Default::default(),
         }
     })
 }

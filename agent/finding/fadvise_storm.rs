@@ -99,5 +99,6 @@ fn storm(profile: &Profile, id: WorkloadId) -> Option<Finding> {
         resource: Some(Resource::PageCache),
         basis: Basis::Measured,
         lost_ns: None,
+        particulars: Default::default(),
     })
 }

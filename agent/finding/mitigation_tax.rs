@@ -326,6 +326,7 @@ fn finding(
         resource: Some(Resource::Mitigation),
         basis,
         lost_ns: None,
+        particulars: Default::default(),
     }
 }
 

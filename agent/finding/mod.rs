@@ -6,6 +6,7 @@ mod cpu_crowding;
 mod dentry_flood;
 mod disk_crowding;
 mod fadvise_storm;
+mod file_lock_holder;
 mod io_advice;
 mod ipi_storm;
 mod journal_stall;
@@ -18,6 +19,7 @@ mod sandboxed;
 mod sketch;
 mod softirq_theft;
 mod stalled;
+mod table_full;
 #[cfg(test)]
 mod tests;
 mod throttled;
@@ -25,7 +27,7 @@ mod writeback_stall;
 
 use serde::Serialize;
 
-use crate::profile::{Basis, Profile, Resource, WorkloadId};
+use crate::profile::{Basis, Profile, Resource, Table, WorkloadId};
 pub use outlook::Outlook;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -51,6 +53,18 @@ pub struct Finding {
     pub basis: Basis,
     /// What the victims lost together, where that is known.
     pub lost_ns: Option<u64>,
+    #[serde(flatten)]
+    pub particulars: Particulars,
+}
+
+/// What only some rules know.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Particulars {
+    /// The file, directory, device or setting that is fought over.
+    pub object: Option<String>,
+    pub table: Option<Table>,
+    /// How often the victims were refused or killed.
+    pub denied: Option<u64>,
 }
 
 impl Severity {
@@ -74,6 +88,7 @@ fn rule_for(resource: Resource) -> fn(&Profile) -> Vec<Finding> {
         Resource::Journal => journal_stall::evaluate,
         Resource::Disk => disk_crowding::evaluate,
         Resource::Writeback => writeback_stall::evaluate,
+        Resource::FileLock => file_lock_holder::evaluate,
         Resource::Softirq => softirq_theft::evaluate,
         Resource::Ipi => ipi_storm::evaluate,
         Resource::Mitigation => mitigation_tax::evaluate,
@@ -85,7 +100,7 @@ fn rule_for(resource: Resource) -> fn(&Profile) -> Vec<Finding> {
 /// Every finding, most severe first.
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {
     let by_resource = Resource::ALL.iter().flat_map(|&resource| rule_for(resource)(profile));
-    let mut findings: Vec<Finding> = by_resource.chain(sandboxed::evaluate(profile)).collect();
+    let mut findings: Vec<Finding> = by_resource.chain([sandboxed::evaluate, table_full::evaluate].iter().flat_map(|rule| rule(profile))).collect();
     findings.extend(stalled::evaluate(profile, &findings));
     findings.sort_by_key(|finding| std::cmp::Reverse((finding.severity, finding.lost_ns)));
     findings

@@ -136,6 +136,7 @@ fn finding(identity: &Identity, sandbox: Sandbox, seen: &Seen) -> Finding {
         resource: None,
         basis: Basis::Inferred,
         lost_ns: None,
+        particulars: Default::default(),
     }
 }
 

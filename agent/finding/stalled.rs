@@ -116,6 +116,7 @@ fn describe(
         resource: Some(resource),
         basis: Basis::Measured,
         lost_ns: Some(lost_ns),
+        particulars: Default::default(),
     }
 }
 

@@ -169,12 +169,20 @@ impl Attached {
 
     /// Attaches or detaches a probe's costly programs. Returns whether they are attached now.
     pub fn set_on_demand(&mut self, probe: &str, wanted: bool) -> bool {
-        let Some(hooks) = self.hooks_of(probe) else { return false };
-        if wanted && self.attach_all(hooks.on_demand).is_ok() {
+        self.hooks_of(probe).is_some_and(|hooks| self.set_programs(hooks.on_demand, wanted))
+    }
+
+    /// The same for some of them.
+    pub fn set_programs(&mut self, programs: &[&'static str], wanted: bool) -> bool {
+        if wanted && self.attach_all(programs).is_ok() {
             return true;
         }
-        self.links.retain(|name, _| !hooks.on_demand.contains(name));
+        self.links.retain(|name, _| !programs.contains(name));
         false
+    }
+
+    pub fn link(&self, program: &str) -> Option<&Link> {
+        self.links.get(program)
     }
 
     fn set_state(&mut self, name: &str, mode: Mode, notes: &[String]) {

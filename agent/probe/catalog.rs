@@ -62,6 +62,11 @@ impl HookSet {
 pub const COMMON: [&str; 5] =
     ["cgroup_made", "cgroup_renamed", "cgroup_removed", "task_made", "cpu_plugged"];
 pub const SWEEP: &str = "task_sweep";
+pub const PROCESS_CENSUS: &str = "count_processes";
+pub const FILE_CENSUS: &str = "count_files";
+pub const CALL_RETURNS: &str = "call_returned";
+pub const PACKET_DROPS: &str = "packet_dropped";
+pub const PACKET_SENDS: &str = "packet_sent";
 pub const CPU_SAMPLER: &str = "cpu_sample";
 pub const COUNTER_SAMPLER: &str = "counter_sample";
 pub const DRAIN_COUNTERS: [&str; 3] = ["drain_fentry", "drain_kprobe", "drain_traced"];
@@ -80,7 +85,7 @@ const DIRTIED: [Extra; 2] = [
     Extra { programs: &["page_dirtied"], without: None },
 ];
 
-pub static PROBES: [Probe; 13] = [
+pub static PROBES: [Probe; 15] = [
     Probe {
         name: "cpu",
         feature: 0,
@@ -201,6 +206,27 @@ pub static PROBES: [Probe; 13] = [
                 ("xfs", &["journal_xfs"]),
             ],
             ..HookSet::traced(&["sched_switched", "sched_woken", "task_waking"])
+        }],
+    },
+    Probe {
+        name: "file-lock",
+        feature: feature::FEATURE_FILE_LOCK.0,
+        hook_sets: &[HookSet::traced(&["flock_tried", "fcntl_tried", "sched_switched", "task_waking", FILE_CENSUS])],
+    },
+    Probe {
+        name: "tables",
+        feature: 0,
+        hook_sets: &[HookSet {
+            extras: &[
+                Extra { programs: &["neighbour_made"], without: Some("refusals of the neighbour table are not seen") },
+                Extra { programs: &["socket_starved"], without: Some("refusals of TCP memory are not seen") },
+                Extra {
+                    programs: &[PACKET_DROPS],
+                    without: Some("conntrack's drops are inferred from its counter, with no victim"),
+                },
+            ],
+            on_demand: &[CALL_RETURNS, PACKET_DROPS, PACKET_SENDS],
+            ..HookSet::traced(&[PROCESS_CENSUS, FILE_CENSUS])
         }],
     },
     Probe {

@@ -9,6 +9,7 @@ use crate::profile::{DeviceNumber, LockKind, Softirq};
 use crate::raw::*;
 
 const _: () = assert!(party_layout::HIERARCHY_SHIFT.0 == CgroupId::HIERARCHY_SHIFT);
+const _: () = assert!(types::table::TABLE_KEYS.0 == crate::profile::Table::Keys as u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
@@ -145,6 +146,22 @@ impl Key {
             },
             kind::KIND_IPI => Event::Ipi { sender: party.cgroup() },
             kind::KIND_IPI_SENT => Event::IpiSent,
+            kind::KIND_REFUSED if is_whole => {
+                Event::Refused { table: numbered(detail)?, scope: self.scope(), counted: false }
+            }
+            kind::KIND_ACQUIRED if is_whole => {
+                Event::Acquired { table: numbered(detail)?, scope: self.scope() }
+            }
+            kind::KIND_FILE_LOCK => Event::FileLock {
+                file: detail,
+                holder: party.cgroup(),
+                retried: self.has(flag::FLAG_INFERRED),
+                standby: self.has(flag::FLAG_STANDBY),
+            },
+            kind::KIND_FILE_LOCK_ASKED => Event::FileLockAsked { file: detail, still_open },
+            kind::KIND_FILE_LOCK_HELD => {
+                Event::FileLockHeld { file: detail, at_release: self.has(flag::FLAG_AT_RELEASE) }
+            }
             _ => return None,
         })
     }
@@ -173,6 +190,15 @@ impl Key {
         (self.meta >> meta_layout::DETAIL_SHIFT.0) as u32
     }
 
+    fn scope(&self) -> Scope {
+        match types::scope(self.class()) {
+            types::scope::SCOPE_CGROUP => Scope::Cgroup(CgroupId(self.culprit)),
+            types::scope::SCOPE_USER => user_scope(self.culprit),
+            types::scope::SCOPE_NETWORK => Scope::Network(self.culprit as u32),
+            _ => Scope::Host,
+        }
+    }
+
     fn requests(&self) -> Requests {
         let operation = match types::operation(self.class()) {
             types::operation::OPERATION_READ => Operation::Read,
@@ -198,6 +224,10 @@ impl Key {
 /// For an enum whose variants are in the kernel's order.
 fn numbered<T: VariantArray + Copy>(number: u32) -> Option<T> {
     T::VARIANTS.get(number as usize).copied()
+}
+
+pub fn user_scope(word: u64) -> Scope {
+    Scope::User { namespace: (word >> 32) as u32, uid: word as u32 }
 }
 
 fn party(word: u64) -> Party {

@@ -1,7 +1,7 @@
 //! What the programs report besides the ledger: new cgroups, and the stacks of sleeping tasks.
 
 use std::cell::RefCell;
-use std::io::Read;
+use std::io::{BufReader, ErrorKind, Read};
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
@@ -53,23 +53,29 @@ impl Sweep {
     /// Returns a tag and kernel addresses, leaf first, for each stack that the pass took.
     pub fn run(&self, object: &mut Object, flags: u32) -> Result<Vec<(Vec<u8>, Vec<u64>)>> {
         object.update_control(|control| control.sweep = flags);
-        let mut pass = Iter::new(&self.0)?;
-        let (mut output, mut chunk) = (Vec::new(), vec![0; 1 << 16]);
-        loop {
-            match pass.read(&mut chunk) {
-                Ok(0) => break,
-                Ok(length) => output.extend(&chunk[..length]),
-                // The kernel pauses after a million tasks with no output.
-                Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {}
-                Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error).context("cannot look over the host's tasks"),
-            }
-        }
-        let parse = |bytes: &[u8]| {
-            let addresses = types::sleeper::from_bytes(bytes)?.addresses;
-            let tag = bytes[..size_of::<types::tag>()].to_vec();
-            Some((tag, addresses.into_iter().take_while(|&address| address != 0).collect()))
-        };
-        Ok(output.chunks_exact(size_of::<types::sleeper>()).filter_map(parse).collect())
+        let mut stacks = Vec::new();
+        read_pass(&self.0, usize::MAX, |bytes: &[u8], sleeper: types::sleeper| {
+            let addresses = sleeper.addresses.into_iter().take_while(|&address| address != 0);
+            stacks.push((bytes[..size_of::<types::tag_with_path>()].to_vec(), addresses.collect()));
+        })?;
+        Ok(stacks)
     }
+}
+
+/// Runs an iterator program once, for `most` records at most. Returns whether that was all of them.
+pub fn read_pass<T: Plain>(link: &Link, most: usize, mut take: impl FnMut(&[u8], T)) -> Result<bool> {
+    let mut pass = BufReader::with_capacity(1 << 15, Iter::new(link)?);
+    let mut bytes = vec![0; size_of::<T>()];
+    let mut taken = 0;
+    while taken < most {
+        match pass.read_exact(&mut bytes) {
+            Ok(()) => T::from_bytes(&bytes).into_iter().for_each(|record| take(&bytes, record)),
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(true),
+            // The kernel pauses after a million objects with no output.
+            Err(error) if error.kind() == ErrorKind::WouldBlock => continue,
+            Err(error) => return Err(error).context("cannot look over the host's tasks"),
+        }
+        taken += 1;
+    }
+    Ok(false)
 }

@@ -100,6 +100,11 @@ impl Object {
         std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
     }
 
+    /// What the programs have asked for since the last call.
+    pub fn take_alarms(&mut self) -> u32 {
+        self.skeleton.maps.bss_data.as_deref_mut().map_or(0, |it| std::mem::take(&mut it.alarms))
+    }
+
     pub fn program(&self, name: &str) -> Result<ProgramMut<'_>> {
         let found =
             self.skeleton.object().progs_mut().find(|it| it.name() == name && it.autoload());

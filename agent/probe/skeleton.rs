@@ -29,3 +29,7 @@ unsafe impl Plain for types::tag_with_path {}
 unsafe impl Plain for types::sleeper {}
 // SAFETY: integers only.
 unsafe impl Plain for types::entry {}
+// SAFETY: integers only.
+unsafe impl Plain for types::counted_process {}
+// SAFETY: integers only.
+unsafe impl Plain for types::counted_file {}

@@ -6,12 +6,13 @@ use super::*;
 
 #[derive(Default)]
 pub struct Builder {
-    /// Edit freely, but add workloads, frames, stacks, blame and samples through the methods.
+    /// Edit freely, but add workloads, frames, stacks and rows through the methods.
     pub profile: Profile,
     workloads: FxHashMap<String, WorkloadId>,
     frames: FxHashMap<Frame, FrameId>,
     stacks: FxHashMap<Vec<FrameId>, StackId>,
     blame: FxHashMap<(SliceId, Cause), usize>,
+    denials: FxHashMap<(SliceId, Refusal), usize>,
     samples: FxHashMap<(SliceId, Origin), usize>,
 }
 
@@ -64,6 +65,15 @@ impl Builder {
         match rows.get_mut(index) {
             Some(row) => row.add(&blame),
             None => rows.push(blame),
+        }
+    }
+
+    pub fn add_denial(&mut self, denial: Denial) {
+        let rows = &mut self.profile.denials;
+        let index = *self.denials.entry((denial.slice, denial.refusal.clone())).or_insert(rows.len());
+        match rows.get_mut(index) {
+            Some(row) => row.add(&denial),
+            None => rows.push(denial),
         }
     }
 

@@ -21,6 +21,9 @@ impl Profile {
         cut.blame = (self.blame.iter())
             .filter_map(|row| kept(row.slice).map(|slice| Blame { slice, ..row.clone() }))
             .collect();
+        cut.denials = (self.denials.iter())
+            .filter_map(|row| kept(row.slice).map(|slice| Denial { slice, ..row.clone() }))
+            .collect();
         cut.samples = (self.samples.iter())
             .filter_map(|row| kept(row.slice).map(|slice| Sample { slice, ..row.clone() }))
             .collect();
@@ -65,8 +68,11 @@ impl Profile {
         let mut cut = self.without_rows().finish();
         let blame = self.blame.iter().filter(|row| touches(row.cause.victim, row.cause.culprit));
         cut.blame = blame.cloned().collect();
+        let denials = self.denials.iter().filter(|row| row.refusal.workloads().any(|id| inside[id as usize]));
+        cut.denials = denials.cloned().collect();
         let mut is_culprit = vec![false; inside.len()];
-        for culprit in cut.blame.iter().filter_map(|row| row.cause.culprit) {
+        let holders = cut.denials.iter().map(|row| row.refusal.culprit);
+        for culprit in cut.blame.iter().map(|row| row.cause.culprit).chain(holders).flatten() {
             is_culprit[culprit as usize] = true;
         }
         // What a culprit was busy with is the evidence against it.
@@ -89,6 +95,7 @@ impl Profile {
             *one = workloads.keep(*one);
             *other = other.map(|id| workloads.keep(id));
         }
+        cut.denials.iter_mut().for_each(|row| row.refusal.renumber(|id| workloads.keep(id)));
         cut.workloads = workloads.kept;
         cut.workloads[inside_count..].iter_mut().for_each(|workload| workload.selected = false);
         cut.with_stacks_of(self)
@@ -100,7 +107,7 @@ impl Profile {
         paths.map(|path| cgroup_path::is_within(path, cgroup)).collect()
     }
 
-    /// A copy with no blame, samples, stacks or frames.
+    /// A copy with no blame, denials, samples, stacks or frames.
     pub(super) fn without_rows(&self) -> Builder {
         let mut builder = Builder::default();
         builder.profile = Profile {

@@ -34,6 +34,11 @@ pub enum Detail {
         device: Device,
         wait: Writeback,
     },
+    /// A standby has waited for a minute or more.
+    FileLock {
+        path: Option<Arc<str>>,
+        standby: bool,
+    },
     Softirq(Softirq),
     CrossCpuCalls,
     /// The kind of mitigation code.
@@ -245,7 +250,7 @@ impl Lock {
 impl Detail {
     /// Whether the workload would wait as long on an idle host, and could not wish for less.
     pub fn is_expected(&self) -> bool {
-        matches!(self, Detail::IdleWakeUp | Detail::Wait { on: Awaited::ByDesign, .. })
+        matches!(self, Detail::IdleWakeUp | Detail::FileLock { standby: true, .. } | Detail::Wait { on: Awaited::ByDesign, .. })
     }
 }
 
@@ -295,6 +300,10 @@ impl Display for Detail {
             }
             Detail::Writeback { device, wait } => {
                 return write!(out, "{} on {device}", words(wait));
+            }
+            Detail::FileLock { path, standby } => {
+                let standby = if *standby { ", as a standby" } else { "" };
+                return write!(out, "lock on {}{standby}", path.as_deref().unwrap_or("a file"));
             }
             Detail::Softirq(vector) => return write!(out, "{} softirq", words(vector)),
             Detail::CrossCpuCalls => "cross-CPU calls",

@@ -11,6 +11,11 @@ pub struct Losses {
     pub suffered: BTreeMap<(Resource, Option<WorkloadId>), u64>,
     /// What other workloads lost to this one.
     pub caused_ns: u64,
+    /// How often it was refused or killed, and the culprit of the latest time.
+    pub denied: u64,
+    pub denier: Option<WorkloadId>,
+    /// Whether others were refused or killed for it.
+    denies: bool,
     /// What the ledger books of its CPU time.
     overlap_ns: u64,
 }
@@ -26,7 +31,17 @@ impl Losses {
                 *caused_ns = caused_ns.saturating_add(*lost_ns);
             }
         }
+        for Denial { refusal, events, .. } in &profile.denials {
+            let Some(victim) = refusal.victim else { continue };
+            let losses = &mut all[victim as usize];
+            (losses.denied, losses.denier) = (losses.denied.saturating_add(*events), refusal.culprit);
+            refusal.culprit.into_iter().for_each(|culprit| all[culprit as usize].denies = true);
+        }
         all
+    }
+
+    pub fn is_culprit(&self) -> bool {
+        self.caused_ns > 0 || self.denies
     }
 
     /// Without what it caused.

@@ -26,6 +26,11 @@ impl Builder {
             row.cause.culprit = row.cause.culprit.map(|id| workloads[id as usize]);
             row
         }));
+        self.profile.denials.extend(other.denials.iter().cloned().map(|mut row| {
+            row.slice += first_slice;
+            row.refusal.renumber(|id| workloads[id as usize]);
+            row
+        }));
         self.profile.samples.extend(other.samples.iter().cloned().map(|mut row| {
             row.slice += first_slice;
             row.origin.workload = workloads[row.origin.workload as usize];

@@ -5,6 +5,7 @@ pub mod cgroup_path;
 pub mod counter;
 mod coverage;
 mod cut;
+mod denial;
 mod dentries;
 mod detail;
 mod device;
@@ -20,9 +21,11 @@ pub mod reduce;
 mod resource;
 #[cfg(test)]
 pub mod synthetic;
+mod table;
 
 pub use builder::Builder;
 pub use coverage::Coverage;
+pub use denial::{Denial, Figures, Level, Refusal, Sharers};
 pub use detail::*;
 pub use device::{Device, DeviceNumber, IoLimit};
 pub use losses::Losses;
@@ -31,3 +34,4 @@ pub use model::*;
 pub use plumbing::is_plumbing;
 pub use query::total;
 pub use resource::{About, Resource};
+pub use table::{Limit, Table};

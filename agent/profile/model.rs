@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Detail, Resource};
+use super::{Denial, Detail, Level, Limit, Resource};
 
 /// An index into [`Profile::workloads`].
 pub type WorkloadId = u32;
@@ -24,6 +24,7 @@ pub struct Profile {
     /// One for each cgroup path.
     pub workloads: Vec<Workload>,
     pub blame: Vec<Blame>,
+    pub denials: Vec<Denial>,
     pub frames: Vec<Frame>,
     /// Each is root first: user frames, then kernel frames.
     pub stacks: Vec<Vec<FrameId>>,
@@ -45,6 +46,9 @@ pub struct Host {
     pub facts: BTreeMap<String, String>,
     /// As it stood at the end of the profile.
     pub dentry_table: Option<DentryTable>,
+    /// For each limit, where it is fullest. The latest wins.
+    #[serde(default)]
+    pub tables: BTreeMap<Limit, Level>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -207,6 +211,10 @@ pub enum View {
     Fadvise,
     /// Negative dentries created.
     Dentry,
+    /// Victims' stacks, in refusals.
+    Denied,
+    /// Culprits' stacks as they take entries of a tight table, or pages of memory.
+    Growth,
     /// Events of the named perf counter.
     Counter(Arc<str>),
 }

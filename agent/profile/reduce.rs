@@ -86,7 +86,7 @@ impl<'a> Merger<'a> {
 }
 
 fn rows(profile: &Profile) -> usize {
-    profile.blame.len() + profile.samples.len()
+    profile.blame.len() + profile.denials.len() + profile.samples.len()
 }
 
 pub fn fit(profile: Profile, mut limit: SizeLimit) -> Profile {
@@ -98,6 +98,7 @@ fn fit_raising(mut profile: Profile, raised: &mut SizeLimit) -> Profile {
     let limit = *raised;
     let mut changed = fold_workloads(&mut profile, limit);
     changed |= fold_blame(&mut profile, limit);
+    changed |= fold_denials(&mut profile, limit);
     changed |= fold_samples(&mut profile, limit);
     let (mut slice_ns, duration_ns) = (limit.slice_ns, profile.duration_ns());
     loop {
@@ -119,6 +120,7 @@ fn fit_raising(mut profile: Profile, raised: &mut SizeLimit) -> Profile {
 fn without_repeats(profile: &Profile) -> Profile {
     let mut builder = profile.without_rows();
     profile.blame.iter().for_each(|row| builder.add_blame(row.clone()));
+    profile.denials.iter().for_each(|row| builder.add_denial(row.clone()));
     profile.samples.iter().for_each(|row| builder.add_sample(row.clone()));
     builder.finish().with_stacks_of(profile)
 }
@@ -140,6 +142,7 @@ fn join_slices(profile: &mut Profile, slice_ns: u64) -> bool {
         new_ids.push(joined.len() as SliceId - 1);
     }
     let slices = profile.blame.iter_mut().map(|row| &mut row.slice);
+    let slices = slices.chain(profile.denials.iter_mut().map(|row| &mut row.slice));
     for slice in slices.chain(profile.samples.iter_mut().map(|row| &mut row.slice)) {
         *slice = new_ids[*slice as usize];
     }
@@ -198,7 +201,9 @@ fn fold_workloads(profile: &mut Profile, limit: SizeLimit) -> bool {
         let weight = favour.weigh(row.cause.victim, row.cause.culprit, row.lost_ns as f64);
         [row.cause.victim].into_iter().chain(row.cause.culprit).map(move |id| (id, weight))
     });
-    let (is_kept, folded) = heaviest(used.chain(blamed), limit.workloads - 1);
+    // A denial outweighs any ordinary use of a CPU.
+    let denied = profile.denials.iter().flat_map(|row| row.refusal.workloads()).map(|id| (id, 1e13));
+    let (is_kept, folded) = heaviest(used.chain(blamed).chain(denied), limit.workloads - 1);
 
     let identity = Identity { cgroup: OTHER.into(), name: OTHER.into(), ..Identity::default() };
     let mut other = Workload { identity, ..Workload::default() };
@@ -222,6 +227,10 @@ fn fold_workloads(profile: &mut Profile, limit: SizeLimit) -> bool {
         *one = new_ids[*one as usize].unwrap_or(other_id);
         *peer = peer.and_then(|id| new_ids[id as usize]);
     }
+    for Denial { refusal, .. } in &mut profile.denials {
+        refusal.victim = refusal.victim.map(|id| new_ids[id as usize].unwrap_or(other_id));
+        refusal.culprit = refusal.culprit.and_then(|id| new_ids[id as usize]);
+    }
     count_dropped(profile, "folded_workloads", folded as u64);
     true
 }
@@ -244,6 +253,21 @@ fn fold_blame(profile: &mut Profile, limit: SizeLimit) -> bool {
         row.cause.detail = Detail::Folded;
     }
     count_dropped(profile, "folded_blame", folded as u64);
+    true
+}
+
+/// A light denial keeps its victim and limit.
+fn fold_denials(profile: &mut Profile, limit: SizeLimit) -> bool {
+    let weighed = profile.denials.iter().map(|row| (&row.refusal, row.events as f64));
+    let (is_kept, folded) = heaviest(weighed, limit.lines);
+    if folded == 0 {
+        return false;
+    }
+    for (row, _) in profile.denials.iter_mut().zip(is_kept).filter(|(_, is_kept)| !is_kept) {
+        (row.refusal.culprit, row.refusal.killed) = (None, None);
+        (row.figures.held, row.figures.grew) = (None, None);
+    }
+    count_dropped(profile, "folded_denials", folded as u64);
     true
 }
 

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use strum::{EnumDiscriminants, IntoStaticStr, VariantArray};
 
-use crate::profile::{DeviceNumber, LockKind, Softirq};
+use super::Scope;
+use crate::profile::{DeviceNumber, LockKind, Softirq, Table};
 
 /// A cgroup's id and the number of its hierarchy.
 #[derive(
@@ -132,6 +133,34 @@ pub enum Event {
         sender: Option<CgroupId>,
     },
     IpiSent,
+    /// `counted` where the kernel's counter told of it, and no hook.
+    Refused {
+        table: Table,
+        scope: Scope,
+        counted: bool,
+    },
+    /// Took an entry.
+    Acquired {
+        table: Table,
+        scope: Scope,
+    },
+    /// `file` is a hash, here and below.
+    FileLock {
+        file: u32,
+        holder: Option<CgroupId>,
+        retried: bool,
+        standby: bool,
+    },
+    /// Only there for its stack, which while the wait is still open has no user frames.
+    FileLockAsked {
+        file: u32,
+        still_open: bool,
+    },
+    /// The same for a holder, as it takes the lock or lets it go.
+    FileLockHeld {
+        file: u32,
+        at_release: bool,
+    },
 }
 
 impl Event {
@@ -155,7 +184,9 @@ impl Event {
             Event::Throttle { owner }
             | Event::Reclaim { scope: ReclaimScope::Cgroup { owner }, .. }
             | Event::Softirq { owner, .. }
+            | Event::FileLock { holder: owner, .. }
             | Event::Ipi { sender: owner } => owner,
+            Event::Refused { scope, .. } => scope.cgroup(),
             _ => None,
         }
     }

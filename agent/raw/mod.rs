@@ -2,6 +2,7 @@
 
 mod event;
 mod storage;
+mod tables;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::profile::{Cost, Coverage, DeviceNumber, Frame, FrameKind, Host, Identity, Slice};
 pub use event::*;
 pub use storage::*;
+pub use tables::*;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -43,6 +45,7 @@ pub struct RawSlice {
     pub samples: Vec<Sample>,
     /// Each perf counter's name, and its scale for multiplexing.
     pub counters: Vec<(Arc<str>, Option<f64>)>,
+    pub tight_tables: Vec<Tight>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -109,6 +112,7 @@ impl RawSlice {
             Sampled::Event(event) => (sample.cgroup, event.other_side()),
             Sampled::Departure(_) => (sample.cgroup, None),
         });
-        entries.chain(samples).flat_map(|(cgroup, other)| other.into_iter().chain([cgroup]))
+        let holders = self.tight_tables.iter().flat_map(|it| it.holders.iter().map(|it| it.cgroup).chain(it.scope.cgroup()));
+        entries.chain(samples).flat_map(|(cgroup, other)| other.into_iter().chain([cgroup])).chain(holders)
     }
 }

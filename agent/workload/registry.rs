@@ -74,7 +74,7 @@ impl Registry {
     /// that own quotas and limits.
     pub fn scan(&mut self) {
         let owners =
-            ["cpu", "memory", "blkio"].map(|controller| self.layout.with_controller(controller));
+            ["cpu", "memory", "blkio", "pids"].map(|controller| self.layout.with_controller(controller));
         let mut hierarchies = self.layout.identifying();
         hierarchies.extend(owners.into_iter().flatten());
         hierarchies.sort_by_key(|hierarchy| hierarchy.number);
@@ -130,6 +130,10 @@ impl Registry {
             Some(CgroupId::new(hierarchy.number, directory.metadata().ok()?.ino()))
         });
         found.unwrap_or(id)
+    }
+
+    pub fn path(&self, id: CgroupId) -> Option<&str> {
+        Some(&self.cgroups.get(&id)?.path)
     }
 
     pub fn resolve(&self, id: CgroupId) -> raw::Cgroup {

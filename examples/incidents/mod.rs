@@ -6,11 +6,13 @@ mod logging;
 mod memory;
 mod mounts;
 mod network;
+mod sharing;
 mod storage;
 
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use signal_hook::consts::SIGUSR1;
@@ -52,6 +54,10 @@ pub enum Actor {
     LinkToggler,
     VethChurner,
     UdpFlooder,
+    RuleWriter,
+    SlowRuleWriter,
+    RequestServer,
+    ThreadLeaker,
 }
 
 impl Actor {
@@ -95,6 +101,10 @@ impl Actor {
             Actor::LinkToggler => network::link_toggler(),
             Actor::VethChurner => network::veth_churner(),
             Actor::UdpFlooder => network::udp_flooder(),
+            Actor::RuleWriter => sharing::rule_writer(Duration::ZERO),
+            Actor::SlowRuleWriter => sharing::rule_writer(Duration::from_millis(200)),
+            Actor::RequestServer => sharing::request_server(),
+            Actor::ThreadLeaker => sharing::thread_leaker(),
         }
         .with_context(|| format!("{self:?} failed"))
     }

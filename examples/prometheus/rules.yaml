@@ -44,6 +44,23 @@ groups:
           summary: "{{ $labels.id }} on {{ $labels.instance }}"
           description: 'The culprit is {{ or $labels.culprit_name "not known" }}. The agent''s report has the fix.'
 
+      - alert: KprofDenied
+        expr: kprof_recent_denials > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.victim_name }} was refused or killed for want of {{ $labels.table }} on {{ $labels.instance }}"
+          description: 'The culprit is {{ or $labels.culprit_name "not known" }}. The agent''s report has the fix.'
+
+      - alert: KprofTableNearlyFull
+        expr: kprof_table_used / kprof_table_limit > 0.8
+        for: 5m
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.setting }} is {{ $value | humanizePercentage }} full on {{ $labels.instance }}"
+          description: The agent's report names the largest holder.
+
       - alert: KprofAgentDown
         expr: up{job="kprof"} == 0 or kprof_ready == 0
         for: 5m

@@ -12,3 +12,4 @@ mod scenarios;
 mod stacks;
 mod storage;
 mod support;
+mod tables;

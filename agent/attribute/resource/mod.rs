@@ -3,6 +3,7 @@
 mod cpu;
 pub mod dentry;
 pub mod disk;
+mod file_lock;
 mod ipi;
 pub mod journal;
 pub mod lock;
@@ -36,6 +37,7 @@ pub(super) fn book_all<'a>(
             Resource::Journal => journal::book(books, evidence, waits),
             Resource::Disk => disk::book(books, evidence, waits),
             Resource::Writeback => writeback::book(books, evidence, waits),
+            Resource::FileLock => file_lock::book(books, &waits),
             Resource::Softirq => softirq::book(books, &waits),
             Resource::Ipi => ipi::book(books, &waits),
             Resource::Mitigation => mitigation::book(books, &evidence.kernel_time),

@@ -18,6 +18,7 @@ pub enum Column {
     #[default]
     Lost,
     On(Resource),
+    Denied,
     Caused,
     Culprit,
 }
@@ -29,6 +30,7 @@ impl Column {
             Column::Cpu => "RAN".into(),
             Column::Lost => "LOST".into(),
             Column::On(resource) => resource.name().to_uppercase(),
+            Column::Denied => "DENIED".into(),
             Column::Caused => "CAUSED".into(),
             Column::Culprit => "TOP CULPRIT".into(),
         }
@@ -69,26 +71,28 @@ impl Board {
     }
 
     /// The columns, with these resources in their usual order.
-    pub fn columns(resources: &[Resource]) -> Vec<Column> {
+    pub fn columns(&self, resources: &[Resource]) -> Vec<Column> {
         let resources = Resource::ALL.iter().copied().filter(|it| resources.contains(it));
         let first = [Column::Name, Column::Cpu, Column::Lost].into_iter();
-        first.chain(resources.map(Column::On)).chain([Column::Caused, Column::Culprit]).collect()
+        let denied = self.profile.denials.iter().any(|it| it.events > 0).then_some(Column::Denied);
+        first.chain(resources.map(Column::On)).chain(denied).chain([Column::Caused, Column::Culprit]).collect()
     }
 
     /// The targets and their culprits: largest first, or from A to Z.
     pub fn rows(&self, order: Column) -> Vec<WorkloadId> {
         let mut ids: Vec<WorkloadId> = self.profile.workload_ids().collect();
         ids.retain(|&id| {
-            self.profile.workload(id).selected || self.losses[id as usize].caused_ns > 0
+            self.profile.workload(id).selected || self.losses[id as usize].is_culprit()
         });
         ids.sort_by_cached_key(|&id| {
             let text = order.is_text().then(|| self.cell(id, order));
-            let sizes = [order, Column::Cpu].map(|column| self.ns(id, column));
+            let sizes = [order, Column::Denied, Column::Cpu].map(|column| self.ns(id, column));
             (text.as_deref() == Some(""), text, std::cmp::Reverse(sizes))
         });
         ids
     }
 
+    /// A count for `Denied`.
     fn ns(&self, id: WorkloadId, column: Column) -> Option<u64> {
         let losses = &self.losses[id as usize];
         let is_watched = || Resource::ALL.iter().any(|&it| self.profile.measures(it));
@@ -99,6 +103,7 @@ impl Board {
             }
             Column::On(resource) => losses.on(&self.profile, id, resource),
             Column::Caused => is_watched().then_some(losses.caused_ns),
+            Column::Denied => Some(losses.denied),
             Column::Name | Column::Culprit => None,
         }
     }
@@ -108,6 +113,8 @@ impl Board {
         let losses = &self.losses[id as usize];
         match column {
             Column::Name => self.profile.workload(id).identity.name.clone(),
+            Column::Denied => count(losses.denied),
+            Column::Culprit if losses.denied > 0 => self.profile.culprit_name(id, losses.denier).into(),
             Column::Culprit => losses.worst_culprit().map_or(String::new(), |(culprit, lost)| {
                 let share = percent(lost as f64 / losses.suffered_ns().max(1) as f64);
                 format!("{} {share}", self.profile.culprit_name(id, culprit))
@@ -141,7 +148,7 @@ impl Board {
         for finding in &self.findings {
             writeln!(out, "{:<9} {}", finding.severity.name(), printable(&finding.summary))?;
         }
-        let shown = Board::columns(&self.resources());
+        let shown = self.columns(&self.resources());
         let heading =
             |it: &Column| format!("{}{}", if it.is_text() { "" } else { ">" }, it.title());
         let headings: Vec<String> = shown.iter().map(heading).collect();

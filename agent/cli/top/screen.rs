@@ -7,7 +7,7 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use super::board::{Board, Column};
 use crate::profile::{Profile, View, WorkloadId};
 
-pub const VIEWS: [View; 5] = [View::Wait, View::Cause, View::Cpu, View::Fadvise, View::Dentry];
+pub const VIEWS: [View; 7] = [View::Wait, View::Cause, View::Cpu, View::Fadvise, View::Dentry, View::Denied, View::Growth];
 const PAGE: isize = 10;
 
 /// The stacks of the chosen workload.
@@ -46,7 +46,7 @@ impl Screen {
             resources.insert(0, sorted);
         }
         resources.truncate(self.resource_room.get());
-        Board::columns(&resources)
+        self.board.columns(&resources)
     }
 
     /// The first row until one is chosen, and none while the chosen workload is idle.

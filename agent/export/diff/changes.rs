@@ -9,7 +9,7 @@ use super::Comparison;
 use crate::export::json::SCHEMA;
 use crate::export::paths::{Label, Path, Paths};
 use crate::finding::Finding;
-use crate::profile::{Profile, Resource, View, WorkloadId, total};
+use crate::profile::{Profile, Resource, Table, View, WorkloadId, total};
 
 const MAX_PATHS: usize = 5;
 const MAX_FUNCTIONS: usize = 200;
@@ -29,6 +29,17 @@ pub struct Changes<'a> {
     pub paths: Vec<PathChange<'a>>,
     pub functions: Vec<FunctionChange<'a>>,
     pub blame: Vec<BlameChange<'a>>,
+    pub denials: Vec<DenialChange<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct DenialChange<'a> {
+    pub victim: &'a str,
+    pub culprit: Option<&'a str>,
+    pub table: Table,
+    /// Not scaled, as a kill is no rate.
+    pub before: u64,
+    pub after: u64,
 }
 
 #[derive(Serialize)]
@@ -88,6 +99,7 @@ impl<'a> Changes<'a> {
             paths: call_paths(&paths),
             functions: functions(&paths),
             blame: blame(comparison),
+            denials: denials(comparison),
         }
     }
 }
@@ -98,7 +110,7 @@ fn findings(comparison: &Comparison) -> Vec<FindingChange> {
         let cgroup = finding.culprit.as_ref().or(finding.victims.first());
         let mut workloads = comparison.profiles[side].workloads.iter();
         let id = workloads.position(|workload| Some(&workload.identity.cgroup) == cgroup);
-        (finding.id, id.map(|id| &comparison.names[side][id]))
+        (finding.id, finding.particulars.table, id.map(|id| &comparison.names[side][id]))
     };
     let early: Vec<_> = before.iter().map(|finding| key(0, finding)).collect();
     let late: Vec<_> = after.iter().map(|finding| key(1, finding)).collect();
@@ -196,8 +208,7 @@ fn functions<'a>(paths: &Paths<'a>) -> Vec<FunctionChange<'a>> {
 fn blame<'a>(comparison: &'a Comparison) -> Vec<BlameChange<'a>> {
     let mut lines: BTreeMap<_, [u64; 2]> = BTreeMap::new();
     for (side, profile) in comparison.profiles.into_iter().enumerate() {
-        let path = comparison.selections[side].path_in(profile);
-        let inside = profile.workloads_within(path.as_deref().unwrap_or("/"));
+        let inside = comparison.selected(side);
         let is_inside = |id: WorkloadId| inside[id as usize];
         let name = |id: WorkloadId| comparison.names[side][id as usize].as_str();
         for row in &profile.blame {
@@ -220,5 +231,23 @@ fn blame<'a>(comparison: &'a Comparison) -> Vec<BlameChange<'a>> {
     changes.sort_by_key(|line| {
         std::cmp::Reverse(line.before_ns.zip(line.after_ns).map(|(a, b)| a.abs_diff(b)))
     });
+    changes
+}
+
+fn denials<'a>(comparison: &'a Comparison) -> Vec<DenialChange<'a>> {
+    let mut lines: BTreeMap<_, [u64; 2]> = BTreeMap::new();
+    for (side, profile) in comparison.profiles.into_iter().enumerate() {
+        let inside = comparison.selected(side);
+        let name = |id: WorkloadId| comparison.names[side][id as usize].as_str();
+        for row in profile.denials.iter().filter(|it| it.refusal.workloads().any(|id| inside[id as usize])) {
+            let Some(victim) = row.refusal.victim else { continue };
+            let line = lines.entry((name(victim), row.refusal.culprit.map(name), row.refusal.limit.table()));
+            let events = &mut line.or_default()[side];
+            *events = total([*events, row.events]);
+        }
+    }
+    let change = |((victim, culprit, table), [before, after]): (_, [u64; 2])| DenialChange { victim, culprit, table, before, after };
+    let mut changes: Vec<_> = lines.into_iter().map(change).filter(|it| it.before != it.after).collect();
+    changes.sort_by_key(|it| std::cmp::Reverse(it.before.abs_diff(it.after)));
     changes
 }

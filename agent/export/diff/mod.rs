@@ -63,6 +63,12 @@ impl<'a> Comparison<'a> {
         &self.selections[0].view
     }
 
+    /// For each workload of one side, whether the selection takes it in.
+    fn selected(&self, side: usize) -> Vec<bool> {
+        let profile = self.profiles[side];
+        profile.workloads_within(self.selections[side].path_in(profile).as_deref().unwrap_or("/"))
+    }
+
     fn excerpts(&self) -> [Excerpt<'a>; 2] {
         [0, 1].map(|side| Excerpt::of(self.profiles[side], &self.selections[side]))
     }

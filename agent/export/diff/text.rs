@@ -44,6 +44,16 @@ pub fn write(changes: &Changes, comparison: &Comparison, out: &mut dyn Write) ->
         writeln!(out)?;
     }
 
+    if !changes.denials.is_empty() {
+        writeln!(out, "Denials that changed most (not scaled)")?;
+        let lines = changes.denials.iter().take(LINES).map(|line| {
+            let names = [line.victim, line.culprit.unwrap_or("(unknown)"), line.table.name()];
+            [figures(line.before, line.after, count), names.map(str::to_owned)].concat()
+        });
+        let headings = [">CHANGE", ">BEFORE", ">AFTER", "VICTIM", "CULPRIT", "TABLE"];
+        columns::write(out, &headings, &lines.collect::<Vec<_>>())?;
+        writeln!(out)?;
+    }
     if changes.blame.is_empty() {
         writeln!(out, "Time lost did not change.")?;
     } else {

@@ -79,7 +79,7 @@ const TOO_MANY_BYTES: Refusal = Refusal::PastLimit("256 MiB, packed or unpacked"
 /// Writes what [`decode`] will accept: a profile past the limits loses detail, never totals.
 pub fn encode(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     let mut current = Cow::Borrowed(profile);
-    let mut lines = profile.blame.len() + profile.samples.len();
+    let mut lines = profile.blame.len() + profile.denials.len() + profile.samples.len();
     loop {
         let body = pack::tables(&current)?;
         let fits = body.len() <= MAX_BYTES / 2

@@ -102,6 +102,10 @@ pub fn tables(profile: &Profile) -> Result<Vec<u8>> {
         holder_preempted_ns: row.holder_preempted_ns,
     });
     append(&mut body, Table::Blame as u32, blame)?;
+    let denials = profile.denials.iter().map(|row| {
+        Ok((row.slice, row.events, serde_json::to_string(&(&row.refusal, row.figures))?))
+    });
+    append(&mut body, Table::Denials as u32, denials.collect::<Result<Vec<_>>>()?)?;
     let samples = profile.samples.iter().map(|sample| wire::Sample {
         slice: sample.slice,
         view: names.add(sample.origin.view.name()),
@@ -152,6 +156,9 @@ fn entries<'a>(profile: &'a Profile) -> Vec<Entry<'a>> {
     };
     for (name, setting) in &profile.host.facts {
         add(entry::FACT, name, Some(setting), [0, 0]);
+    }
+    for (limit, level) in &profile.host.tables {
+        add(entry::LEVEL, limit.about().setting, None, [level.used, level.capacity]);
     }
     for (name, &precision) in &profile.measured {
         add(entry::MEASURED, name, None, [u64::from(precision == Precision::Estimate), 0]);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use strum::VariantArray;
 
 use super::wire::{self, Rows, Table, Tables, entry, value};
 use super::{MAX_DEPTH, MAX_MEMORY, MAX_NAME_BYTES, Refusal, untyped};
@@ -44,6 +45,7 @@ pub fn profile(body: &[u8]) -> Result<Profile> {
         frames: reader.table(Table::Frames, |rows| reader.frame(rows.take()?))?,
         stacks: reader.table(Table::Stacks, |rows| reader.stack(rows))?,
         blame: reader.table(Table::Blame, |rows| reader.blame(rows.take()?, &mut details))?,
+        denials: reader.table(Table::Denials, |rows| reader.denial(rows.take()?))?.into_iter().flatten().collect(),
         samples: reader.table(Table::Samples, |rows| reader.sample(rows.take()?))?,
         ..summary(reader.tables.rows(Table::Summary).take()?)
     };
@@ -132,10 +134,18 @@ impl<'a> Reader<'a> {
         })
     }
 
+    /// `None` for a limit that only a later release knows.
+    fn denial(&self, (slice, events, json): (u32, u64, &str)) -> Result<Option<Denial>> {
+        let Ok((refusal, figures)) = serde_json::from_str::<(crate::profile::Refusal, _)>(json) else {
+            return Ok(None);
+        };
+        refusal.workloads().try_for_each(|id| self.index(Table::Workloads, id).map(drop))?;
+        Ok(Some(Denial { slice: self.index(Table::Slices, slice)?, refusal, events, figures }))
+    }
+
     fn sample(&self, row: wire::Sample) -> Result<Sample> {
         let view = self.name(row.view)?;
-        let built_in = [View::Cpu, View::Wait, View::Cause, View::Fadvise, View::Dentry];
-        let built_in = built_in.into_iter().find(|known| known.name() == &*view);
+        let built_in = View::BUILT_IN.into_iter().find(|known| known.name() == &*view);
         Ok(Sample {
             slice: self.index(Table::Slices, row.slice)?,
             origin: Origin {
@@ -197,6 +207,10 @@ fn add_entry(profile: &mut Profile, row: wire::Entry) -> Result<()> {
             mode: value(&wire::MODES, first as u8),
             reason: row.text.map(str::to_owned),
         }),
+        entry::LEVEL => {
+            let known = Limit::VARIANTS.iter().find(|limit| limit.about().setting == key);
+            profile.host.tables.extend(known.map(|&it| (it, Level { used: first, capacity: second })));
+        }
         entry::DROPPED => _ = profile.dropped.insert(key, first),
         entry::PROGRAM => {
             profile.cost.programs.insert(key, ProgramCost { runs: first, run_ns: second });

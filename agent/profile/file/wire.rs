@@ -28,9 +28,11 @@ pub enum Table {
     Samples = 8,
     /// Rows of a [`profile::Detail`] in JSON. Row n is the type of name n, which is its English.
     Details = 9,
+    /// Rows of a slice, the events, and in JSON a [`profile::Refusal`] with its [`profile::Figures`].
+    Denials = 10,
 }
 
-const TABLE_COUNT: usize = 10;
+const TABLE_COUNT: usize = 11;
 const MAX_TABLES: usize = 256;
 
 // A value is stored as its position in one of these lists.
@@ -105,6 +107,8 @@ pub mod entry {
     /// `text` is the label.
     pub const TALLY: u8 = 7;
     pub const STACK_HINT: u8 = 8;
+    /// Of the host: the key is a limit's setting, and the numbers are its use and its capacity.
+    pub const LEVEL: u8 = 9;
 }
 
 #[derive(Serialize, Deserialize)]
@@ -202,6 +206,7 @@ impl<'a> Tables<'a> {
             (Table::Blame, size_of::<profile::Blame>(), 0),
             (Table::Samples, size_of::<profile::Sample>(), 0),
             (Table::Details, size_of::<profile::Detail>() + 32, 1),
+            (Table::Denials, 2 * size_of::<profile::Denial>() + 64, 1),
         ];
         let sizes = per_row_and_byte.map(|(table, per_row, per_byte)| {
             self.rows(table).count * per_row + self.rows(table).bytes.len() * per_byte

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::profile::{DentryTable, Mode, ProbeState, Profile};
+use crate::profile::{DentryTable, Level, Limit, Mode, ProbeState, Profile};
 use crate::store;
 use exposition::Exposition;
 use series::Labels;
@@ -28,6 +28,7 @@ struct Totals {
     pushes: u64,
     probes: Vec<ProbeState>,
     dentry_table: Option<DentryTable>,
+    tables: BTreeMap<Limit, Level>,
     cpu_ns: u64,
     bpf_ns: Option<u64>,
     memory_bytes: Option<u64>,
@@ -43,6 +44,7 @@ impl Metrics {
             pushes: 0,
             probes: Vec::new(),
             dentry_table: None,
+            tables: BTreeMap::new(),
             cpu_ns: 0,
             bpf_ns: None,
             memory_bytes: None,
@@ -61,6 +63,7 @@ impl Metrics {
         totals.workloads.observe(window, &findings);
         totals.windows += 1;
         totals.dentry_table = window.host.dentry_table;
+        totals.tables = window.host.tables.clone();
         totals.cpu_ns += window.cost.cpu_ns;
         if let Some(bpf_ns) = window.cost.bpf_ns {
             *totals.bpf_ns.get_or_insert(0) += bpf_ns;
@@ -104,6 +107,14 @@ impl Totals {
         let load =
             table.map(|table| (Labels::new(), table.dentries as f64 / table.buckets.max(1) as f64));
         out.gauge("dentry_table_load", "Dentries for each bucket of the host's hash table.", load);
+        let levels = |figure: fn(&Level) -> u64| {
+            self.tables.iter().map(move |(limit, level)| {
+                let labels = vec![("table", limit.table().name().into()), ("setting", limit.about().setting.into())];
+                (labels, figure(level) as f64)
+            })
+        };
+        out.gauge("table_used", "A shared table's entries, where it is fullest.", levels(|it| it.used));
+        out.gauge("table_limit", "Its limit there.", levels(|it| it.capacity));
 
         let probes = self.probes.iter().map(|probe| {
             let labels =

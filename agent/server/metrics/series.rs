@@ -86,6 +86,11 @@ impl Series {
         }
     }
 
+    /// The totals that have grown since they would have expired.
+    pub fn recent(&self) -> impl Iterator<Item = (&Labels, u64)> {
+        self.counters.iter().map(|(labels, counter)| (labels, counter.total))
+    }
+
     pub fn totals(&self) -> impl Iterator<Item = (&Labels, u64)> {
         let counters = self.counters.iter().map(|(labels, counter)| (labels, counter.total));
         counters.chain(self.overflow.iter().map(|(labels, &total)| (labels, total)))

@@ -38,6 +38,7 @@ pub struct Workloads {
     lost: Series,
     counters: [Series; COUNTERS.len()],
     events: Series,
+    denied: Series,
     /// These two are of the latest window.
     findings: BTreeSet<Labels>,
     identities: Vec<Labels>,
@@ -52,6 +53,7 @@ impl Workloads {
             lost: Series::new(MAX_LOST_SERIES, expiry_windows),
             counters: COUNTERS.map(|_| Series::new(MAX_COUNTER_SERIES, expiry_windows)),
             events: Series::new(MAX_LOST_SERIES, expiry_windows),
+            denied: Series::new(MAX_FINDING_SERIES, expiry_windows),
             findings: BTreeSet::new(),
             identities: Vec::new(),
         }
@@ -61,6 +63,13 @@ impl Workloads {
         let identities = || window.workloads.iter().map(|workload| &workload.identity);
         let who: Vec<Who> = identities().map(|it| [value(&it.cgroup), value(&it.name)]).collect();
         add_lost(&mut self.lost, window, &who);
+        let denied = window.denials.iter().filter_map(|denial| {
+            let party = |id: WorkloadId| &who[id as usize];
+            let mut labels = parties(Some(party(denial.refusal.victim?)), denial.refusal.culprit.map(party));
+            labels.push(("table", denial.refusal.limit.table().name().into()));
+            Some((labels, denial.events))
+        });
+        self.denied.add_window(denied, without_workloads);
 
         let counted = |name: &str| -> Vec<(Labels, u64)> {
             let amounts = window.workload_ids().zip(&who).filter_map(|(id, [cgroup, label])| {
@@ -100,6 +109,11 @@ impl Workloads {
                 totals(series, if counter.ends_with("_ns") { 1e9 } else { 1.0 }),
             );
         }
+        let help = "Calls refused, packets dropped and processes killed for want of a table's entries.";
+        out.counter("denials", help, totals(&self.denied, 1.0));
+        let help = "The same while they go on and for five minutes after, for an alert on a single one.";
+        let recent = self.denied.recent().map(|(labels, events)| (labels.clone(), events as f64));
+        out.gauge("recent_denials", help, recent);
         out.counter("perf_events", "Events of a perf counter.", totals(&self.events, 1.0));
         let one = |labels: &Labels| (labels.clone(), 1.0);
         out.gauge(
@@ -121,7 +135,7 @@ fn value(text: &str) -> Arc<str> {
 
 fn without_workloads(mut labels: Labels) -> Labels {
     for (name, value) in &mut labels {
-        if !matches!(*name, "resource" | "basis" | "source" | "event") {
+        if !matches!(*name, "resource" | "basis" | "source" | "event" | "table") {
             *value = OTHER.into();
         }
     }

@@ -5,6 +5,7 @@ mod counters;
 mod cpu;
 mod dentry;
 mod fadvise;
+mod file_locks;
 mod locks;
 mod sched;
 mod stalls;

@@ -112,7 +112,7 @@ macro_rules! judge {
     };
 }
 
-judge!(incident: lock, fadvise, dentry, crowding, quota, rtnl, mount, softirq, ipi);
+judge!(incident: lock, fadvise, dentry, crowding, quota, file_lock, pids, rtnl, mount, softirq, ipi);
 judge!(control: lock_fixed, fadvise_fixed, path_search, quiet);
 judge!(needs_a_guest:
     #[ignore = "runs in a guest: it needs memory pressure"] reclaim,

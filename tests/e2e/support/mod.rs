@@ -103,3 +103,13 @@ pub fn skipped_for_want_of_ssbd() -> bool {
     std::io::Write::write_all(&mut std::io::stderr(), note.as_bytes()).unwrap();
     true
 }
+
+pub fn sleep_seconds(seconds: u64) {
+    std::thread::sleep(Duration::from_secs(seconds));
+}
+
+/// Runs a script that changes the whole machine.
+pub fn in_guest(script: &str) {
+    assert!(guest().is_some(), "this test changes the whole machine");
+    stdout(Command::new("sh").args(["-ec", script]));
+}

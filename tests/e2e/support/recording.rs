@@ -41,15 +41,26 @@ impl Recorder {
     }
 
     pub fn stop(self) -> Recording {
+        self.stop_after(|| {})
+    }
+
+    /// `tidy` runs once the file is written, and before any program reads it.
+    pub fn stop_after(mut self, tidy: impl FnOnce()) -> Recording {
         self.process.signal(libc::SIGINT);
-        self.wait()
+        self.await_end();
+        tidy();
+        Recording::open(self.directory)
     }
 
     pub fn wait(mut self) -> Recording {
+        self.await_end();
+        Recording::open(self.directory)
+    }
+
+    fn await_end(&mut self) {
         let mut printed = String::new();
         self.stderr.read_to_string(&mut printed).unwrap();
         assert!(self.process.0.wait().unwrap().success(), "kprof record failed: {printed}");
-        Recording::open(self.directory)
     }
 }
 

@@ -102,13 +102,19 @@ impl Cgroup {
 }
 
 impl Process {
+    /// The number that it prints on SIGUSR1.
+    pub fn ask(&mut self) -> f64 {
+        self.signal(libc::SIGUSR1);
+        let mut line = String::new();
+        BufReader::new(self.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        line.trim().parse().unwrap()
+    }
+
     /// An actor's own count, over one second.
     pub fn operations_per_second(&mut self) -> f64 {
         let mut ask = || {
-            self.signal(libc::SIGUSR1);
-            let mut line = String::new();
-            BufReader::new(self.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-            (std::time::Instant::now(), line.trim().parse::<f64>().unwrap())
+            let count = self.ask();
+            (std::time::Instant::now(), count)
         };
         let (began, before) = ask();
         std::thread::sleep(std::time::Duration::from_secs(1));

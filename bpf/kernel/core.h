@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
-// The few kernel structures that the probes read, and every difference between kernels and
+// The kernel structures that most probes read. This folder has every difference between kernels and
 // architectures. libbpf relocates the field offsets when it loads the programs.
 #pragma once
 
@@ -49,6 +49,16 @@ typedef _Bool bool;
 #define XFS_MAGIC 0x58465342
 #define NR_IO_URING_ENTER 426
 
+#define FILE_TYPE 0170000
+#define REGULAR_FILE 0100000
+#define SOCKET_FILE 0140000
+
+#define EAGAIN 11
+#define ENFILE 23
+#define EMFILE 24
+#define ENOSPC 28
+#define EDQUOT 122
+
 #define MICROSECOND 1000ULL
 #define MILLISECOND 1000000ULL
 #define SECOND 1000000000ULL
@@ -93,8 +103,7 @@ static __always_inline u32 hash(u64 value) {
 #define NR_IO_SUBMIT 209
 // read, write, their positioned and vectored forms, fsync, fdatasync, ftruncate, sync_file_range,
 // fallocate and syncfs.
-#define CALLS_ON_A_FILE                                                                            \
-    { 0, 1, 17, 18, 19, 20, 295, 296, 327, 328, 74, 75, 77, 277, 285, 306 }
+#define CALLS_ON_A_FILE 0, 1, 17, 18, 19, 20, 295, 296, 327, 328, 74, 75, 77, 277, 285, 306
 #elif defined(__TARGET_ARCH_arm64)
 #define REGISTER_WORDS 34
 #define ARG1(regs) ((regs)[0])
@@ -112,8 +121,7 @@ static __always_inline u32 hash(u64 value) {
 #define NR_IO_GETEVENTS 4
 #define NR_IO_PGETEVENTS 292
 #define NR_IO_SUBMIT 2
-#define CALLS_ON_A_FILE                                                                            \
-    { 63, 64, 67, 68, 65, 66, 69, 70, 286, 287, 82, 83, 46, 84, 47, 267 }
+#define CALLS_ON_A_FILE 63, 64, 67, 68, 65, 66, 69, 70, 286, 287, 82, 83, 46, 84, 47, 267
 #else
 #error "kprof supports x86-64 and arm64"
 #endif
@@ -201,6 +209,8 @@ struct cfs_rq {
 struct sched_entity {
     struct sched_entity *parent;
     struct cfs_rq *cfs_rq;
+    u64 exec_start;
+    u64 sum_exec_runtime;
 };
 
 struct sched_info {
@@ -228,6 +238,7 @@ struct rw_semaphore {
 
 struct mm_struct {
     struct rw_semaphore mmap_lock;
+    struct kioctx_table *ioctx_table;
 };
 
 struct super_block {
@@ -238,7 +249,19 @@ struct super_block {
 struct inode {
     unsigned short i_mode;
     struct super_block *i_sb;
+    struct file_lock_context *i_flctx;
     s64 i_size;
+};
+
+struct xarray {
+    void *xa_head;
+};
+
+struct xa_node {
+    unsigned char shift;
+    unsigned char count;
+    unsigned char nr_values;
+    void *slots[64];
 };
 
 struct address_space {
@@ -318,13 +341,25 @@ struct dentry {
     struct inode *d_inode;
 };
 
+struct vfsmount {
+    struct dentry *mnt_root;
+};
+
+struct mount {
+    struct mount *mnt_parent;
+    struct dentry *mnt_mountpoint;
+    struct vfsmount mnt;
+};
+
 struct path {
+    struct vfsmount *mnt;
     struct dentry *dentry;
 };
 
 struct file {
     struct path f_path;
     struct inode *f_inode;
+    void *private_data;
 };
 
 struct fdtable {
@@ -345,8 +380,30 @@ struct sock_cgroup_data {
     struct cgroup *cgroup;
 };
 
+typedef struct {
+    int counter;
+} atomic_t;
+
+typedef struct {
+    struct net *net;
+} possible_net_t;
+
+struct sock_common {
+    unsigned short skc_family;
+    unsigned char skc_state;
+    u16 skc_num;
+    possible_net_t skc_net;
+};
+
 struct sock {
+    struct sock_common __sk_common;
     struct sock_cgroup_data sk_cgrp_data;
+    struct {
+        atomic_t rmem_alloc;
+    } sk_backlog;
+    int sk_wmem_queued;
+    int sk_forward_alloc;
+    u16 sk_protocol;
 };
 
 struct __call_single_node {
@@ -369,11 +426,19 @@ struct sigpending {
     struct sigset signal;
 };
 
+struct rlimit {
+    unsigned long rlim_cur;
+    unsigned long rlim_max;
+};
+
 struct signal_struct {
+    int nr_threads;
+    struct rlimit rlim[16];
     struct sigpending shared_pending;
 };
 
 struct list_head {
+    struct list_head *next;
     struct list_head *prev;
 };
 
@@ -381,8 +446,13 @@ struct task_struct {
     unsigned int __state;
     unsigned int flags;
     unsigned long atomic_flags;
+    unsigned long jobctl; // not zero while it is being stopped or frozen
     unsigned int in_iowait : 1;
     int pid;
+    int tgid;
+    struct pid *thread_pid;
+    const struct cred *real_cred;
+    struct nsproxy *nsproxy;
     struct list_head children;
     struct list_head sibling;
     void *vfork_done;
@@ -408,11 +478,18 @@ struct bpf_iter__task {
     struct task_struct *task;
 };
 
+struct bpf_iter__task_file {
+    struct bpf_iter_meta *meta;
+    struct task_struct *task;
+    struct file *file;
+};
+
 #pragma clang attribute pop
 
 enum cgroup_subsys_id {
     memory_cgrp_id,
     io_cgrp_id,
+    pids_cgrp_id,
 };
 
 // A pointer as a plain number, which the verifier lets us hash and compare. It sees the difference
@@ -428,6 +505,15 @@ static __always_inline u64 read_word(u64 address) {
     u64 word = 0;
     bpf_probe_read_kernel(&word, sizeof(word), (void *)address);
     return word;
+}
+
+// Zero where an xarray's entry is no node.
+static __always_inline struct xa_node *as_node(u64 entry) {
+    return (entry & 3) == 2 && entry > 4096 ? (void *)(entry - 2) : 0;
+}
+
+static __always_inline u64 slot_of(struct xa_node *node, u64 slot) {
+    return read_word((u64)node + bpf_core_field_offset(node->slots) + slot * sizeof(void *));
 }
 
 static __always_inline u64 syscall_argument(u64 regs, int position) {
@@ -464,14 +550,17 @@ static __always_inline bool sleeps_by_design(struct task_struct *task) {
     return BPF_CORE_READ((struct task_struct *)youngest, vfork_done);
 }
 
+// Sixteen at most. The rest are filled up with a number that no call has.
+#define IS_AMONG(call, ...) AMONG_16(call, __VA_ARGS__, NONE_4, NONE_4, NONE_4, NONE_4)
+#define NONE_4 -2, -2, -2, -2
+#define AMONG_16(...) AMONG_16_OF(__VA_ARGS__)
+#define AMONG_16_OF(x, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, ...) \
+    (AMONG_4(x, a, b, c, d) || AMONG_4(x, e, f, g, h) || AMONG_4(x, i, j, k, l) || AMONG_4(x, m, n, o, p))
+#define AMONG_4(x, a, b, c, d) ((x) == (a) || (x) == (b) || (x) == (c) || (x) == (d))
+
 // Whether a system call's first argument is a file that it reads, writes or syncs.
-static __always_inline bool takes_a_file(u32 call) {
-    const u32 calls[] = CALLS_ON_A_FILE;
-#pragma unroll
-    for (int i = 0; i < sizeof(calls) / sizeof(calls[0]); i++)
-        if (call == calls[i])
-            return true;
-    return false;
+static __always_inline bool takes_a_file(int call) {
+    return IS_AMONG(call, CALLS_ON_A_FILE);
 }
 
 static __always_inline struct file *file_of(struct task_struct *task, u32 descriptor) {

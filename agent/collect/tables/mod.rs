@@ -1,0 +1,170 @@
+//! Watches the shared tables through cheap gauges, and looks closer at one that is nearly full.
+
+mod census;
+mod gauges;
+mod netlink;
+mod network;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use crate::probe::attached::Attached;
+use crate::probe::catalog::{CALL_RETURNS, PACKET_DROPS, PACKET_SENDS};
+use crate::profile::{Level, Limit, Table};
+use crate::raw::{CgroupId, Entry, Event, Holder, Scope, Tight};
+use crate::workload::Registry;
+use census::{Census, Holdings};
+pub use census::find_lock_holders;
+
+/// How often the agent reads the gauges while all are under half.
+const CALM_INTERVAL: Duration = Duration::from_secs(5);
+/// How long a table stays watched after it was last nearly full.
+const LINGER: Duration = Duration::from_secs(10);
+/// After a reading or a census, the next waits for this many times the CPU time that it took.
+const REST: u32 = 50;
+const MAX_TIGHT: usize = 32;
+const MAX_HOLDERS: usize = 8;
+
+type Place = (Limit, Scope);
+
+struct Watched {
+    level: Level,
+    until: Instant,
+    first: Option<Holdings>,
+    holders: Vec<Holder>,
+    inferred: bool,
+}
+
+pub struct Tables {
+    continuous: bool,
+    next_reading: Instant,
+    next_census: Instant,
+    watched: BTreeMap<Place, Watched>,
+    /// The kernel's own counts of refusals, by who was refused where.
+    refusals: BTreeMap<(CgroupId, Place), u64>,
+    pub fullest: BTreeMap<Limit, Level>,
+    /// Censuses that were cut short.
+    pub incomplete: u64,
+}
+
+impl Tables {
+    pub fn new(continuous: bool) -> Self {
+        let now = Instant::now();
+        let (watched, refusals, fullest) = Default::default();
+        Tables { continuous, next_reading: now, next_census: now, watched, refusals, fullest, incomplete: 0 }
+    }
+
+    /// Adds the refusals that no hook saw to a slice's entries, and returns its tight tables.
+    pub fn survey(&mut self, attached: &mut Attached, registry: &Registry, entries: &mut Vec<Entry>) -> Vec<Tight> {
+        if attached.hooks_of("tables").is_none() {
+            *self = Tables::new(self.continuous);
+            return Vec::new();
+        }
+        let refused = entries.iter().filter_map(|entry| match entry.event {
+            Event::Refused { table, scope, .. } => Some((table, scope)),
+            _ => None,
+        });
+        let refused: BTreeSet<(Table, Scope)> = refused.collect();
+        let is_news = |wanted| !self.watched.keys().any(|&(limit, scope)| (limit.table(), scope) == wanted);
+        if Instant::now() >= self.next_reading || refused.iter().copied().any(is_news) {
+            self.read(attached, registry, &refused, entries);
+        }
+        self.watched.retain(|_, watched| Instant::now() < watched.until);
+        self.attach_for_watched(attached);
+        let tight = self.watched.iter().map(|(&(limit, scope), it)| Tight {
+            limit,
+            scope,
+            level: it.level,
+            holders: it.holders.clone(),
+            inferred: it.inferred,
+        });
+        tight.collect()
+    }
+
+    fn read(&mut self, attached: &mut Attached, registry: &Registry, refused: &BTreeSet<(Table, Scope)>, entries: &mut Vec<Entry>) {
+        let (now, began) = (Instant::now(), thread_cpu());
+        let mut census = Census::of_processes(attached);
+        let readings = gauges::read(&census);
+        self.fullest.clear();
+        for (&(limit, _), &level) in &readings.levels {
+            let fullest = self.fullest.entry(limit).or_insert(level);
+            *fullest = if level.share() > fullest.share() { level } else { *fullest };
+        }
+        let counted = self.count_refusals(readings.refusals, attached, registry, entries);
+        let mut levels = Vec::from_iter(readings.levels);
+        levels.sort_by(|a, b| b.1.share().total_cmp(&a.1.share()));
+        for (place @ (limit, scope), level) in levels {
+            // A burst of forks is over before anyone looks.
+            let has_refused = limit == Limit::CgroupPids && (refused.contains(&(Table::Pids, scope)) || counted.contains(&place));
+            if (level.is_nearly_full() || has_refused) && self.watched.len() < MAX_TIGHT {
+                let new = Watched { level, until: now, first: None, holders: Vec::new(), inferred: false };
+                self.watched.entry(place).or_insert(new);
+            }
+            if let Some(watched) = self.watched.get_mut(&place) {
+                watched.level = level;
+                if level.is_nearly_full() || has_refused {
+                    watched.until = now + LINGER;
+                }
+            }
+        }
+        let is_calm = self.continuous && self.fullest.values().all(|level| level.share() < 0.5);
+        let rest = (thread_cpu() - began) * REST;
+        self.next_reading = now + if is_calm { rest.max(CALM_INTERVAL) } else { rest.min(CALM_INTERVAL) };
+
+        if now >= self.next_census || self.watched.values().any(|it| it.first.is_none()) {
+            let began = thread_cpu();
+            self.take_census(&mut census, attached, registry);
+            self.next_census = now + (thread_cpu() - began) * REST;
+        }
+        self.incomplete += u64::from(census.is_incomplete);
+    }
+
+    /// Returns where the counters have moved.
+    fn count_refusals(&mut self, totals: BTreeMap<(CgroupId, Place), u64>, attached: &Attached, registry: &Registry, entries: &mut Vec<Entry>) -> BTreeSet<Place> {
+        let before = std::mem::replace(&mut self.refusals, totals);
+        let mut moved = BTreeSet::new();
+        for (key @ &(cgroup, (limit, scope)), total) in &self.refusals {
+            let count = before.get(key).map_or(0, |&before| total.saturating_sub(before));
+            let hook = if limit == Limit::Conntrack { PACKET_DROPS } else { CALL_RETURNS };
+            if count > 0 && !attached.is_attached(hook) {
+                let event = Event::Refused { table: limit.table(), scope, counted: true };
+                entries.push(Entry { cgroup: registry.namesake(cgroup), event, amount: 0, count });
+                moved.insert((limit, scope));
+            }
+        }
+        moved
+    }
+
+    fn take_census(&mut self, census: &mut Census, attached: &mut Attached, registry: &Registry) {
+        // What a table holds once it has emptied says nothing of who filled it.
+        let full = self.watched.iter().filter(|(_, it)| it.level.is_nearly_full() || it.first.is_none());
+        let places: Vec<(Place, Level)> = full.map(|(&place, it)| (place, it.level)).collect();
+        for (place, holdings) in census.holdings(&places, attached, registry) {
+            let Some(watched) = self.watched.get_mut(&place) else { continue };
+            let holder = |(&cgroup, &held): (&CgroupId, &u64)| {
+                let first = watched.first.as_ref().map(|it| it.held.get(&cgroup).copied().unwrap_or(0));
+                Holder { cgroup, held, grew: first.map(|first| held.saturating_sub(first)) }
+            };
+            watched.holders = holdings.held.iter().map(holder).filter(|it| it.held > 0).collect();
+            watched.holders.sort_by_key(|it| std::cmp::Reverse(it.held));
+            watched.holders.truncate(MAX_HOLDERS);
+            watched.inferred = holdings.inferred;
+            watched.first.get_or_insert(holdings);
+        }
+    }
+
+    fn attach_for_watched(&self, attached: &mut Attached) {
+        let tables: BTreeSet<Table> = self.watched.keys().map(|(limit, _)| limit.table()).collect();
+        let bits = tables.iter().map(|&table| 1 << table as u32).sum();
+        attached.object.update_control(|control| control.tight_tables = bits);
+        let of_packets = [Table::Conntrack, Table::TcpMemory, Table::Neighbours];
+        attached.set_programs(&[CALL_RETURNS], tables.iter().any(|it| !of_packets.contains(it)));
+        for program in [PACKET_DROPS, PACKET_SENDS] {
+            attached.set_programs(&[program], tables.contains(&Table::Conntrack));
+        }
+    }
+}
+
+fn thread_cpu() -> Duration {
+    Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime)).unwrap_or_default()
+}

@@ -1,0 +1,115 @@
+//! The kernel's shared tables, and the one list that says what each of their limits is.
+
+use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
+
+use crate::text;
+
+/// In the order of `enum table` in `bpf/record.h`.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr, VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Table {
+    Memory,
+    Conntrack,
+    TcpMemory,
+    Neighbours,
+    Pids,
+    Files,
+    InotifyInstances,
+    InotifyWatches,
+    Aio,
+    Keys,
+}
+
+/// One bound on a table. Profile files store the names, so none is ever renamed.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, VariantArray,
+)]
+pub enum Limit {
+    Memory,
+    Conntrack,
+    TcpMemory,
+    Arp,
+    Ndisc,
+    CgroupPids,
+    UserProcesses,
+    Threads,
+    ProcessIds,
+    Files,
+    InotifyInstances,
+    InotifyWatches,
+    Aio,
+    Keys,
+    KeyBytes,
+    RootKeys,
+    RootKeyBytes,
+}
+
+pub struct AboutLimit {
+    pub table: Table,
+    /// A sysctl, unless it is a cgroup's file or a resource limit.
+    pub setting: &'static str,
+    /// What follows an amount.
+    pub entries: &'static str,
+    /// What a victim sees.
+    pub symptom: &'static str,
+    /// What would keep a holder from taking it all.
+    pub containment: &'static str,
+}
+
+impl Table {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    /// Ends the stacks of this table in the `denied` and `growth` views.
+    pub fn marker(self) -> String {
+        format!("[{}]", self.name())
+    }
+}
+
+impl Limit {
+    pub const fn about(self) -> AboutLimit {
+        const NO_FORK: &str = "EAGAIN from fork";
+        const PIDS_MAX: &str = "a pids.max of its own (podPidsLimit, --pids-limit, TasksMax=)";
+        const OWN_USER: &str = "a user of its own (runAsUser, --user, User=), as the limit is for each user";
+        const NO_PEER: &str = "ENOBUFS or EINVAL on first speaking to a peer";
+        const FEWER_PEERS: &str = "fewer peers on its own link, or a router between";
+        const NO_KEY: &str = "EDQUOT from add_key, or as a container starts";
+        let (table, setting, entries, symptom, containment) = match self {
+            Limit::Memory => (Table::Memory, "memory.max", "of memory", "SIGKILL", "a memory limit of its own"),
+            Limit::Conntrack => (Table::Conntrack, "net.netfilter.nf_conntrack_max", "conntrack entries", "dropped packets, or EPERM from sendto", "a limit on its connections (ct count in nftables), or notrack for its traffic"),
+            Limit::TcpMemory => (Table::TcpMemory, "net.ipv4.tcp_mem", "of TCP memory", "stalls and resets", "a memory limit, which under cgroup v2 counts its sockets' buffers"),
+            Limit::Arp => (Table::Neighbours, "net.ipv4.neigh.default.gc_thresh3", "ARP entries", NO_PEER, FEWER_PEERS),
+            Limit::Ndisc => (Table::Neighbours, "net.ipv6.neigh.default.gc_thresh3", "IPv6 neighbours", NO_PEER, FEWER_PEERS),
+            Limit::CgroupPids => (Table::Pids, "pids.max", "tasks", NO_FORK, PIDS_MAX),
+            Limit::UserProcesses => (Table::Pids, "RLIMIT_NPROC", "tasks", NO_FORK, OWN_USER),
+            Limit::Threads => (Table::Pids, "kernel.threads-max", "tasks", NO_FORK, PIDS_MAX),
+            Limit::ProcessIds => (Table::Pids, "kernel.pid_max", "tasks", NO_FORK, PIDS_MAX),
+            Limit::Files => (Table::Files, "fs.file-max", "open files", "ENFILE", "a lower RLIMIT_NOFILE (--ulimit nofile, LimitNOFILE=)"),
+            Limit::InotifyInstances => (Table::InotifyInstances, "fs.inotify.max_user_instances", "inotify instances", "EMFILE from inotify_init", OWN_USER),
+            Limit::InotifyWatches => (Table::InotifyWatches, "fs.inotify.max_user_watches", "inotify watches", "ENOSPC from inotify_add_watch", OWN_USER),
+            Limit::Aio => (Table::Aio, "fs.aio-max-nr", "AIO requests", "EAGAIN from io_setup", "fewer or smaller AIO contexts"),
+            Limit::Keys => (Table::Keys, "kernel.keys.maxkeys", "keys", NO_KEY, OWN_USER),
+            Limit::KeyBytes => (Table::Keys, "kernel.keys.maxbytes", "bytes of keys", NO_KEY, OWN_USER),
+            Limit::RootKeys => (Table::Keys, "kernel.keys.root_maxkeys", "keys", NO_KEY, OWN_USER),
+            Limit::RootKeyBytes => (Table::Keys, "kernel.keys.root_maxbytes", "bytes of keys", NO_KEY, OWN_USER),
+        };
+        AboutLimit { table, setting, entries, symptom, containment }
+    }
+
+    pub fn table(self) -> Table {
+        self.about().table
+    }
+
+    /// A number of its entries, for people.
+    pub fn amount(self, value: u64) -> String {
+        match self {
+            Limit::Memory | Limit::TcpMemory => text::bytes(value),
+            _ => text::count(value),
+        }
+    }
+}

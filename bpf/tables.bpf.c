@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// Who is refused an entry of a shared table, and who takes one. The hooks on system calls and
+// packets are attached only while a table is nearly full.
+// Hooks: neigh_create, sock_exceed_buf_limit; sys_exit, kfree_skb and net_dev_queue on demand.
+#include "ledger.h"
+#include "limits.h"
+
+static __always_inline bool is_tight(enum table table) {
+    return control.tight_tables & 1 << table;
+}
+
+static __always_inline u64 outcome(bool refused, enum table table, enum scope scope) {
+    return meta(refused ? KIND_REFUSED : KIND_ACQUIRED, classed(scope), table);
+}
+
+// Which limit it was, and whether it was this table at all: the errors have other causes too.
+static __noinline int book_call(void *ctx, enum table table, bool refused) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct fill fill = {};
+    enum scope scope = SCOPE_HOST;
+    if (table == TABLE_PIDS) {
+        fill_of_pids(bpf_get_current_task(), &fill);
+        scope = SCOPE_CGROUP;
+        if (!is_nearly_full(&fill) && (refused || !fill.limit)) {
+            fill_of_processes(task, &fill);
+            scope = is_nearly_full(&fill) ? SCOPE_USER : SCOPE_HOST;
+        }
+    } else if (table == TABLE_INOTIFY_INSTANCES || table == TABLE_INOTIFY_WATCHES) {
+        fill_of_inotify(BPF_CORE_READ(task, real_cred, ucounts), table, &fill);
+        scope = SCOPE_USER;
+        if (refused && !is_nearly_full(&fill))
+            return 0;
+    } else if (table == TABLE_KEYS) {
+        fill.scope = BPF_CORE_READ(task, real_cred, uid.val);
+        scope = SCOPE_USER;
+    }
+    book_with_stack(ctx, party_of(task), scope == SCOPE_HOST ? 0 : fill.scope,
+                    outcome(refused, table, scope), 0, MILLISECOND);
+    return 0;
+}
+
+SEC("raw_tp/sys_exit")
+int call_returned(u64 *ctx) {
+    u64 regs = ctx[0];
+    s64 result = ctx[1], refusal = -ENFILE;
+    int call = system_call_of(bpf_get_current_task_btf());
+    enum table table = TABLE_FILES;
+    if (result == -ENFILE || IS_AMONG(call, CALLS_THAT_OPEN)) {
+    } else if (IS_AMONG(call, CALLS_THAT_FORK) && result) {
+        table = TABLE_PIDS, refusal = -EAGAIN;
+    } else if (IS_AMONG(call, CALLS_THAT_START_INOTIFY)) {
+        table = TABLE_INOTIFY_INSTANCES, refusal = -EMFILE;
+    } else if (call == NR_INOTIFY_ADD_WATCH) {
+        table = TABLE_INOTIFY_WATCHES, refusal = -ENOSPC;
+    } else if (call == NR_IO_SETUP) {
+        table = TABLE_AIO, refusal = -EAGAIN;
+    } else if (IS_AMONG(call, CALLS_THAT_ADD_A_KEY)) {
+        table = TABLE_KEYS, refusal = -EDQUOT;
+        if (result >= 0 && call == NR_KEYCTL &&
+            syscall_argument(regs, 0) != KEYCTL_JOIN_SESSION_KEYRING)
+            return 0;
+    } else {
+        return 0;
+    }
+    if ((result != refusal && (result < 0 || !is_tight(table))) || !is_64_bit_call(regs))
+        return 0;
+    return book_call(ctx, table, result < 0);
+}
+
+// The stack is only taken if it is that workload's. A packet from outside is the host's.
+static __noinline int book_packet(void *ctx, struct sock *socket, u64 scope, u64 what) {
+    struct cpu_state *cpu = this_cpu();
+    if (!cpu)
+        return 0;
+    u64 party = prefer_v1 ? 0 : cgroup_of_socket(socket), cause = current_cause(ctx, cpu);
+    if (party <= ROOT_CGROUP_ID)
+        party = cause ?: ROOT_CGROUP_ID;
+    bool is_own = party == cause && party == party_of(bpf_get_current_task_btf());
+    book_with_stack(ctx, party, scope, what, 0, is_own ? MILLISECOND : 0);
+    return 0;
+}
+
+SEC("raw_tp/neigh_create")
+int neighbour_made(u64 *ctx) {
+    bool is_exempt = (u8)ctx[4];
+    return is_exempt ? 0 : book_packet(ctx, 0, 0, outcome(!ctx[3], TABLE_NEIGHBOURS, SCOPE_HOST));
+}
+
+SEC("raw_tp/sock_exceed_buf_limit")
+int socket_starved(u64 *ctx) {
+    struct sock *socket = (void *)ctx[0];
+    if (BPF_CORE_READ(socket, sk_protocol) != IPPROTO_TCP)
+        return 0;
+    return book_packet(ctx, socket, 0, outcome(true, TABLE_TCP_MEMORY, SCOPE_HOST));
+}
+
+// A firewall comes after connection tracking, so a packet that it drops has an entry.
+SEC("raw_tp/kfree_skb")
+int packet_dropped(u64 *ctx) {
+    struct sk_buff *packet = (void *)ctx[0];
+    u32 reason = ctx[2];
+    if (!bpf_core_enum_value_exists(enum skb_drop_reason, SKB_DROP_REASON_NETFILTER_DROP) ||
+        !bpf_core_field_exists(packet->_nfct) ||
+        reason != bpf_core_enum_value(enum skb_drop_reason, SKB_DROP_REASON_NETFILTER_DROP) ||
+        BPF_CORE_READ(packet, _nfct))
+        return 0;
+    return book_packet(ctx, BPF_CORE_READ(packet, sk), network_of_packet(packet),
+                       outcome(true, TABLE_CONNTRACK, SCOPE_NETWORK));
+}
+
+SEC("raw_tp/net_dev_queue")
+int packet_sent(u64 *ctx) {
+    struct sk_buff *packet = (void *)ctx[0];
+    if (!bpf_core_field_exists(packet->_nfct) ||
+        (BPF_CORE_READ(packet, _nfct) & CONNTRACK_INFO) != IP_CT_NEW)
+        return 0;
+    return book_packet(ctx, BPF_CORE_READ(packet, sk), network_of_packet(packet),
+                       outcome(false, TABLE_CONNTRACK, SCOPE_NETWORK));
+}
