@@ -1,34 +1,16 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Time that a task spends freeing memory before it may allocate, and who allocates meanwhile.
 // Hooks: the vmscan and compaction begin and end tracepoints; mm_page_alloc under pressure.
-#include "ledger.h"
-
-// The nearest memory cgroup above a task that is at its limit.
-static __always_inline u64 memory_limit_owner(struct task_struct *task, u64 victim) {
-    if (!bpf_core_enum_value_exists(enum cgroup_subsys_id, memory_cgrp_id))
-        return 0;
-    struct mem_cgroup *group =
-        (void *)controller_of(task, bpf_core_enum_value(enum cgroup_subsys_id, memory_cgrp_id));
-    for (int level = 0; level < MAX_CGROUP_DEPTH && group; level++) {
-        u64 limit = min(BPF_CORE_READ(group, memory.max), BPF_CORE_READ(group, memory.high));
-        if (BPF_CORE_READ(group, memory.usage.counter) + 1024 >= limit - limit / 16) {
-            u64 owner = party_of_cgroup(BPF_CORE_READ(group, css.cgroup));
-            // Under v1 the task's own group may go by another path than its workload.
-            owner = owner >> HIERARCHY_SHIFT && !level ? victim : owner;
-            book(owner, limit, meta(KIND_MEMORY_LIMIT, 0, 0), 0, 0);
-            return owner;
-        }
-        group = (void *)BPF_CORE_READ(group, css.parent);
-    }
-    return 0;
-}
+#include "memory.h"
 
 // Returns the weight of the stack that is due, if any. `next` is as for take_span.
 static __always_inline u64 settle_reclaim(struct task_struct *task, struct task_state *state,
                                           struct key *key, u64 now, u64 next) {
     key->victim = party_of(task);
-    key->culprit =
-        state->reclaim_type == RECLAIM_CGROUP ? memory_limit_owner(task, key->victim) : 0;
+    bool in_cgroup = state->reclaim_type == RECLAIM_CGROUP;
+    key->culprit = in_cgroup ? memory_limit_owner(address_of(task), key->victim, false) : 0;
+    if (key->culprit != key->victim)
+        raise_alarm(ALARM_SHARED_SHORTAGE);
     key->meta = meta(KIND_RECLAIM, next ? FLAG_STILL_OPEN | FLAG_NO_EVENT : 0, state->reclaim_type);
     u64 spent = take_span(state, &state->reclaim, now, next);
     return book(key->victim, key->culprit, key->meta, spent, next ? 0 : spent);
@@ -38,6 +20,8 @@ static __always_inline int begin_reclaim(enum reclaim_type type) {
     struct task_struct *task = bpf_get_current_task_btf();
     struct task_state *state = is_kernel_thread(task) ? 0 : state_of(task);
     if (state && !state->reclaim_depth++) {
+        raise_alarm(ALARM_RECLAIM);
+        note_memory_held(bpf_get_current_task(), party_of(task));
         state->reclaim_type = type;
         open_span(state, &state->reclaim, bpf_ktime_get_ns());
     }
@@ -86,6 +70,12 @@ int compact_end(u64 *ctx) {
     return end_reclaim(ctx);
 }
 
+SEC("raw_tp/mm_vmscan_kswapd_wake")
+int kswapd_woken(u64 *ctx) {
+    raise_alarm(ALARM_RECLAIM);
+    return 0;
+}
+
 SEC("raw_tp/mm_page_alloc")
 int page_allocated(u64 *ctx) {
     struct task_struct *task = bpf_get_current_task_btf();
@@ -93,6 +83,11 @@ int page_allocated(u64 *ctx) {
     if (!ctx[0] || !cpu || is_kernel_thread(task) || in_foreign_softirq(cpu))
         return 0;
     u64 pages = 1ULL << (ctx[1] & 31);
-    book_with_stack(ctx, party_of(task), 0, meta(KIND_ALLOCATED, 0, 0), pages, pages * MICROSECOND);
+    struct key key = {party_of(task), 0, meta(KIND_ALLOCATED, 0, 0)};
+    u64 due = book(key.victim, 0, key.meta, pages, pages * MICROSECOND);
+    if (due)
+        capture(ctx, &key, due, 0);
+    if (due || pages > 1 || bpf_get_prandom_u32() % 256 == 0)
+        note_memory_held(bpf_get_current_task(), key.victim);
     return 0;
 }

@@ -48,6 +48,10 @@ enum kind {
     KIND_RECLAIM,      // culprit: the limit's owner; detail: the kind of reclaim
     KIND_MEMORY_LIMIT, // culprit: pages
     KIND_ALLOCATED,    // amount: pages
+    KIND_CACHED,       // amount: pages; a miss is a page that was thrown out before
+    KIND_MEMORY_HELD,  // culprit: pages, rounded down by an eighth at most
+    KIND_KILLED,       // culprit: the limit's owner; detail: the PID
+    KIND_CGROUP_MADE,
     KIND_SOFTIRQ,      // detail: the vector
     KIND_IPI,
     KIND_IPI_SENT,
@@ -193,6 +197,8 @@ struct counted_file {
 // What the programs want user space to look at before the slice ends.
 enum alarm {
     ALARM_UNKNOWN_HOLDER = 1 << 0,
+    ALARM_RECLAIM = 1 << 1,
+    ALARM_SHARED_SHORTAGE = 1 << 2,
 };
 
 enum drop_cause {

@@ -8,6 +8,8 @@
 #include "runs.h"
 
 #define LONG_WAIT (100 * MICROSECOND)
+// Longer than any fair time slice.
+#define STARVED_WORKER (10 * MILLISECOND)
 // About this many of a task's first departures in an epoch get a stack, then ever fewer.
 #define STACKS_PER_TASK 4
 
@@ -60,6 +62,18 @@ static __noinline void settle_runnable(struct task_struct *task, struct task_sta
         split_wait(victim, &now, last->start - (queued - after_throttle), last->start);
     }
     split_wait(victim, &now, clock - after_throttle, clock);
+}
+
+// Nobody's time is lost while a kworker waits, unless someone waits for its work.
+static __noinline void settle_worker(struct task_struct *task, struct task_state *state, u64 clock) {
+    struct rq *rq = run_queue_of(task);
+    u64 delay = delay_so_far(task, clock);
+    u64 waited = elapsed(__sync_lock_test_and_set(&state->delay_seen, delay), delay);
+    if (waited < STARVED_WORKER)
+        return;
+    waited = min(waited, elapsed(control.started_at, bpf_ktime_get_ns()));
+    struct run_queue_now now = {clock, stolen_time(rq), rq->cpu};
+    split_wait(acting(ACTIVITY_KERNEL_THREAD, ROOT_CGROUP_ID), &now, clock - waited, clock);
 }
 
 // Picks departures at random with a known chance, so that scaled weights are unbiased.
@@ -125,6 +139,8 @@ int sched_switched(u64 *ctx) {
             state->departure = state->blocked.since = state->left_at = 0;
         else if (timing)
             count_drop(DROP_TASK_STATE);
+    } else if (state && timing && (next->flags & PF_WQ_WORKER)) {
+        settle_worker(next, state, clock);
     }
     // A kernel thread gets a run of its own, which relabel_run may rename.
     u64 party = actor_of(next, state);

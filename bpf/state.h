@@ -62,6 +62,7 @@ struct task_state {
     u32 reclaim_depth;
     u32 reclaim_type;
     u64 fadvise_since;
+    u64 last_killed; // a task that the kernel has just sent SIGKILL from this one
 
     struct span file_wait;
     u64 file_wanted;  // its inode, until the task has the lock

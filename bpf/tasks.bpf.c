@@ -134,8 +134,12 @@ int task_sweep(struct bpf_iter__task *ctx) {
             send_sleeper(output, task, &wanted->key, wanted->weight, 0);
         bpf_map_delete_elem(&kprof_holders, &address);
     }
-    if (is_kernel_thread(task))
+    if (is_kernel_thread(task)) {
+        if ((task->flags & PF_WQ_WORKER) && can_time_run_queues() && enabled(FEATURE_SCHED) &&
+            task->sched_info.last_queued)
+            settle_worker(task, state, freshest_clock(task));
         return 0;
+    }
 
     if (!task->__state) {
         if (!can_time_run_queues() || !enabled(FEATURE_SCHED) || !task->sched_info.last_queued)

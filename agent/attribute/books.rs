@@ -201,15 +201,25 @@ impl<'a> Books<'a> {
     pub fn add_shared(
         &mut self,
         wait: &Wait<'a>,
-        (resource, detail): (Resource, Detail),
+        what: (Resource, Detail),
         shares: Vec<(Option<CgroupId>, u64)>,
         doing: EventKind,
+    ) {
+        self.add_shared_from(wait, what, shares, |culprit| [Pool::Any(culprit, doing)]);
+    }
+
+    /// The same, with each culprit's stacks from the first of its pools that has any.
+    pub fn add_shared_from<const POOLS: usize>(
+        &mut self,
+        wait: &Wait<'a>,
+        (resource, detail): (Resource, Detail),
+        shares: Vec<(Option<CgroupId>, u64)>,
+        pools_of: impl Fn(CgroupId) -> [Pool; POOLS],
     ) {
         for (culprit, part) in wait.split(shares) {
             let basis = if culprit.is_some() { Basis::Inferred } else { Basis::Measured };
             let charge = Charge { resource, detail: detail.clone(), culprit, basis };
-            let causes = charge.doing(doing);
-            self.add(&part, charge, causes.as_slice());
+            self.add(&part, charge, culprit.map(&pools_of).as_ref().map_or(&[], |pools| pools));
         }
     }
 
@@ -236,6 +246,13 @@ impl<'a> Books<'a> {
             let origin = Origin { view: view.clone(), workload, peer, resource: None, process, stack };
             self.builder.add_sample(Sample { slice: self.slice, origin, value });
         }
+    }
+
+    /// The same for a process that has no stack to show.
+    pub fn add_bare(&mut self, view: &View, (workload, peer): (WorkloadId, Option<WorkloadId>), table: Table, process: Arc<str>, value: u64) {
+        let stack = self.builder.stack_of(&[Frame::new(&table.marker(), FrameKind::Marker)]);
+        let origin = Origin { view: view.clone(), workload, peer, resource: None, process, stack };
+        self.builder.add_sample(Sample { slice: self.slice, origin, value });
     }
 
     fn add_samples(

@@ -5,6 +5,7 @@
 mod books;
 mod denials;
 mod lock_names;
+mod memory;
 mod pools;
 mod resource;
 mod sampled;
@@ -21,6 +22,7 @@ use crate::profile::{Coverage, Profile};
 use crate::raw::{Cgroup, CgroupId, RawSlice, Window};
 use books::Books;
 use denials::Takers;
+use memory::Memory;
 use pools::Pools;
 use resource::dentry::RecentDentries;
 use sampled::KernelTime;
@@ -43,6 +45,7 @@ struct Recent {
     dentries: RecentDentries,
     usual: Usual,
     takers: Takers,
+    memory: Memory,
 }
 
 /// What the resources have to go by in one slice.
@@ -62,24 +65,26 @@ impl Attribution {
         for (id, slice) in (0..).zip(&window.slices) {
             books.slice = id;
             self.recent.shares.advance(&slice.entries);
+            self.recent.memory.advance(&books, slice);
             let kernel_time = sampled::kernel_time(&mut books, slice);
-            let waits = waits::by_resource(&mut books, slice);
+            let waits = waits::by_resource(&mut books, &self.recent, slice);
             let traffic = Traffic::of(&books, slice, &self.recent.shares);
             self.recent.usual.learn(&traffic);
             let mut evidence = Evidence { slice, recent: &mut self.recent, kernel_time, traffic };
             resource::book_all(&mut books, &mut evidence, waits);
             self.recent.takers.advance(&slice.entries);
             denials::book(&mut books, &self.recent.takers, slice);
+            memory::kills::book(&mut books, &self.recent.memory, slice);
         }
         // Last, so that it knows which workloads outside the targets are culprits.
         usage::book(&mut books);
 
-        let in_use = self.recent.shares.cgroups().chain(self.recent.dentries.cgroups()).chain(self.recent.takers.cgroups());
+        let in_use = self.recent.shares.cgroups().chain(self.recent.dentries.cgroups()).chain(self.recent.takers.cgroups()).chain(self.recent.memory.cgroups());
         let remembered = in_use.filter_map(|id| Some((id, books.cgroup(id)?.clone()))).collect();
         let profile = books.finish();
         self.remembered = remembered;
         self.slices_seen += window.slices.len() as u64;
-        self.pools.keep_recent(self.slices_seen);
+        self.pools.keep_recent(self.slices_seen, |id| self.remembered.contains_key(&id));
         profile
     }
 }

@@ -13,6 +13,8 @@ const MAX_BORROWED: u64 = 16;
 const MAX_DRAWS: u64 = 4096;
 /// How many slices back a stack that decides a line of the ledger may come from.
 const REACH: u64 = 8;
+/// How many stacks of a taker of memory outlast their window.
+const LASTING: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Pool {
@@ -41,7 +43,7 @@ impl Pool {
     fn decides_the_ledger(self) -> bool {
         match self {
             Pool::Departure(_, kind) => {
-                kind.may_be_for_storage() || matches!(kind, WaitKind::Lock | WaitKind::ByDesign)
+                kind.may_be_for_storage() || matches!(kind, WaitKind::Lock | WaitKind::ByDesign | WaitKind::Fadvise)
             }
             Pool::Exact(_, event) => {
                 matches!(event, Event::CpuSample { mode: CpuMode::Kernel, .. } | Event::FileLockAsked { .. })
@@ -84,10 +86,15 @@ impl Pools {
     }
 
     /// Keeps what slices from `next_slice` on may need.
-    pub fn keep_recent(&mut self, next_slice: u64) {
+    pub fn keep_recent(&mut self, next_slice: u64, may_be_blamed: impl Fn(CgroupId) -> bool) {
         self.0.retain(|pool, members| {
-            members
-                .retain(|member| pool.decides_the_ledger() && member.slice + REACH >= next_slice);
+            match *pool {
+                // What it pushed out of memory may be missed long after.
+                Pool::Any(cgroup, EventKind::Allocated | EventKind::Cached | EventKind::Reclaim) if may_be_blamed(cgroup) => {
+                    members.drain(..members.len().saturating_sub(LASTING));
+                }
+                _ => members.retain(|member| pool.decides_the_ledger() && member.slice + REACH >= next_slice),
+            }
             !members.is_empty()
         });
     }

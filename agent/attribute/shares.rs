@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::profile::{DeviceNumber, Lock};
-use crate::raw::{Blocked, CgroupId, Entry, Event};
+use crate::raw::{Blocked, CgroupId, Entry, Event, Party};
 
 /// Smaller contributors are passed over: they did not make the difference.
 const LEAST_SHARE: f64 = 0.1;
@@ -14,8 +14,8 @@ const LEAST_AMOUNT: u64 = 4096;
 pub enum Activity {
     /// Bytes, on one filesystem.
     Dirtying(DeviceNumber),
-    /// Bytes.
-    Allocating,
+    /// Nanoseconds for which kernel workers waited long for a CPU behind it.
+    Starving,
     /// Calls of `posix_fadvise`, weighed so that one is remembered for ten slices.
     Advising,
     /// Nanoseconds for which a victim slept behind each holder of an rwsem.
@@ -34,7 +34,6 @@ impl Shares {
             Event::Blocked(Blocked { device, still_open: true, .. }) => {
                 Some(Activity::Dirtying(device))
             }
-            Event::Reclaim { still_open: true, .. } => Some(Activity::Allocating),
             Event::Lock(wait) if wait.still_open => Some(Activity::Advising),
             _ => None,
         });
@@ -51,7 +50,7 @@ impl Shares {
                 Event::Dirtied { filesystem } => {
                     self.add(Activity::Dirtying(filesystem), Some(cgroup), amount)
                 }
-                Event::Allocated => self.add(Activity::Allocating, Some(cgroup), amount),
+                Event::WorkerStarved { behind: Party::Task(hog) } => self.add(Activity::Starving, Some(hog), amount),
                 Event::Fadvise { .. } => {
                     self.add(Activity::Advising, Some(cgroup), 16 * count * LEAST_AMOUNT)
                 }

@@ -14,6 +14,12 @@ pub fn book(books: &mut Books) {
     for entry in entries(slices).filter(|entry| matches!(entry.event, Event::Fadvise { .. })) {
         books.workload(entry.cgroup);
     }
+    for &(parent, dying) in &books.window.dying_cgroups {
+        if let Some(id) = books.workload(parent) {
+            books.builder.workload_mut(id).gauges.insert(gauge::DYING_CGROUPS.into(), dying);
+        }
+        entries(slices).filter(|it| it.event == Event::CgroupMade).for_each(|it| _ = books.workload(it.cgroup));
+    }
     for (id, slice) in (0..).zip(slices) {
         books.slice = id;
         slice.entries.iter().for_each(|&entry| book_entry(books, slice, entry));
@@ -67,7 +73,17 @@ fn book_entry(books: &mut Books, slice: &RawSlice, entry: Entry) {
         Event::Lookup => workload.count(counter::D_LOOKUPS, count),
         Event::Dirtied { .. } => {
             workload.count(counter::JOURNAL_BYTES, amount);
-            count_files(books, id, own_stacks[0], amount);
+            count_files(books, id, tally::DISK_FILES, own_stacks[0], amount);
+        }
+        Event::Cached { refault: true } => {
+            workload.count(counter::REFAULT_BYTES, amount);
+            count_files(books, id, tally::REFAULT_FILES, own_stacks[0], amount);
+        }
+        Event::CgroupMade if !books.window.dying_cgroups.is_empty() => {
+            for (stack, made) in books.spread_count(&own_stacks, count) {
+                let process = stack.map_or("[unknown]", |it| &it.process);
+                books.builder.workload_mut(id).tally(tally::CGROUPS_MADE, process, made);
+            }
         }
         Event::Submitted(Requests { owner, disk, operation, .. }) if owner.cgroup().is_some() => {
             workload.count(counter::DISK_REQUESTS, count);
@@ -77,7 +93,7 @@ fn book_entry(books: &mut Books, slice: &RawSlice, entry: Entry) {
                 workload.tally(tally::DISK_TRAFFIC, &format!("{disk} {}", kind.key()), value);
             }
             if operation != Operation::Buffered {
-                count_files(books, id, own_stacks[0], amount);
+                count_files(books, id, tally::DISK_FILES, own_stacks[0], amount);
             }
         }
         Event::RunQueueLatency(length) if workload.selected => {
@@ -94,10 +110,10 @@ fn book_entry(books: &mut Books, slice: &RawSlice, entry: Entry) {
     }
 }
 
-fn count_files(books: &mut Books, id: WorkloadId, pool: Pool, bytes: u64) {
+fn count_files(books: &mut Books, id: WorkloadId, tally: &str, pool: Pool, bytes: u64) {
     for (stack, bytes) in books.spread_count(&[pool], bytes) {
         if let Some(file) = stack.and_then(|it| it.path.as_deref()) {
-            books.builder.workload_mut(id).tally(tally::DISK_FILES, file, bytes);
+            books.builder.workload_mut(id).tally(tally, file, bytes);
         }
     }
 }
@@ -167,6 +183,7 @@ fn grade_stacks(books: &mut Books, slices: &[RawSlice]) {
     for Sample { cgroup, of, stack, .. } in slices.iter().flat_map(|slice| &slice.samples) {
         let ran_in = match of {
             Sampled::Event(Event::Lock(wait)) if wait.by_holder => wait.holder.cgroup(),
+            Sampled::Event(Event::Killed { .. } | Event::FileLockAsked { still_open: true, .. }) => None,
             Sampled::Event(_) => Some(*cgroup),
             // Those that a sweep took have only their kernel frames, whatever the program.
             Sampled::Departure(_) => None,

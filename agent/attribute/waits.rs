@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::apportion;
+use super::{Recent, apportion};
 use super::books::Books;
 use super::pools::Pool;
-use super::resource::{disk, journal, lock, writeback};
+use super::resource::{cpu, disk, eviction, journal, lock, reclaim, writeback};
 use crate::profile::{Resource, WorkloadId};
 use crate::raw::*;
 
@@ -30,20 +30,27 @@ pub enum Place<'a> {
 
 pub type Waits<'a> = BTreeMap<Resource, Vec<Wait<'a>>>;
 
-pub fn by_resource<'a>(books: &mut Books<'a>, slice: &RawSlice) -> Waits<'a> {
+pub(super) fn by_resource<'a>(books: &mut Books<'a>, recent: &Recent, slice: &RawSlice) -> Waits<'a> {
     let mut waits = Waits::new();
     for &Entry { cgroup, event, amount, count } in &slice.entries {
         let Some((resource, pools)) = route(cgroup, event) else { continue };
         let Some(victim) = books.victim(cgroup) else { continue };
         let place = Place::Among(pools);
         let wait = Wait { cgroup, victim, event, lost_ns: amount, events: count, place };
-        if resource != Resource::Other {
+        if wait.blocked().is_none_or(|it| it.kind == WaitKind::HeldBack) {
             waits.entry(resource).or_default().push(wait);
             continue;
         }
-        for part in wait.by_stack(books) {
-            let shown = resources_in(&part).find(|&it| books.measures(it));
-            waits.entry(shown.unwrap_or(Resource::Other)).or_default().push(part);
+        for mut part in wait.by_stack(books) {
+            let explained = [
+                (Resource::Eviction, eviction::share_of(&recent.memory, &part)),
+                (Resource::Cpu, cpu::share_behind_workers(&recent.shares, &part)),
+            ];
+            for (resource, share) in explained.into_iter().filter(|&(it, share)| share > 0.0 && books.measures(it)) {
+                waits.entry(resource).or_default().push(part.take(share));
+            }
+            let shown = resources_in(&part).find(|&it| resource == Resource::Other && books.measures(it));
+            waits.entry(shown.unwrap_or(resource)).or_default().push(part);
         }
     }
     waits
@@ -101,6 +108,11 @@ fn route(victim: CgroupId, event: Event) -> Option<(Resource, [Pool; 2])> {
         | Event::Queued(_)
         | Event::MemoryLimit { .. }
         | Event::Allocated
+        | Event::Cached { .. }
+        | Event::MemoryHeld { .. }
+        | Event::Killed { .. }
+        | Event::CgroupMade
+        | Event::WorkerStarved { .. }
         | Event::Refused { .. }
         | Event::Acquired { .. }
         | Event::FileLockAsked { .. }
@@ -116,6 +128,7 @@ fn resources_in(wait: &Wait) -> impl Iterator<Item = Resource> + use<> {
     let candidates = [
         // It began before the recording did.
         (Resource::Lock, kind == WaitKind::Other && shows(lock::is_awaited_in)),
+        (Resource::Reclaim, shows(reclaim::is_awaited_in)),
         (Resource::Writeback, shows(writeback::is_awaited_in)),
         (Resource::Journal, kind == WaitKind::Jbd2 || shows(journal::is_awaited_in)),
         (

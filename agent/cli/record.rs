@@ -47,6 +47,8 @@ pub fn run(args: Args) -> Result<()> {
 
     let mut command =
         args.command.split_first().map(|(program, rest)| start(program, rest)).transpose()?;
+    // After the command has started, which would inherit it. Where it is refused, nothing is lost.
+    let _ = std::fs::write("/proc/self/oom_score_adj", "-900");
     // A bar would garble the command's output.
     let progress = if command.is_some() {
         ProgressBar::hidden()

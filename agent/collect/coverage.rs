@@ -16,7 +16,7 @@ pub fn now(attached: &Attached, counter_scales: &[Option<f64>]) -> Coverage {
         attached.hooks_of("dentry").is_some_and(|hooks| hooks.mode != Mode::Tracepoint);
     let counts_drains = catalog::DRAIN_COUNTERS.iter().any(|it| attached.is_attached(it));
     let fadvise = [FADVISE_CALLS, FADVISE_BYTES, FADVISE_NS, FADVISE_REDUNDANT, FADVISE_SMALL];
-    let groups: [(bool, Precision, &[&str]); 10] = [
+    let groups: [(bool, Precision, &[&str]); 11] = [
         (runs("cpu"), Exact, &[CPU_USER_NS, CPU_KERNEL_NS, CPU_IN_WAITS_NS]),
         (runs("cpu") && runs("mitigation"), Exact, &[SECCOMP_CPU_NS, SSBD_CPU_NS, STIBP_CPU_NS]),
         (runs("fadvise"), Exact, &fadvise),
@@ -26,6 +26,7 @@ pub fn now(attached: &Attached, counter_scales: &[Option<f64>]) -> Coverage {
         (runs("journal") || runs("writeback"), Exact, &[JOURNAL_BYTES]),
         (runs("disk"), Exact, &[DISK_REQUESTS, DISK_BYTES]),
         (runs("disk"), Estimate, &[DISK_LATE_NS, DISK_SERVICE_NS]),
+        (runs("eviction"), Estimate, &[REFAULT_BYTES]),
         (true, Exact, &[STACKS, STACKS_COMPLETE, FRAMES, FRAMES_NAMED]),
     ];
     for (_, precision, names) in groups.into_iter().filter(|(runs, ..)| *runs) {

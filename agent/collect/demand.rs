@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::memory::Signs;
 use crate::probe::attached::Attached;
 use crate::probe::dentry_table::DentryGauge;
 use crate::probe::types::{alarm, feature};
@@ -14,6 +15,8 @@ const LOOKUP_TIMING_CYCLE: u32 = 5;
 const DENTRY_GROWTH: f64 = 500.0;
 /// How long a hook stays after its cause was last seen, since attaching patches kernel code.
 const LINGER: Duration = Duration::from_secs(10);
+/// Evicted pages may be wanted back long after the shortage.
+const REFAULTS_FOLLOW: Duration = Duration::from_secs(30 * 60);
 /// The dentry hook starts out attached, to catch a flood from the first moment.
 const FIRST_LOOK: Duration = Duration::from_secs(1);
 
@@ -23,6 +26,7 @@ pub struct Demand {
     negative_dentries: Option<(Instant, u64)>,
     dentries_until: Option<Instant>,
     allocations_until: Option<Instant>,
+    page_cache_until: Option<Instant>,
     next_lock_census: Option<Instant>,
 }
 
@@ -34,6 +38,18 @@ impl Demand {
             super::tables::find_lock_holders(attached);
             self.next_lock_census = Some(now + 100 * now.elapsed());
         }
+        if alarms & alarm::ALARM_SHARED_SHORTAGE.0 != 0 {
+            self.allocations_until = Some(now + LINGER);
+        }
+        if alarms & alarm::ALARM_RECLAIM.0 != 0 {
+            self.page_cache_until = Some(now + REFAULTS_FOLLOW);
+        }
+        self.watch_memory(attached);
+    }
+
+    fn watch_memory(&self, attached: &mut Attached) {
+        attached.set_on_demand("reclaim", self.allocations_until > Some(Instant::now()));
+        attached.set_on_demand("eviction", self.page_cache_until > Some(Instant::now()));
     }
 
     /// Without function probes, slab allocations are watched while negative dentries multiply.
@@ -52,24 +68,19 @@ impl Demand {
         attached.set_on_demand("dentry", now < *until);
     }
 
-    /// Page allocations are watched while someone reclaims for more than its own limit.
-    pub fn after_slice(&mut self, entries: &[Entry]) {
-        let shows_pressure = |&Entry { cgroup, event, .. }: &Entry| match event {
-            Event::Reclaim { .. } => event.other_side() != Some(cgroup),
-            Event::RunQueue { behind, .. } => behind == Party::Kswapd,
-            _ => false,
-        };
-        if entries.iter().any(shows_pressure) {
+    /// Page allocations are watched while others feel a shortage, or someone heads for one.
+    pub fn after_slice(&mut self, entries: &[Entry], signs: Signs) {
+        let feels_kswapd = |entry: &Entry| matches!(entry.event, Event::RunQueue { behind: Party::Kswapd, .. });
+        if signs.filling || entries.iter().any(feels_kswapd) {
             self.allocations_until = Some(Instant::now() + LINGER);
         }
-        self.slices = self.slices.wrapping_add(1);
+        if signs.pages_are_evicted {
+            self.page_cache_until = Some(Instant::now() + REFAULTS_FOLLOW);
+        }
     }
 
     pub fn before_slice(&mut self, attached: &mut Attached) {
-        attached.set_on_demand(
-            "reclaim",
-            self.allocations_until.is_some_and(|until| Instant::now() < until),
-        );
+        self.watch_memory(attached);
         if attached.hooks_of("dentry").is_some_and(|hooks| hooks.mode != Mode::Tracepoint) {
             let timing =
                 attached.set_on_demand("dentry", self.slices.is_multiple_of(LOOKUP_TIMING_CYCLE));
@@ -79,5 +90,6 @@ impl Demand {
                     if timing { control.features | bit } else { control.features & !bit };
             });
         }
+        self.slices = self.slices.wrapping_add(1);
     }
 }

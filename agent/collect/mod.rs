@@ -6,7 +6,9 @@ mod cost;
 mod coverage;
 mod demand;
 mod devices;
+mod dying;
 mod kernel_caches;
+mod memory;
 mod overhead;
 mod samples;
 mod tables;
@@ -36,6 +38,7 @@ use cost::Meter;
 use demand::Demand;
 use devices::Devices;
 use kernel_caches::KernelCaches;
+use memory::Memory;
 use overhead::OverheadLimit;
 use samples::{ClosedSlice, DepartureWeight, Samples};
 use tables::Tables;
@@ -69,6 +72,7 @@ pub struct Collector {
     devices: Devices,
     demand: Demand,
     tables: Tables,
+    memory: Memory,
     meter: Meter,
     overhead: OverheadLimit,
     samples: Samples,
@@ -87,6 +91,8 @@ impl Collector {
         privileges::raise_file_limit();
         let mut registry = Registry::new(&options.targets, options.continuous)?;
         let constants = constants(options, &registry)?;
+        // Before the long loading, over which it sees whether memory is short already.
+        let memory = Memory::new(options.continuous);
         let stacks = Stacks::start(&stack::Config { continuous: options.continuous })?;
         let attached = Attached::start_all(&options.request, &constants)?;
         if attached.states.iter().all(|probe| probe.mode == Mode::Off) {
@@ -103,6 +109,7 @@ impl Collector {
             overhead: OverheadLimit::new(options, cpus.len() as u32),
             coverage: coverage::now(&attached, &vec![Some(1.0); attached.counters.len()]),
             attached,
+            memory,
             stacks,
             registry,
             dentry_gauge: DentryGauge::new(),
@@ -122,6 +129,9 @@ impl Collector {
         }
         collector.overhead.apply(&mut collector.attached);
         collector.focus_on_targets();
+        if collector.watches_memory() {
+            collector.demand.after_slice(&[], collector.memory.start(&collector.registry));
+        }
         collector.demand.before_slice(&mut collector.attached);
         collector.tables.survey(&mut collector.attached, &collector.registry, &mut Vec::new());
         collector.start_afresh()?;
@@ -174,6 +184,10 @@ impl Collector {
         Ok(self.window(true))
     }
 
+    fn watches_memory(&self) -> bool {
+        ["reclaim", "eviction", "oom"].iter().any(|probe| self.attached.hooks_of(probe).is_some())
+    }
+
     fn answer_alarms(&mut self) {
         let alarms = self.attached.object.take_alarms();
         self.demand.answer(alarms, &mut self.attached);
@@ -214,11 +228,13 @@ impl Collector {
         let at_end = coverage::now(&self.attached, &scales);
         let coverage = std::mem::replace(&mut self.coverage, at_end).then(&self.coverage);
         self.attached.follow_modules();
-        self.demand.after_slice(&entries);
+        let memory = self.watches_memory().then(|| self.memory.read(&self.registry, &mut entries));
+        let (memory, signs) = memory.unwrap_or_default();
+        self.demand.after_slice(&entries, signs);
         self.demand.before_slice(&mut self.attached);
         let counters = self.attached.counters.iter().map(|it| it.event.name.as_str().into());
         let counters = counters.zip(scales).collect();
-        let raw = RawSlice { time, coverage, entries, samples: Vec::new(), counters, tight_tables };
+        let raw = RawSlice { time, coverage, entries, samples: Vec::new(), counters, tight_tables, memory };
         self.slices.push(ClosedSlice { raw, epoch, departures });
         Ok(())
     }
@@ -332,7 +348,8 @@ impl Collector {
             host.facts.extend(host_mitigations::facts());
         }
         let kernel_caches = self.kernel_caches.read(host.dentry_table, &self.registry.layout);
-        let mut ids: BTreeSet<CgroupId> = kernel_caches.iter().map(|&(id, _)| id).collect();
+        let dying_cgroups = if self.watches_memory() { dying::find(&self.registry) } else { Vec::new() };
+        let mut ids: BTreeSet<CgroupId> = kernel_caches.iter().chain(&dying_cgroups).map(|&(id, _)| id).collect();
         ids.extend(slices.iter().flat_map(RawSlice::cgroups));
         let cgroups = ids.into_iter().map(|id| (id, self.registry.resolve(id))).collect();
         self.registry.expire();
@@ -355,6 +372,7 @@ impl Collector {
             slices,
             cgroups,
             kernel_caches,
+            dying_cgroups,
             storage,
             caps,
             sample_period_ns: 1_000_000_000 / u64::from(self.options.request.frequency),

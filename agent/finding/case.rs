@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::brief::{self, Side};
 use super::{Finding, Severity};
 use crate::profile::*;
-use crate::text::{count, duration, percent};
+use crate::text::{bytes, count, duration, percent};
 
 pub const MAX_CASES: usize = 20;
 const MAX_LISTED_VICTIMS: usize = 3;
@@ -157,6 +157,12 @@ pub fn most_tallied<'a>(profile: &'a Profile, id: WorkloadId, tally: &str) -> Op
     let labels = profile.workload(id).tallies.get(tally)?;
     let named = labels.iter().filter(|(label, _)| *label != reduce::OTHER);
     named.max_by_key(|(_, total)| **total).map(|(label, _)| label.as_str())
+}
+
+/// Such as `its memory limit of 32.0 MiB`.
+pub fn own_memory_limit(profile: &Profile, id: WorkloadId) -> String {
+    let limit = profile.workload(id).gauges.get(counter::gauge::MEMORY_LIMIT_BYTES);
+    limit.map_or("its memory limit".into(), |&size| format!("its memory limit of {}", bytes(size)))
 }
 
 /// A count over the whole profile, as so many a second.

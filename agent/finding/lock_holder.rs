@@ -2,11 +2,7 @@
 
 use super::case::{Bar, Case, Heading, cases};
 use super::{Finding, Severity};
-use crate::profile::{Cause, Detail, Lock, LockName, Profile, Resource, total};
-use crate::text::percent;
-
-/// A holder that could not run for this share of the waiting is itself part of the story.
-const NOTABLE_DELAY: f64 = 0.2;
+use crate::profile::{Cause, Detail, Lock, LockName, Profile, Resource};
 
 const ADVICE: [(LockName, &str, &str); 7] = [
     (
@@ -72,26 +68,6 @@ fn describe(case: &Case<Lock>) -> Finding {
     let mut finding = case.finding("lock-holder", ("waits in", "holds in"), summary, fix);
     if case.is_own_doing() {
         finding.severity = Severity::Info;
-    }
-
-    let share = |delays: Vec<u64>| total(delays) as f64 / case.lost_ns() as f64;
-    let throttled = share(case.harms.iter().map(|harm| harm.total.holder_throttled_ns).collect());
-    let preempted = share(case.harms.iter().map(|harm| harm.total.holder_preempted_ns).collect());
-    if throttled >= NOTABLE_DELAY {
-        finding.evidence.push(format!(
-            "for {} of that time {holder} held the lock while throttled by its CPU quota",
-            percent(throttled)
-        ));
-        finding.fix = format!(
-            "Raise the CPU quota of {holder}, which stops it while it holds the lock. {}",
-            finding.fix
-        );
-    }
-    if preempted >= NOTABLE_DELAY {
-        finding.evidence.push(format!(
-            "for {} of that time {holder} held the lock while preempted, waiting for a CPU",
-            percent(preempted)
-        ));
     }
     finding
 }

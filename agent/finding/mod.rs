@@ -1,7 +1,9 @@
 //! Verdicts over a profile. Each rule is a pure function in a file of its own.
 
 mod brief;
+mod cache_eviction;
 mod case;
+mod chain;
 mod cpu_crowding;
 mod dentry_flood;
 mod disk_crowding;
@@ -12,6 +14,7 @@ mod ipi_storm;
 mod journal_stall;
 mod lock_holder;
 mod mitigation_tax;
+mod oom_kill;
 mod outlook;
 mod reclaim_stall;
 mod sandboxed;
@@ -24,6 +27,7 @@ mod table_full;
 mod tests;
 mod throttled;
 mod writeback_stall;
+mod zombie_cgroups;
 
 use serde::Serialize;
 
@@ -65,6 +69,8 @@ pub struct Particulars {
     pub table: Option<Table>,
     /// How often the victims were refused or killed.
     pub denied: Option<u64>,
+    /// The trouble behind this one: the culprit's own first, then that of its culprit.
+    pub chain: Vec<chain::Link>,
 }
 
 impl Severity {
@@ -85,6 +91,7 @@ fn rule_for(resource: Resource) -> fn(&Profile) -> Vec<Finding> {
         Resource::Cpu => cpu_crowding::evaluate,
         Resource::Throttle => throttled::evaluate,
         Resource::Reclaim => reclaim_stall::evaluate,
+        Resource::Eviction => cache_eviction::evaluate,
         Resource::Journal => journal_stall::evaluate,
         Resource::Disk => disk_crowding::evaluate,
         Resource::Writeback => writeback_stall::evaluate,
@@ -100,8 +107,9 @@ fn rule_for(resource: Resource) -> fn(&Profile) -> Vec<Finding> {
 /// Every finding, most severe first.
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {
     let by_resource = Resource::ALL.iter().flat_map(|&resource| rule_for(resource)(profile));
-    let mut findings: Vec<Finding> = by_resource.chain([sandboxed::evaluate, table_full::evaluate].iter().flat_map(|rule| rule(profile))).collect();
+    let mut findings: Vec<Finding> = by_resource.chain([sandboxed::evaluate, table_full::evaluate, oom_kill::evaluate, zombie_cgroups::evaluate].iter().flat_map(|rule| rule(profile))).collect();
     findings.extend(stalled::evaluate(profile, &findings));
+    findings.iter_mut().for_each(|finding| chain::follow(profile, finding));
     findings.sort_by_key(|finding| std::cmp::Reverse((finding.severity, finding.lost_ns)));
     findings
 }

@@ -85,7 +85,7 @@ const DIRTIED: [Extra; 2] = [
     Extra { programs: &["page_dirtied"], without: None },
 ];
 
-pub static PROBES: [Probe; 15] = [
+pub static PROBES: [Probe; 17] = [
     Probe {
         name: "cpu",
         feature: 0,
@@ -171,9 +171,15 @@ pub static PROBES: [Probe; 15] = [
                 Extra { programs: &["compact_end", "compact_begin"], without: None },
             ],
             on_demand: &["page_allocated"],
-            ..HookSet::traced(&["direct_end", "direct_begin"])
+            ..HookSet::traced(&["direct_end", "direct_begin", "kswapd_woken"])
         }],
     },
+    Probe {
+        name: "eviction",
+        feature: 0,
+        hook_sets: &[HookSet { on_demand: &["page_cached"], ..HookSet::traced(&["kswapd_woken", "sched_switched", "sched_woken"]) }],
+    },
+    Probe { name: "oom", feature: 0, hook_sets: &[HookSet::traced(&["victim_marked", "signal_sent"])] },
     Probe {
         name: "writeback",
         feature: 0,

@@ -47,7 +47,7 @@ pub enum Dropped {
 
 impl Key {
     pub fn cgroup(&self) -> CgroupId {
-        CgroupId(self.victim)
+        party(self.victim).cgroup().unwrap_or(CgroupId::OVERFLOW)
     }
 
     /// The ledger had no room for all of it, so its culprit is missing, and perhaps the rest.
@@ -57,8 +57,8 @@ impl Key {
 
     /// The unit of the entry's amount in those of its event.
     pub fn unit(&self) -> u64 {
-        let in_pages = [kind::KIND_DIRTIED, kind::KIND_ALLOCATED].contains(&self.kind());
-        if in_pages { rustix::param::page_size() as u64 } else { 1 }
+        let in_pages = [kind::KIND_DIRTIED, kind::KIND_ALLOCATED, kind::KIND_CACHED].contains(&self.kind());
+        if in_pages { in_bytes(1) } else { 1 }
     }
 
     /// `None` where too little of the key is left.
@@ -109,6 +109,7 @@ impl Key {
                 lock: lock_type(detail),
                 throttled: self.has(flag::FLAG_THROTTLED),
             },
+            kind::KIND_RUN_QUEUE if self.victim != self.cgroup().0 => Event::WorkerStarved { behind: party },
             kind::KIND_RUN_QUEUE => {
                 Event::RunQueue { behind: party, inferred: self.has(flag::FLAG_INFERRED) }
             }
@@ -136,9 +137,11 @@ impl Key {
                 };
                 Event::Reclaim { scope, still_open }
             }
-            kind::KIND_MEMORY_LIMIT if is_whole => Event::MemoryLimit {
-                bytes: self.culprit.saturating_mul(rustix::param::page_size() as u64),
-            },
+            kind::KIND_MEMORY_LIMIT if is_whole => Event::MemoryLimit { bytes: in_bytes(self.culprit) },
+            kind::KIND_MEMORY_HELD if is_whole => Event::MemoryHeld { bytes: in_bytes(self.culprit) },
+            kind::KIND_CACHED => Event::Cached { refault: self.has(flag::FLAG_MISS) },
+            kind::KIND_KILLED => Event::Killed { pid: detail, owner: party.cgroup() },
+            kind::KIND_CGROUP_MADE => Event::CgroupMade,
             kind::KIND_ALLOCATED => Event::Allocated,
             kind::KIND_SOFTIRQ => Event::Softirq {
                 vector: numbered(detail).unwrap_or(Softirq::Unknown),
@@ -219,6 +222,10 @@ impl Key {
             _ => CpuMode::Kernel,
         }
     }
+}
+
+pub fn in_bytes(pages: u64) -> u64 {
+    pages.saturating_mul(rustix::param::page_size() as u64)
 }
 
 /// For an enum whose variants are in the kernel's order.

@@ -30,6 +30,9 @@ pub const DISK_LATE_NS: &str = "disk_late_ns";
 /// Thread time in waits for storage that would be as long on an idle host. It is no loss.
 pub const DISK_SERVICE_NS: &str = "disk_service_ns";
 
+/// Bytes read back into the page cache after they were evicted.
+pub const REFAULT_BYTES: &str = "refault_bytes";
+
 pub const BRANCHES: &str = "branches";
 pub const BRANCH_MISSES: &str = "branch-misses";
 pub const INSTRUCTIONS: &str = "instructions";
@@ -76,6 +79,10 @@ pub mod tally {
     pub const DISK_TRAFFIC: &str = "disk_traffic";
     /// `disk_service_ns` by device, in words.
     pub const DISK_SERVICE: &str = "disk_service_ns";
+    /// `refault_bytes` by file.
+    pub const REFAULT_FILES: &str = "refault_files";
+    /// Cgroups made, by process.
+    pub const CGROUPS_MADE: &str = "cgroups_made";
     /// Run-queue waits by the upper bound of their length in nanoseconds.
     pub const RUNQUEUE_LATENCY: &str = "runqueue_latency_ns";
     /// Threads seen, by setting: `seccomp-filter`, `seccomp-strict`, `ssbd`, `ssbd-forced`,
@@ -92,8 +99,13 @@ pub mod gauge {
     /// The CPU quota that this workload owns, where it held someone.
     pub const CPU_QUOTA_US: &str = "cpu_quota_us";
     pub const CPU_PERIOD_US: &str = "cpu_period_us";
-    /// The memory limit that this workload owns, where it forced reclaim.
+    /// The memory limit that this workload owns, where it forced reclaim or there was a kill.
     pub const MEMORY_LIMIT_BYTES: &str = "memory_limit_bytes";
+    /// Its `memory.min` or `memory.low`, or about what its pod requests, where there was a kill.
+    pub const MEMORY_REQUEST_BYTES: &str = "memory_request_bytes";
+    /// Removed cgroups that linger beneath it, where they are `MANY_DYING_CGROUPS` or more.
+    pub const DYING_CGROUPS: &str = "dying_cgroups";
+    pub const MANY_DYING_CGROUPS: u64 = 500;
     /// Reclaimable kernel memory charged to it, read only when the dentry table is bloated.
     pub const KERNEL_CACHE_BYTES: &str = "kernel_cache_bytes";
 }

@@ -21,6 +21,14 @@ pub enum Detail {
     OwnFadvise,
     NegativeDentries,
     Reclaim(Reclaim),
+    /// `on_cpu` is the part that it spends reading them in, and not waiting.
+    Eviction {
+        at: Shortage,
+        from_swap: bool,
+        on_cpu: bool,
+    },
+    /// It waits for work that a kernel worker gets no CPU to do.
+    StarvedWorker,
     /// A slow one kept each waiter for 5 ms or more.
     Commit {
         filesystem: Device,
@@ -172,6 +180,25 @@ pub enum Reclaim {
     AncestorsLimit,
     #[strum(serialize = "memory-cgroup reclaim")]
     UnknownLimit,
+    #[strum(serialize = "throttled at its own memory.high")]
+    OwnHigh,
+    #[strum(serialize = "throttled at an ancestor's memory.high")]
+    AncestorsHigh,
+}
+
+/// Whose limit forced pages out.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr,
+)]
+pub enum Shortage {
+    #[strum(serialize = "at its own memory limit")]
+    Own,
+    #[strum(serialize = "at an ancestor's memory limit")]
+    Ancestor,
+    #[strum(serialize = "as the host ran short")]
+    Host,
+    #[strum(serialize = "before the recording")]
+    Unknown,
 }
 
 /// In the order of the kernel's vectors.
@@ -287,6 +314,11 @@ impl Display for Detail {
             Detail::OwnFadvise => "waiting in its own fadvise",
             Detail::NegativeDentries => "look-ups among negative dentries",
             Detail::Reclaim(reclaim) => words(reclaim),
+            Detail::Eviction { at, from_swap, on_cpu } => {
+                let how = if *from_swap { "swapped out" } else { "evicted" };
+                return write!(out, "{} pages {how} {}", if *on_cpu { "reading in" } else { "waiting for" }, words(at));
+            }
+            Detail::StarvedWorker => "behind a kernel worker that gets no CPU",
             Detail::Commit { filesystem, slow } => {
                 let slow = if *slow { "slow " } else { "" };
                 return write!(out, "{slow}journal commit on {filesystem}");

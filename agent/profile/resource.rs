@@ -16,6 +16,7 @@ pub enum Resource {
     Cpu,
     Throttle,
     Reclaim,
+    Eviction,
     Journal,
     Disk,
     Writeback,
@@ -82,6 +83,9 @@ impl Resource {
                 row(5, "throttle", "sched", "held by a CPU quota", ["#e69f00"; 2])
             }
             Resource::Reclaim => row(6, "reclaim", "reclaim", "reclaiming memory", ["#56b4e9"; 2]),
+            Resource::Eviction => {
+                row(14, "eviction", "eviction", "reading evicted pages back", ["#44aa99"; 2])
+            }
             Resource::Journal => {
                 row(7, "journal", "journal", "waiting for a journal", ["#882255", "#b8457e"])
             }

@@ -15,6 +15,7 @@ pub struct CgroupId(pub u64);
 impl CgroupId {
     /// Stands for those that found no room in the kernel's tables.
     pub const OVERFLOW: CgroupId = CgroupId(0);
+    pub const ROOT: CgroupId = CgroupId(1);
     pub const HIERARCHY_SHIFT: u32 = 48;
 
     /// The v2 hierarchy's number is 0.
@@ -125,6 +126,24 @@ pub enum Event {
     },
     /// The amount is in bytes.
     Allocated,
+    /// Bytes that entered the page cache. A refault had been there before.
+    Cached {
+        refault: bool,
+    },
+    /// What its memory cgroup held at some moment: this, or up to an eighth more.
+    MemoryHeld {
+        bytes: u64,
+    },
+    /// For want of memory, under `owner`'s limit or the host's. Its sample has the process's name.
+    Killed {
+        pid: u32,
+        owner: Option<CgroupId>,
+    },
+    CgroupMade,
+    /// A kernel worker's long wait for a CPU.
+    WorkerStarved {
+        behind: Party,
+    },
     Softirq {
         vector: Softirq,
         owner: Option<CgroupId>,
@@ -180,10 +199,12 @@ impl Event {
             Event::CpuSample { mode: CpuMode::KernelThread(party), .. }
             | Event::Lock(LockWait { holder: party, .. })
             | Event::HolderDelay { holder: party, .. }
+            | Event::WorkerStarved { behind: party }
             | Event::RunQueue { behind: party, .. } => party.cgroup(),
             Event::Throttle { owner }
             | Event::Reclaim { scope: ReclaimScope::Cgroup { owner }, .. }
             | Event::Softirq { owner, .. }
+            | Event::Killed { owner, .. }
             | Event::FileLock { holder: owner, .. }
             | Event::Ipi { sender: owner } => owner,
             Event::Refused { scope, .. } => scope.cgroup(),

@@ -1,6 +1,7 @@
 //! All that the kernel side gathered in one step, as plain data with its stacks and cgroups resolved.
 
 mod event;
+mod memory;
 mod storage;
 mod tables;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::profile::{Cost, Coverage, DeviceNumber, Frame, FrameKind, Host, Identity, Slice};
 pub use event::*;
+pub use memory::*;
 pub use storage::*;
 pub use tables::*;
 
@@ -24,6 +26,8 @@ pub struct Window {
     pub cgroups: BTreeMap<CgroupId, Cgroup>,
     /// Who is charged for a bloated dentry table, and with how many bytes.
     pub kernel_caches: Vec<(CgroupId, u64)>,
+    /// Where many removed cgroups linger: their parent, and how many.
+    pub dying_cgroups: Vec<(CgroupId, u64)>,
     /// The devices that it mentions, as far as they could be found.
     pub storage: BTreeMap<DeviceNumber, Storage>,
     /// Those on the cgroups that waited for a disk, and on their ancestors.
@@ -46,6 +50,7 @@ pub struct RawSlice {
     /// Each perf counter's name, and its scale for multiplexing.
     pub counters: Vec<(Arc<str>, Option<f64>)>,
     pub tight_tables: Vec<Tight>,
+    pub memory: MemoryReading,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -113,6 +118,6 @@ impl RawSlice {
             Sampled::Departure(_) => (sample.cgroup, None),
         });
         let holders = self.tight_tables.iter().flat_map(|it| it.holders.iter().map(|it| it.cgroup).chain(it.scope.cgroup()));
-        entries.chain(samples).flat_map(|(cgroup, other)| other.into_iter().chain([cgroup])).chain(holders)
+        entries.chain(samples).flat_map(|(cgroup, other)| other.into_iter().chain([cgroup])).chain(holders).chain(self.memory.uses.iter().map(|it| it.cgroup))
     }
 }

@@ -29,6 +29,7 @@ typedef _Bool bool;
 #define BPF_RB_NO_WAKEUP 1
 
 #define PF_IO_WORKER 0x00000010
+#define PF_WQ_WORKER 0x00000020
 #define PF_FROZEN 0x00010000 // before 6.1; since then only kernel threads have this bit
 #define PF_KSWAPD 0x00020000
 #define PF_KTHREAD 0x00200000
@@ -250,6 +251,9 @@ struct inode {
     unsigned short i_mode;
     struct super_block *i_sb;
     struct file_lock_context *i_flctx;
+    struct {
+        void *first;
+    } i_dentry;
     s64 i_size;
 };
 
@@ -266,6 +270,7 @@ struct xa_node {
 
 struct address_space {
     struct inode *host;
+    struct xarray i_pages;
 };
 
 struct folio {
@@ -334,11 +339,19 @@ struct hlist_bl_node {
     struct hlist_bl_node **pprev;
 };
 
+struct hlist_node {
+    struct hlist_node *next;
+};
+
 struct dentry {
     struct hlist_bl_node d_hash;
     struct dentry *d_parent;
     struct qstr d_name;
     struct inode *d_inode;
+    struct hlist_node d_alias;
+    union {
+        struct hlist_node d_alias;
+    } d_u; // where older kernels have it
 };
 
 struct vfsmount {
@@ -486,6 +499,10 @@ struct bpf_iter__task_file {
 
 #pragma clang attribute pop
 
+enum pageflags {
+    PG_head,
+};
+
 enum cgroup_subsys_id {
     memory_cgrp_id,
     io_cgrp_id,
@@ -632,10 +649,25 @@ static __always_inline u64 throttled_time(struct cfs_rq *queue, u64 clock) {
 }
 
 static __always_inline u64 pages_in_folio(struct folio *folio) {
-    const u64 head_page_flag = 1 << 6; // since 6.6, before which ext4 has no large folios
-    if (!bpf_core_field_exists(folio->_nr_pages) || !(read_word((u64)folio) & head_page_flag))
+    if (!(read_word((u64)folio) >> bpf_core_enum_value(enum pageflags, PG_head) & 1))
         return 1;
-    return BPF_CORE_READ(folio, _nr_pages);
+    if (bpf_core_field_exists(folio->_nr_pages))
+        return BPF_CORE_READ(folio, _nr_pages);
+    return bpf_core_field_exists(folio->_folio_nr_pages) ? BPF_CORE_READ(folio, _folio_nr_pages) : 1;
+}
+
+// A page's place in its file follows its mapping, under changing names.
+static __always_inline u64 index_of(struct page *page) {
+    return read_word((u64)page + bpf_core_field_offset(page->mapping) + sizeof(void *));
+}
+
+static __always_inline struct dentry *any_name_of(struct inode *inode) {
+    struct dentry *dentry = 0;
+    u64 link = (u64)BPF_CORE_READ(inode, i_dentry.first);
+    u64 offset = bpf_core_field_exists(dentry->d_u.d_alias)
+                     ? bpf_core_field_offset(dentry->d_u.d_alias)
+                     : bpf_core_field_offset(dentry->d_alias);
+    return link ? (void *)(link - offset) : 0;
 }
 
 static __always_inline struct cgroup_subsys_state *controller_of(struct task_struct *task,

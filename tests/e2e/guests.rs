@@ -26,7 +26,7 @@ fn probe_tests() -> Vec<&'static str> {
 
 fn run_in_guest(options: &[&str], tests: &[&str]) {
     // A compiler is slow under emulation.
-    for source in "faulter.c glog.cc holder.c locker.c logger.c lookups.c taker.c vforker.c writer.c".split(' ') {
+    for source in "churner.c faulter.c glog.cc holder.c locker.c logger.c lookups.c taker.c toucher.c vforker.c writer.c".split(' ') {
         program(source);
     }
     let mut guest = Command::new(repository("tests/guest/run"));

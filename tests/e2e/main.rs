@@ -5,6 +5,7 @@ mod bench;
 mod commands;
 mod faults;
 mod guests;
+mod memory;
 mod mitigations;
 mod probes;
 mod reports;

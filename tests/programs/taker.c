@@ -26,8 +26,8 @@ static bool is(const char *name) {
 }
 
 static void *sleep_for_good(void *unused) {
-    for (;;)
-        pause();
+    pause();
+    return 0;
 }
 
 static struct sockaddr_in endpoint(unsigned address, int port) {

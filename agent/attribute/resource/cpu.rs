@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use crate::attribute::Recent;
+use crate::attribute::lock_names::is_called_from;
 use crate::attribute::books::{Books, Charge};
 use crate::attribute::pools::Pool;
 use crate::attribute::shares::{Activity, Shares};
@@ -14,7 +16,18 @@ use crate::raw::{CgroupId, Event, EventKind, Party};
 const RECORDING_PAIRS: usize = 2048;
 const CONTINUOUS_PAIRS: usize = 128;
 
-pub fn book<'a>(books: &mut Books<'a>, shares: &Shares, waits: Vec<Wait<'a>>) {
+/// How much of a wait for kernel work is explained by workers that got no CPU.
+pub fn share_behind_workers(shares: &Shares, wait: &Wait) -> f64 {
+    let flushes = ["flush_work", "flush_workqueue", "drain_workqueue", "lru_add_drain_all", "schedule_on_each_cpu", "cancel_work_sync"];
+    if !wait.stack().is_some_and(|stack| is_called_from(stack, &flushes)) {
+        return 0.0;
+    }
+    let starved_ns: u64 = shares.of(&Activity::Starving).iter().filter(|it| it.0.is_some()).map(|it| it.1).sum();
+    // Any number of threads may wait for one worker.
+    (starved_ns as f64 / wait.lost_ns.clamp(1, 1_000_000_000) as f64).min(1.0)
+}
+
+pub(in crate::attribute) fn book<'a>(books: &mut Books<'a>, recent: &Recent, waits: Vec<Wait<'a>>) {
     let is_pair = |wait: &Wait| wait.event.other_side().is_some_and(|other| other != wait.cgroup);
     let (mut pairs, others): (Vec<_>, Vec<_>) = waits.into_iter().partition(is_pair);
     let most = if books.window.continuous { CONTINUOUS_PAIRS } else { RECORDING_PAIRS };
@@ -22,7 +35,7 @@ pub fn book<'a>(books: &mut Books<'a>, shares: &Shares, waits: Vec<Wait<'a>>) {
         pairs.select_nth_unstable_by_key(most, |wait| Reverse(wait.lost_ns));
         book_minor(books, pairs.split_off(most));
     }
-    pairs.iter().chain(&others).for_each(|wait| book_one(books, shares, wait));
+    pairs.iter().chain(&others).for_each(|wait| book_one(books, recent, wait));
 }
 
 fn book_minor<'a>(books: &mut Books<'a>, waits: Vec<Wait<'a>>) {
@@ -37,13 +50,16 @@ fn book_minor<'a>(books: &mut Books<'a>, waits: Vec<Wait<'a>>) {
     }
 }
 
-fn book_one<'a>(books: &mut Books<'a>, shares: &Shares, wait: &Wait<'a>) {
-    let Event::RunQueue { behind, .. } = wait.event else { return };
+fn book_one<'a>(books: &mut Books<'a>, Recent { shares, memory, .. }: &Recent, wait: &Wait<'a>) {
+    let Event::RunQueue { behind, .. } = wait.event else {
+        let hogs = shares.of(&Activity::Starving);
+        return books.add_shared(wait, (Resource::Cpu, Detail::StarvedWorker), hogs, EventKind::CpuSample);
+    };
     let queued = |behind| (Resource::Cpu, Detail::RunQueue(behind));
     let (what, running) = match behind {
         Party::Kswapd => {
-            let shares = shares.of(&Activity::Allocating);
-            return books.add_shared(wait, queued(Behind::Kswapd), shares, EventKind::Allocated);
+            let takers = memory.takers(books, wait.cgroup, None);
+            return books.add_shared_from(wait, queued(Behind::Kswapd), takers, |it| memory.stacks_of(it));
         }
         Party::Jbd2(filesystem) => {
             let shares = shares.of(&Activity::Dirtying(filesystem));

@@ -1,8 +1,9 @@
 //! One file for each resource. Each lays the waits that it is given on someone, or on nobody.
 
-mod cpu;
+pub mod cpu;
 pub mod dentry;
 pub mod disk;
+pub mod eviction;
 mod file_lock;
 mod ipi;
 pub mod journal;
@@ -10,7 +11,7 @@ pub mod lock;
 mod mitigation;
 mod other;
 mod page_cache;
-mod reclaim;
+pub mod reclaim;
 mod softirq;
 mod throttle;
 pub mod writeback;
@@ -31,9 +32,10 @@ pub(super) fn book_all<'a>(
             Resource::Lock => lock::book(books, evidence, waits),
             Resource::PageCache => page_cache::book(books, &waits),
             Resource::Dentry => dentry::book(books, evidence),
-            Resource::Cpu => cpu::book(books, &evidence.recent.shares, waits),
+            Resource::Cpu => cpu::book(books, evidence.recent, waits),
             Resource::Throttle => throttle::book(books, &waits),
-            Resource::Reclaim => reclaim::book(books, &evidence.recent.shares, &waits),
+            Resource::Reclaim => reclaim::book(books, &evidence.recent.memory, &waits),
+            Resource::Eviction => eviction::book(books, evidence, waits),
             Resource::Journal => journal::book(books, evidence, waits),
             Resource::Disk => disk::book(books, evidence, waits),
             Resource::Writeback => writeback::book(books, evidence, waits),

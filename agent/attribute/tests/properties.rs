@@ -9,7 +9,10 @@ use super::*;
 use crate::profile::synthetic::seeded;
 use crate::profile::{DeviceNumber, LockKind, Softirq, View, counter};
 
-const STACKS: [&[&str]; 9] = [
+const STACKS: [&[&str]; 12] = [
+    &["ksys_read", "filemap_read", "io_schedule"],
+    &["resume_user_mode_work", "mem_cgroup_handle_over_high"],
+    &["ksys_mlock", "__flush_work"],
     &["ksys_read", "io_schedule"],
     &["do_fsync", "jbd2_log_wait_commit"],
     &["path_openat", "open_last_lookups", "down_write"],
@@ -69,6 +72,7 @@ fn wait() -> impl Strategy<Value = Event> {
             }
         ),
         (scope, yes()).prop_map(|(scope, still_open)| Event::Reclaim { scope, still_open }),
+        (owner(), yes(), yes()).prop_map(|(holder, retried, standby)| Event::FileLock { file: 1, holder, retried, standby }),
         owner().prop_map(|owner| Event::Throttle { owner }),
         owner().prop_map(|owner| Event::Softirq { vector: Softirq::NetRx, owner }),
         owner().prop_map(|sender| Event::Ipi { sender }),
@@ -83,7 +87,10 @@ fn requests() -> impl Strategy<Value = Requests> {
 
 fn activity() -> impl Strategy<Value = Event> {
     prop_oneof![
-        Just(Event::Allocated),
+        any::<bool>().prop_map(|refault| Event::Cached { refault }),
+        (0..1u64 << 30).prop_map(|bytes| Event::MemoryHeld { bytes }),
+        (0..1u64 << 30).prop_map(|bytes| Event::MemoryLimit { bytes }),
+        party().prop_map(|behind| Event::WorkerStarved { behind }),
         requests().prop_map(Event::Completed),
         requests().prop_map(Event::Submitted),
         requests().prop_map(Event::Queued),

@@ -6,7 +6,7 @@ use std::fs;
 use super::Place;
 use super::census::Census;
 use super::network::in_each;
-use crate::probe::decode::user_scope;
+use crate::probe::decode::{in_bytes, user_scope};
 use crate::probe::privileges::sysctl;
 use crate::profile::{Level, Limit};
 use crate::raw::{CgroupId, Scope};
@@ -15,7 +15,6 @@ use crate::raw::{CgroupId, Scope};
 const LEAST_PROCESS_LIMIT: u64 = 16;
 /// Once they have wrapped, the kernel hands out no lower ones.
 const RESERVED_PIDS: u64 = 300;
-const HOST: CgroupId = CgroupId(1);
 
 #[derive(Default)]
 pub struct Readings {
@@ -86,12 +85,11 @@ fn of_networks(census: &Census, readings: &mut Readings) {
         if let Some(used @ 1..) = number("net.netfilter.nf_conntrack_count", 0) {
             readings.add(limit, scope, Some(used), number(limit.about().setting, 0));
             let drops = column(&statistics("nf_conntrack"), "drop").into_iter().sum();
-            readings.refusals.insert((HOST, (limit, scope)), drops);
+            readings.refusals.insert((CgroupId::ROOT, (limit, scope)), drops);
         }
         let Some(pressure) = number(Limit::TcpMemory.about().setting, 1) else { return };
         let sockets = text("/proc/thread-self/net/sockstat");
         let pages = sockets.lines().find(|line| line.starts_with("TCP:")).and_then(|line| line.rsplit(' ').next()?.parse().ok());
-        let in_bytes = |pages: u64| pages.saturating_mul(rustix::param::page_size() as u64);
         readings.add(Limit::TcpMemory, Scope::Host, pages.map(in_bytes), Some(in_bytes(pressure)));
         for (limit, name) in [(Limit::Arp, "arp_cache"), (Limit::Ndisc, "ndisc_cache")] {
             let used = column(&statistics(name), "entries").first().copied();
@@ -148,7 +146,8 @@ mod tests {
             let line = format!("{uid:5}:    10 9/9 {used}/{capacity} 1/2");
             prop_assert_eq!(key_user(&line), Some((uid, [Level { used, capacity }, Level { used: 1, capacity: 2 }])));
             let rows: String = cpus.iter().map(|drops| format!("00000001  {drops:08x}\n")).collect();
-            prop_assert!(column(&format!("entries  drop\n{rows}"), "drop").into_iter().eq(cpus.into_iter().map(u64::from)));
+            let read = column(&format!("entries  drop\n{rows}"), "drop");
+            prop_assert!(read.into_iter().eq(cpus.into_iter().map(u64::from)));
             prop_assert!(key_user(&noise).is_none() && column(&noise, "drop").is_empty());
         }
     }

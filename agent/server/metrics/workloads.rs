@@ -18,7 +18,7 @@ const MAX_LABEL_BYTES: usize = 512;
 const OTHER: &str = "(other)";
 
 /// A workload's counter, its metric, and the help text.
-const COUNTERS: [(&str, &str, &str); 11] = [
+const COUNTERS: [(&str, &str, &str); 12] = [
     (counter::CPU_USER_NS, "cpu_user_seconds", "CPU time in user space."),
     (counter::CPU_KERNEL_NS, "cpu_kernel_seconds", "CPU time in the kernel."),
     (counter::FADVISE_CALLS, "fadvise_calls", "Calls of posix_fadvise."),
@@ -26,6 +26,7 @@ const COUNTERS: [(&str, &str, &str); 11] = [
     (counter::LRU_DRAINS, "lru_drains", "Drains of every CPU's LRU lists."),
     (counter::D_LOOKUPS, "dentry_lookups", "Look-ups in the dentry hash table."),
     (counter::NEGATIVE_DENTRIES, "negative_dentries", "Negative dentries created."),
+    (counter::REFAULT_BYTES, "refault_bytes", "Bytes read back into the page cache after eviction."),
     (counter::DISK_REQUESTS, "disk_requests", "Block requests, whoever sent them for it."),
     (counter::DISK_BYTES, "disk_bytes", "Bytes of those requests."),
     (counter::DISK_LATE_NS, "disk_late_seconds", "What they took beyond their time alone."),

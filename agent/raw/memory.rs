@@ -1,0 +1,30 @@
+//! What the memory controller's cheap counters say.
+
+use serde::{Deserialize, Serialize};
+
+use super::CgroupId;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct MemoryReading {
+    pub host_bytes: u64,
+    /// kswapd has freed pages meanwhile.
+    pub host_is_short: bool,
+    /// The innermost cgroups of which there is news.
+    pub uses: Vec<MemoryUse>,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct MemoryUse {
+    pub cgroup: CgroupId,
+    /// At the reading before, and zero for a cgroup that is new.
+    pub before: u64,
+    pub now: u64,
+    /// What is no page cache. It is read seldom, and only for large cgroups during a shortage.
+    pub pinned: Option<u64>,
+    /// These two are read after a kill.
+    pub limit: Option<u64>,
+    pub request: Option<u64>,
+}

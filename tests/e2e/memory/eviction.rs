@@ -1,0 +1,129 @@
+//! Evictions, against the victim's own rate.
+
+use std::process::Command;
+use std::time::Instant;
+
+use super::*;
+
+const BURST: &str = "dd if=/dev/zero of=/dev/null bs=136M count=1 status=none";
+const NEIGHBOURS: [(&str, &str); 2] = [
+    ("anonymous memory", BURST),
+    ("tmpfs", "dd if=/dev/zero of=/dev/shm/scratch bs=1M count=136 status=none; rm /dev/shm/scratch"),
+];
+
+/// Reads a file at random, which it has brought into the page cache itself.
+fn warm_reader(node: &Node, disk: &Filesystem) -> Process {
+    let file = disk.file("table", 64);
+    in_guest(&format!("dd if={} iflag=nocache count=0 status=none", file.display()));
+    stdout(node.victim.command("dd").arg(format!("if={}", file.display())).args(["of=/dev/null", "bs=1M"]));
+    let mut fio = node.victim.command("fio");
+    fio.args("--name=job --thread --time_based --runtime=600 --rw=randread --bs=4k --invalidate=0 --output=/dev/null".split(' '));
+    let reader = Process::spawn(fio.arg(format!("--filename={}", file.display())));
+    wait_until("it reads", || bytes_read(&reader) > 64e6);
+    reader
+}
+
+fn bytes_read(process: &Process) -> f64 {
+    let account = fs::read_to_string(format!("/proc/{}/io", process.0.id())).unwrap();
+    account.lines().find_map(|line| line.strip_prefix("rchar: ")?.parse().ok()).unwrap()
+}
+
+/// The recording, and the share of its time that the victim lost by its own rate, less by the ledger.
+fn beside(node: &Node, neighbour: &str) -> (Recording, f64, f64) {
+    let disk = Filesystem::new("ext4", &capped_device());
+    let (reader, _bystander) = (warm_reader(node, &disk), node.start_bystander());
+    let recorder = Recorder::start(&PROBES);
+    let rate = |seconds| {
+        let (began, before) = (Instant::now(), bytes_read(&reader));
+        sleep_seconds(seconds);
+        (bytes_read(&reader) - before) / began.elapsed().as_secs_f64()
+    };
+    let alone = rate(2);
+    let _culprit = node.culprit.repeat(disk.path(), &format!("{neighbour}; sleep 1"));
+    let slowdown = alone / rate(7);
+    let recording = recorder.stop();
+    let booked = ["eviction", "reclaim", "cpu"].map(|it| recording.lost(&node.victim, it, None)).iter().sum::<f64>();
+    let troubled_ns = recording.duration_ns() - 2e9;
+    (recording, slowdown, 100.0 * (booked / troubled_ns - (1.0 - 1.0 / slowdown)))
+}
+
+#[test]
+#[ignore = "runs in a guest: it needs memory pressure"]
+fn a_burst_that_evicts_a_warm_file_is_named_with_its_stack() {
+    let node = Node::new("176M");
+    let (recording, slowdown, error) = beside(&node, BURST);
+    let finding = node.assert_named(&recording, "cache-eviction");
+    assert!(slowdown > 1.5 && error.abs() < 25.0, "{slowdown:.1}x, {error:+.0} points\n{}", recording.report(&[]));
+    assert!(finding["object"].as_str().unwrap().ends_with("/table"), "{finding}");
+    assert!(recording.share("cause", &node.culprit, &["read_zero"]) > 0.5, "{}", recording.report(&[]));
+}
+
+#[test]
+#[ignore = "runs in a guest: it needs memory pressure"]
+fn a_culprit_that_is_long_gone_is_named_and_a_cold_start_names_nobody() {
+    let (node, swapping, cold) = (Node::new("176M"), Node::new("96M"), Node::new("24M"));
+    let disk = Filesystem::new("ext4", &capped_device());
+    let library = disk.file("library", 64);
+    let swap = scratch();
+    in_guest(&format!("cd {}; dd if={} iflag=nocache count=0; fallocate -l 128M swap; chmod 600 swap; mkswap swap; swapon swap", swap.path().display(), library.display()));
+    node.parent.set_memory("swap.max", "0");
+    let sleepers = [warm_reader(&node, &disk), swapping.victim.hold("56", "touch")];
+    sleepers.iter().for_each(|it| it.signal(libc::SIGSTOP));
+    let recorder = Recorder::start(&PROBES);
+    stdout(node.culprit.command("sh").args(["-c", BURST]));
+    drop(swapping.culprit.hold("88", "idle"));
+    [&node, &swapping].iter().for_each(|it| fs::remove_dir(&it.culprit.directories[0]).unwrap());
+    stdout(cold.victim.command("dd").arg(format!("if={}", library.display())).args(["of=/dev/null", "bs=64k"]));
+    // Into a later window.
+    sleep_seconds(7);
+    sleepers.iter().for_each(|it| it.signal(libc::SIGCONT));
+    sleep_seconds(4);
+    let recording = recorder.stop();
+    drop(sleepers);
+    stdout(Command::new("swapoff").arg("-a"));
+
+    for node in [&node, &swapping] {
+        let lost = recording.lost(&node.victim, "eviction", None);
+        let named = recording.lost(&node.victim, "eviction", Some(&node.culprit));
+        assert!(lost > 0.3e9 && named > 0.9 * lost, "{}", recording.report(&[]));
+        assert!(recording.share("cause", &node.culprit, &["[not sampled]"]) < 0.1);
+    }
+    assert_eq!(recording.lost(&cold.victim, "eviction", None), 0.0, "{}", recording.report(&[]));
+}
+
+#[test]
+#[ignore = "runs in a guest: it needs memory pressure"]
+fn one_that_only_holds_memory_is_named_and_so_is_a_stream() {
+    let (held, streamed, directory) = (Node::new("128M"), Node::new("64M"), scratch());
+    sparse_file(directory.path(), "index", 48);
+    sparse_file(directory.path(), "table", 32);
+    sparse_file(directory.path(), "archive", 64 << 10);
+    let _holder = held.culprit.hold("100", "idle");
+    let _reader = held.victim.repeat(directory.path(), "cat index >/dev/null");
+    let _stream = streamed.culprit.repeat(directory.path(), "cat archive >/dev/null");
+    let _seldom = streamed.victim.repeat(directory.path(), "head -c 8M table >/dev/null; sleep 1");
+    let recording = record(&[&PROBES[..], &["-d", "6s"]].concat());
+
+    held.assert_named(&recording, "cache-eviction");
+    for (node, resource) in [(&held, "reclaim"), (&held, "eviction"), (&streamed, "eviction")] {
+        let lost = recording.lost(&node.victim, resource, None);
+        assert!(lost > 0.0 && recording.lost(&node.victim, resource, Some(&node.culprit)) > 0.9 * lost, "{resource}\n{}", recording.report(&[]));
+    }
+    assert_eq!(recording.lost(&streamed.culprit, "reclaim", Some(&streamed.victim)), 0.0);
+}
+
+#[test]
+#[ignore = "make accuracy"]
+fn accuracy() {
+    let rounds: usize = std::env::var("KPROF_TEST_ROUNDS").map_or(5, |it| it.parse().unwrap());
+    println!("\n| Neighbour | Slowdown | Error |\n|---|---|---|");
+    for (name, script) in NEIGHBOURS {
+        for _ in 0..rounds {
+            let node = Node::new("176M");
+            let (recording, slowdown, error) = beside(&node, script);
+            in_guest("rm -f /dev/shm/scratch");
+            println!("| {name} | {slowdown:.1}x | {error:+.0} |");
+            node.assert_named(&recording, "cache-eviction");
+        }
+    }
+}
