@@ -32,12 +32,12 @@ int victim_marked(u64 *ctx) {
     u64 victim = cgroup_in(party_at(address)), asker = party_of(task);
     note_memory_held(address, victim);
     note_memory_held(bpf_get_current_task(), asker);
-    struct key key = {victim, memory_limit_owner(address, victim, true),
-                      meta(KIND_KILLED, 0, pid_here(BPF_CORE_READ(killed, group_leader)))};
-    book(key.victim, key.culprit, key.meta, 0, 0);
-    struct tag tag = {};
-    fill_tag(&tag, killed, &key, 1);
-    send_stack(ctx, &tag, sizeof(tag));
+    u32 pid = pid_here(BPF_CORE_READ(killed, group_leader));
+    book(victim, memory_limit_owner(address, victim, true), meta(KIND_KILLED, 0, pid), 0, 0);
+    // Not with a stack, which may be dropped just when memory is short.
+    u64 name[2] = {};
+    BPF_CORE_READ_STR_INTO(&name, killed, group_leader, comm);
+    book(name[0], name[1], meta(KIND_KILLED_NAME, 0, pid), 0, 0);
     // The allocation that found no room.
     capture(ctx, &(struct key){asker, 0, meta(KIND_ALLOCATED, 0, 0)}, MILLISECOND, 0);
     return 0;

@@ -51,6 +51,7 @@ enum kind {
     KIND_CACHED,       // amount: pages; a miss is a page that was thrown out before
     KIND_MEMORY_HELD,  // culprit: pages, rounded down by an eighth at most
     KIND_KILLED,       // culprit: the limit's owner; detail: the PID
+    KIND_KILLED_NAME,  // victim and culprit: the bytes of its name; detail: the PID
     KIND_CGROUP_MADE,
     KIND_SOFTIRQ,      // detail: the vector
     KIND_IPI,

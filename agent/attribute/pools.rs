@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::apportion;
+use super::lock_names::is_called_from;
 use crate::raw::*;
 
 /// A total draws at most this many stacks from slices other than its own.
@@ -163,6 +164,8 @@ fn pools_of(sample: &Sample) -> [Option<Pool>; 3] {
             let wait = |holder| Some(Pool::LockWait { victim, holder, lock });
             [wait(Some(holder)), wait(None), None]
         }
+        // `Cached` has these, and under pressure they would drown out the growth.
+        Sampled::Event(Event::Allocated) if is_called_from(&sample.stack, &["filemap_", "page_cache_"]) => [None; 3],
         Sampled::Event(event) => {
             let served = event.other_side().filter(|_| matches!(event, Event::CpuSample { .. }));
             [

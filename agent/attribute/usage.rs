@@ -183,7 +183,7 @@ fn grade_stacks(books: &mut Books, slices: &[RawSlice]) {
     for Sample { cgroup, of, stack, .. } in slices.iter().flat_map(|slice| &slice.samples) {
         let ran_in = match of {
             Sampled::Event(Event::Lock(wait)) if wait.by_holder => wait.holder.cgroup(),
-            Sampled::Event(Event::Killed { .. } | Event::FileLockAsked { still_open: true, .. }) => None,
+            Sampled::Event(Event::FileLockAsked { still_open: true, .. }) => None,
             Sampled::Event(_) => Some(*cgroup),
             // Those that a sweep took have only their kernel frames, whatever the program.
             Sampled::Departure(_) => None,

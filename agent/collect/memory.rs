@@ -137,7 +137,7 @@ impl Memory {
 
     pub fn read(&mut self, registry: &Registry, entries: &mut Vec<Entry>) -> (MemoryReading, Signs) {
         let (host_is_short, pages_are_evicted) = self.read_host();
-        let mut reading = MemoryReading { host_bytes: self.host_bytes, host_is_short, uses: Vec::new() };
+        let mut reading = MemoryReading { host_bytes: self.host_bytes, host_is_short, ..MemoryReading::default() };
         let mut signs = Signs { pages_are_evicted, filling: false };
         let Some(hierarchy) = registry.layout.with_controller("memory") else { return (reading, signs) };
         let has_killed = entries.iter().any(|it| matches!(it.event, Event::Killed { .. }));

@@ -15,6 +15,7 @@ mod tables;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
@@ -73,6 +74,7 @@ pub struct Collector {
     demand: Demand,
     tables: Tables,
     memory: Memory,
+    killed: Vec<(u32, Arc<str>)>,
     meter: Meter,
     overhead: OverheadLimit,
     samples: Samples,
@@ -110,6 +112,7 @@ impl Collector {
             coverage: coverage::now(&attached, &vec![Some(1.0); attached.counters.len()]),
             attached,
             memory,
+            killed: Vec::new(),
             stacks,
             registry,
             dentry_gauge: DentryGauge::new(),
@@ -229,7 +232,8 @@ impl Collector {
         let coverage = std::mem::replace(&mut self.coverage, at_end).then(&self.coverage);
         self.attached.follow_modules();
         let memory = self.watches_memory().then(|| self.memory.read(&self.registry, &mut entries));
-        let (memory, signs) = memory.unwrap_or_default();
+        let (mut memory, signs) = memory.unwrap_or_default();
+        memory.killed = std::mem::take(&mut self.killed);
         self.demand.after_slice(&entries, signs);
         self.demand.before_slice(&mut self.attached);
         let counters = self.attached.counters.iter().map(|it| it.event.name.as_str().into());
@@ -256,6 +260,7 @@ impl Collector {
                 Some(Meaning::Departure { id, wait }) => {
                     departures.push(DepartureWeight { id, cgroup, wait, weight: amount });
                 }
+                Some(Meaning::KilledName { pid, name }) => self.killed.push((pid, name.into())),
                 _ if key.has_overflowed() => {}
                 Some(Meaning::Hotplug { cpu }) => self.reopen_cpu(cpu),
                 Some(Meaning::Dropped(Dropped::Stack)) => self.count_dropped("stacks", count),

@@ -33,6 +33,10 @@ pub enum Meaning {
         wait: WaitKind,
     },
     Dropped(Dropped),
+    KilledName {
+        pid: u32,
+        name: String,
+    },
     Hotplug {
         cpu: u32,
     },
@@ -66,6 +70,10 @@ impl Key {
         Some(match self.kind() {
             kind::KIND_DEPARTURE => {
                 Meaning::Departure { id: self.culprit, wait: wait_kind(self.detail()) }
+            }
+            kind::KIND_KILLED_NAME => {
+                let bytes = [self.victim, self.culprit].map(u64::to_ne_bytes);
+                Meaning::KilledName { pid: self.detail(), name: crate::text::from_kernel(bytes.as_flattened()).into() }
             }
             kind::KIND_HOTPLUG => Meaning::Hotplug { cpu: self.detail() },
             kind::KIND_DROPPED => Meaning::Dropped(match drop_cause(self.detail()) {

@@ -134,7 +134,7 @@ pub enum Event {
     MemoryHeld {
         bytes: u64,
     },
-    /// For want of memory, under `owner`'s limit or the host's. Its sample has the process's name.
+    /// For want of memory, under `owner`'s limit or the host's.
     Killed {
         pid: u32,
         owner: Option<CgroupId>,

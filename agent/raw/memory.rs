@@ -1,5 +1,7 @@
 //! What the memory controller's cheap counters say.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::CgroupId;
@@ -12,6 +14,8 @@ pub struct MemoryReading {
     pub host_is_short: bool,
     /// The innermost cgroups of which there is news.
     pub uses: Vec<MemoryUse>,
+    /// The PID and name of each process that was killed.
+    pub killed: Vec<(u32, Arc<str>)>,
 }
 
 /// In bytes.

@@ -42,6 +42,10 @@ fn linux_6_1() {
         "a_throttled_holder",
         "a_wait_for_a_cpu",
         "a_journal_wait",
+        "a_burst_that_evicts",
+        "a_kill_is_laid",
+        "tables_that_fill",
+        "every_kind_of_wait_is_laid",
     ];
     run_in_guest(&["6.1"], &[&own[..], &probe_tests()].concat());
 }
@@ -58,6 +62,12 @@ fn storage() {
         &["6.12"],
         &["storage::", "--skip", "accuracy", "--skip", IN_MEMORY[0], "--skip", IN_MEMORY[1]],
     );
+}
+
+#[test]
+fn memory_and_tables_with_the_multi_generational_lru() {
+    let tests = ["memory::", "tables::tables", "--skip", "accuracy"];
+    run_in_guest(&["--memory", "1024", "--append", "psi=0", "6.12"], &tests);
 }
 
 #[test]

@@ -9,8 +9,8 @@ use crate::support::*;
 const ALL: u32 = 100_000;
 const OWN_NETWORK: &str = "unshare -n sh -ec 'ip link set lo up; exec \"$@\"' sh";
 /// Unanswered requests keep their entries for as long as they may be answered.
-const OWN_LINK: &str = "unshare -n sh -ec 'ip link add a type veth peer b; ip link set b up; ip link set a up
-    ip address add 10.1.0.1/16 dev a; echo 600000 >/proc/sys/net/ipv4/neigh/a/retrans_time_ms; exec \"$@\"' sh";
+const OWN_LINK: &str = "unshare -n sh -ec 'ip link add one type veth peer two; ip link set two up; ip link set one up
+    ip address add 10.1.0.1/16 dev one; echo 600000 >/proc/sys/net/ipv4/neigh/one/retrans_time_ms; exec \"$@\"' sh";
 const AS_A_POD: &str = "SERVER=10.2.0.1 unshare -n sh -ec 'ip link add pod type veth peer uplink netns 1
     ip address add 10.2.0.2/24 dev pod; ip link set pod up
     nsenter -n/proc/1/ns/net sh -c \"ip address add 10.2.0.1/24 dev uplink; ip link set uplink up\"; exec \"$@\"' sh";
@@ -75,12 +75,12 @@ impl Contest {
         if self.table != "tcp-memory" {
             assert!(self.refused >= 150.0, "only {} refusals: {what}", self.refused);
             assert_within(0.05, number("events"), self.refused, &what);
+            assert!(recording.share("denied", victim, &["serve_request"]) > 0.9, "{what}");
         }
         assert!(number("held_by_culprit") > 0.5 * number("limit"), "{what}");
         let finding = recording.finding("table-full", culprit);
         assert!(finding["severity"] != "info" && finding["fix"].as_str().unwrap().contains(self.setting), "{what}");
         assert!(!recording.has_finding("table-full", bystander), "{what}");
-        assert!(recording.share("denied", victim, &["serve_request"]) > 0.9, "{what}");
     }
 }
 

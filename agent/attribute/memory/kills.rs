@@ -1,9 +1,8 @@
 //! Kills for want of memory, laid on who had grown, and not on whom the kernel chose.
 
-use super::{MINUTE, Memory, Owner, User, is_under};
+use super::{MINUTE, Memory, Owner, User, is_under, stacks_of};
 use crate::attribute::books::Books;
 use crate::attribute::denials::sharers;
-use crate::attribute::pools::Pool;
 use crate::profile::counter::gauge;
 use crate::profile::{Basis, Denial, Figures, Limit, Refusal, Table, View};
 use crate::raw::*;
@@ -36,8 +35,8 @@ pub fn book(books: &mut Books, memory: &Memory, slice: &RawSlice) {
         let cause = cause.filter(|&id| books.path(id).is_some());
         let (culprit, user) = (cause.and_then(|id| books.workload(id)), cause.and_then(|id| memory.users.get(&id)));
         let figures = Figures { used: size, capacity: size, held: user.map(|it| it.peak), grew: user.map(|it| memory.growth(it)) };
-        let named = books.spread_count(&[Pool::Exact(cgroup, event)], 1).into_iter().find_map(|(stack, _)| stack);
-        let process = named.map_or("[unknown]".into(), |stack| stack.process.clone());
+        let named = slice.memory.killed.iter().find(|(it, _)| *it == pid);
+        let process = named.map_or("[unknown]".into(), |(_, name)| name.clone());
         books.add_bare(&View::Denied, (victim, culprit), Table::Memory, process.clone(), count);
         let refusal = Refusal {
             victim: Some(victim),
@@ -50,7 +49,7 @@ pub fn book(books: &mut Books, memory: &Memory, slice: &RawSlice) {
         books.builder.add_denial(Denial { slice: books.slice, refusal, events: count, figures });
         let Some((cause, culprit)) = cause.zip(culprit) else { continue };
         let mebibytes = (figures.grew.unwrap_or(0) >> 20).max(1);
-        books.add_marked(&View::Growth, (culprit, None), Table::Memory, &memory.stacks_of(cause), mebibytes);
+        books.add_marked(&View::Growth, (culprit, None), Table::Memory, &stacks_of(cause, false), mebibytes);
         let allowed = slice.memory.uses.iter().find(|it| it.cgroup == cause).copied().unwrap_or_default();
         for (name, bytes) in [(gauge::MEMORY_LIMIT_BYTES, allowed.limit), (gauge::MEMORY_REQUEST_BYTES, allowed.request)] {
             books.builder.workload_mut(culprit).gauges.extend(bytes.map(|bytes| (name.into(), bytes)));

@@ -94,6 +94,12 @@ fn is_under(books: &Books, cgroup: CgroupId, owner: Owner) -> bool {
     owner.is_none_or(|owner| owner == cgroup || paths(owner).is_some_and(|(own, owners)| cgroup_path::is_within(own, owners)))
 }
 
+fn stacks_of(cgroup: CgroupId, streams: bool) -> [Pool; 4] {
+    use EventKind::{Allocated, Cached, CpuSample, Reclaim};
+    let kinds = if streams { [Cached, Allocated, Reclaim, CpuSample] } else { [Allocated, Reclaim, CpuSample, Cached] };
+    kinds.map(|kind| Pool::Any(cgroup, kind))
+}
+
 pub fn shortage_at(books: &Books, victim: CgroupId, owner: Owner) -> Shortage {
     match owner {
         Some(owner) if books.are_one(owner, victim) => Shortage::Own,
@@ -221,10 +227,7 @@ impl Memory {
 
     /// Where to find a cgroup's stacks as it takes memory.
     pub fn stacks_of(&self, cgroup: CgroupId) -> [Pool; 4] {
-        use EventKind::{Allocated, Cached, CpuSample, Reclaim};
-        let streams = self.users.get(&cgroup).is_some_and(|user| user.streams);
-        let kinds = if streams { [Cached, Allocated, Reclaim, CpuSample] } else { [Allocated, Reclaim, CpuSample, Cached] };
-        kinds.map(|kind| Pool::Any(cgroup, kind))
+        stacks_of(cgroup, self.users.get(&cgroup).is_some_and(|user| user.streams))
     }
 
     /// Those that may yet be blamed.

@@ -147,6 +147,11 @@ impl Sites {
         let file = &binary.elf.file;
         let go = tables.go.as_ref().and_then(|table| table.find(file, address));
         let (start, step) = tables.call_frames.find(file, address).unwrap_or_else(|| {
+            // glibc's clone ends its tables one instruction earlier, at the system call.
+            let before = address.saturating_sub(if cfg!(target_arch = "x86_64") { 3 } else { 5 });
+            if let Some((start, _)) = tables.call_frames.find(file, before) {
+                return (start, Step::Frameless);
+            }
             let is_frameless = go.as_ref().is_some_and(|function| !function.has_frame);
             (address, if is_frameless { Step::Frameless } else { Step::FramePointer })
         });

@@ -17,7 +17,7 @@ fn warm_reader(node: &Node, disk: &Filesystem) -> Process {
     in_guest(&format!("dd if={} iflag=nocache count=0 status=none", file.display()));
     stdout(node.victim.command("dd").arg(format!("if={}", file.display())).args(["of=/dev/null", "bs=1M"]));
     let mut fio = node.victim.command("fio");
-    fio.args("--name=job --thread --time_based --runtime=600 --rw=randread --bs=4k --invalidate=0 --output=/dev/null".split(' '));
+    fio.args("--name=job --thread --time_based --runtime=600 --rw=randread --bs=4k --invalidate=0 --eta=never --output=/dev/null".split(' '));
     let reader = Process::spawn(fio.arg(format!("--filename={}", file.display())));
     wait_until("it reads", || bytes_read(&reader) > 64e6);
     reader
