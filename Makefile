@@ -43,7 +43,7 @@ lint: deps-all ## Run every linter, and compile the BPF programs for arm64
 accuracy: deps-test ## Run every scenario five times, and count right and wrong verdicts
 	$(SUDO) $(E2E) $(RUN_IGNORED) scenarios::accuracy
 	$(SUDO) tests/guest/run 6.1 $(E2E) $(RUN_IGNORED) scenarios::accuracy
-	$(SUDO) tests/guest/run --timeout 3600 6.12 $(E2E) $(RUN_IGNORED) storage::pairs::accuracy
+	$(SUDO) tests/guest/run --timeout 3600 6.12 $(E2E) $(RUN_IGNORED) storage::pairs::accuracy memory::eviction::accuracy
 
 windows: deps-test ## Capture the replay tests' fixtures anew, on this kernel and in guests
 	$(SUDO) env KPROF_TEST_SHARE=$(WINDOWS) $(E2E) $(RUN_IGNORED) scenarios::capture
@@ -52,11 +52,11 @@ windows: deps-test ## Capture the replay tests' fixtures anew, on this kernel an
 	done
 
 bench: deps-all ## Measure the overhead beside bcc and perf, and the speed of reports
-	$(SUDO) $(E2E) $(RUN_IGNORED) bench::overhead bench::disk bench::start
+	$(SUDO) $(E2E) $(RUN_IGNORED) bench::overhead bench::disk bench::start bench::tables ten_live_tabs
 	cargo test --locked --release --lib -- $(RUN_IGNORED) bench_
 
 bench-agent: deps-test ## Measure the agent beside 500 busy cgroups (KPROF_BENCH_MINUTES=20)
-	$(SUDO) $(E2E) $(RUN_IGNORED) bench::agent
+	$(SUDO) $(E2E) $(RUN_IGNORED) bench::agent --skip ten_live_tabs
 
 deps-build deps-test deps-all:
 	@scripts/install-deps $(@:deps-%=%)

@@ -19,10 +19,12 @@ mod probe;
 mod profile;
 mod raw;
 mod server;
+mod serving;
 mod stack;
 mod store;
 mod tax;
 mod text;
+mod time;
 mod workload;
 
 pub use cli::run;

@@ -32,6 +32,23 @@ pub fn duration(ns: u64) -> String {
     if value < 99.95 { format!("{value:.1} {unit}") } else { format!("{value:.0} {unit}") }
 }
 
+/// A long time, to the nearest of its largest unit that keeps it telling.
+pub fn rough_duration(ns: u64) -> String {
+    let seconds = ns as f64 / 1e9;
+    let units = [(86_400.0, "days"), (3600.0, "hours"), (60.0, "minutes")];
+    let (length, unit) = units.into_iter().find(|(length, _)| seconds >= 1.75 * length).unwrap_or((1.0, "s"));
+    format!("{} {unit}", count((seconds / length).round().max(1.0) as u64))
+}
+
+/// As `from_kernel`, but names that differ stay different.
+pub fn distinct_name(bytes: &[u8]) -> String {
+    let shown = |chunk: std::str::Utf8Chunk| {
+        let marks = chunk.invalid().iter().map(|byte| format!("\u{fffd}{byte:02x}"));
+        chunk.valid().replace('\u{fffd}', "\u{fffd}\u{fffd}") + &marks.collect::<String>()
+    };
+    bytes.split(|&byte| byte == 0).next().unwrap_or_default().utf8_chunks().map(shown).collect()
+}
+
 /// A count with thousands separators.
 pub fn count(value: u64) -> String {
     let digits = value.to_string();

@@ -154,6 +154,7 @@ static __always_inline void fill_tag(struct tag *tag, struct task_struct *task,
     tag->key = *key;
     tag->key.meta &= ~meta(0, FLAG_NO_EVENT, 0);
     tag->weight = weight;
+    tag->pid = BPF_CORE_READ(task, tgid);
     BPF_CORE_READ_STR_INTO(&tag->process, task, group_leader, comm);
 }
 

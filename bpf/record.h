@@ -249,6 +249,8 @@ struct tag {
     struct key key;
     u64 weight;
     u8 process[16];
+    u32 pid;
+    u32 padding;
 };
 
 struct tag_with_path {

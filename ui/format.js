@@ -7,6 +7,8 @@ const VIEWS = new Map([
   ["cause", { title: "Cause: what culprits were doing", unit: "ns" }],
   ["fadvise", { title: "fadvise: who called it", unit: "calls" }],
   ["dentry", { title: "Dentry: who looked up missing files", unit: "dentries" }],
+  ["denied", { title: "Denied: who was refused or killed", unit: "refusals" }],
+  ["growth", { title: "Growth: who takes more of a tight table", unit: "entries" }],
 ]);
 
 export const BUILT_IN_VIEWS = [...VIEWS.keys()];

@@ -18,7 +18,7 @@ mod waits;
 
 use std::collections::BTreeMap;
 
-use crate::profile::{Coverage, Profile};
+use crate::profile::{Coverage, Gap, Profile};
 use crate::raw::{Cgroup, CgroupId, RawSlice, Window};
 use books::Books;
 use denials::Takers;
@@ -94,7 +94,7 @@ fn outline(window: &Window) -> Profile {
     let mut slices = window.slices.iter().map(|slice| &slice.coverage);
     let first = slices.next().cloned().unwrap_or_default();
     let Coverage { measured, probes } = slices.fold(first, Coverage::then);
-    Profile {
+    let mut profile = Profile {
         host: window.host.clone(),
         slices: window.slices.iter().map(|slice| slice.time).collect(),
         measured,
@@ -102,7 +102,12 @@ fn outline(window: &Window) -> Profile {
         dropped: window.dropped.clone(),
         cost: window.cost.clone(),
         ..Profile::default()
+    };
+    for RawSlice { time, shed, .. } in &window.slices {
+        let (start_unix_ns, end_unix_ns) = (time.start_unix_ns, time.end_unix_ns());
+        shed.iter().for_each(|probe| profile.add_gap(Gap { start_unix_ns, end_unix_ns, probe: Some(probe.clone()) }));
     }
+    profile
 }
 
 /// Splits `total` in proportion to the weights, with nothing lost to rounding.

@@ -14,8 +14,10 @@ use super::interrupt::Interrupt;
 use super::{UsageError, note};
 use crate::collect::Collector;
 use crate::daemon::{self, Destination, Pusher};
+use crate::probe::privileges;
 use crate::server::api::{self, Api, Token};
-use crate::store::{Limits, Store};
+use crate::store::{Limits, SECOND, Store};
+use crate::text;
 
 const MIN_DISK_BYTES: u64 = 4 << 20;
 
@@ -39,7 +41,7 @@ pub struct Args {
     #[arg(long, env = "KPROF_WINDOW", value_name = "TIME", default_value = "10s")]
     #[arg(value_parser = window)]
     window: Duration,
-    /// How much recorded time to keep
+    /// How much recorded time to keep, such as 36h, 30 days, 2w or 1mo
     #[arg(long, env = "KPROF_RETENTION", value_name = "TIME", default_value = "7d")]
     #[arg(value_parser = parse_duration)]
     retention: Duration,
@@ -87,7 +89,8 @@ pub fn run(args: Args) -> Result<()> {
     let socket = bind(args.listen)?;
     let address = socket.local_addr()?;
     let api = Arc::new(Api::new(store, args.window, token));
-    api::spawn(Arc::clone(&api), socket)?;
+    let spare = privileges::reserve_descriptors(options.request.programs().len())?;
+    api::spawn(Arc::clone(&api), socket, spare)?;
     let pusher = destination.map(|it| Pusher::start(it, Arc::clone(&api))).transpose()?;
 
     let collector = Collector::start(&options)?;
@@ -97,6 +100,9 @@ pub fn run(args: Args) -> Result<()> {
             note(&format!("Probe {} ({}): {reason}", probe.name, probe.mode.name()));
         }
     }
+    let (kept, most) = (text::rough_duration(age_ns), text::bytes(args.max_disk));
+    let hint = if age_ns < 3600 * SECOND { " (1M is a minute and 7 is seven seconds; a month is 1mo, and a week 7d)" } else { "" };
+    note(&format!("Keeping {kept} of history{hint}, in {most} at most"));
     note(&format!("Recording into {}, and serving http://{address}", args.data_dir.display()));
     daemon::run(collector, args.window, &api, pusher, || interrupt.requested())
 }

@@ -1,13 +1,12 @@
 //! The flags of every command that runs the probes.
 
-use std::time::Duration;
-
 use clap::builder::{NonEmptyStringValueParser, RangedI64ValueParser};
 
 use crate::collect::Options;
 use crate::probe::attached::Request;
 use crate::probe::catalog::{PROBES, Tier};
 use crate::probe::event::Event;
+pub use crate::time::parse_duration;
 use crate::workload::Target;
 
 #[derive(clap::Args, Clone)]
@@ -102,38 +101,4 @@ fn parse_percent(typed: &str) -> Result<f64, String> {
     let value = typed.trim().trim_end_matches('%').trim_end().parse::<f64>().ok();
     let share = value.filter(|&value| value > 0.0 && value <= 100.0).map(|value| value / 100.0);
     share.ok_or("give a percentage above 0 and up to 100, such as 5".into())
-}
-
-/// A length of time above zero. A bare number is in seconds.
-pub fn parse_duration(typed: &str) -> Result<Duration, String> {
-    const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
-    let text = typed.trim().to_lowercase();
-    let parsed = match text.parse::<f64>() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(&text).ok(),
-    };
-    let valid = parsed.filter(|length| !length.is_zero() && *length <= LONGEST);
-    valid.ok_or("give a length of time above zero, such as 10s, 1.5m, 500ms or 1h30m".into())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn durations_are_read_as_people_type_them() {
-        for (typed, ms) in [
-            ("10", 10_000),
-            ("1.5s", 1_500),
-            (" 2 min ", 120_000),
-            ("10S", 10_000),
-            ("1m30s", 90_000),
-            ("0.25", 250),
-        ] {
-            assert_eq!(parse_duration(typed), Ok(Duration::from_millis(ms)), "{typed}");
-        }
-        for typed in ["", "0", "0s", "-5", "ten", "5x", "nan", "inf", "1e30", "1,5s"] {
-            assert!(parse_duration(typed).is_err(), "{typed}");
-        }
-    }
 }

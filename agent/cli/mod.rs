@@ -6,6 +6,7 @@ mod completions;
 mod demo;
 mod diff;
 mod doctor;
+mod history_args;
 mod interrupt;
 mod man;
 mod output_args;

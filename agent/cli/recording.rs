@@ -10,6 +10,7 @@ use super::interrupt::Interrupt;
 use crate::attribute::Attribution;
 use crate::collect::Collector;
 use crate::export::{self, Format, Selection};
+use crate::finding::{self, Finding, Tracker, Update};
 use crate::profile::Profile;
 use crate::profile::reduce::{Merger, SizeLimit};
 use crate::raw::Window;
@@ -23,19 +24,37 @@ const SIZE_LIMIT: SizeLimit = SizeLimit { slices: 240, lines: 200_000, ..SizeLim
 pub struct Recording {
     attribution: Attribution,
     whole: Merger<'static>,
+    tracker: Tracker,
+    episodes: Vec<Finding>,
 }
 
 impl Recording {
     pub fn new() -> Self {
-        Recording { attribution: Attribution::default(), whole: Merger::new(SIZE_LIMIT) }
+        let (attribution, tracker, episodes) = Default::default();
+        Recording { attribution, whole: Merger::new(SIZE_LIMIT), tracker, episodes }
     }
 
     pub fn add(&mut self, window: &Window) {
-        self.whole.add(&self.attribution.profile(window));
+        let profile = self.attribution.profile(window);
+        self.whole.add(&profile);
+        let updates = self.tracker.add(&profile);
+        self.keep(updates);
     }
 
-    pub fn finish(self) -> Profile {
-        self.whole.finish()
+    fn keep(&mut self, updates: Vec<Update>) {
+        self.episodes.extend(updates.into_iter().filter(|it| it.is_over).flat_map(|it| it.findings));
+        self.tracker.dropped += finding::keep_worst(&mut self.episodes);
+    }
+
+    pub fn finish(mut self) -> Profile {
+        let updates = self.tracker.finish();
+        self.keep(updates);
+        let mut profile = self.whole.finish();
+        if profile.duration_ns() >= finding::LEAST_TRACKED_NS {
+            profile.episodes = Some(self.episodes);
+            profile.dropped.extend((self.tracker.dropped > 0).then(|| ("episodes".into(), self.tracker.dropped)));
+        }
+        profile
     }
 }
 

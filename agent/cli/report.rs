@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::history_args::HistoryArgs;
 use super::note;
 use super::output_args::OutputArgs;
 use crate::export::{self, Format};
@@ -12,15 +13,21 @@ use crate::profile::file;
 #[derive(clap::Args)]
 pub struct Args {
     /// A profile that `kprof record` wrote
-    file: PathBuf,
+    #[arg(required_unless_present = "agent", conflicts_with = "agent")]
+    file: Option<PathBuf>,
     #[command(flatten)]
     output: OutputArgs,
+    #[command(flatten)]
+    history: HistoryArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    args.output.check(&[&args.file])?;
-    let profile = file::read(&args.file)?;
+    args.output.check(args.file.as_deref().as_slice())?;
     let (format, selection) = (args.output.format(), args.output.selection());
+    let profile = match (&args.history.agent, &args.file) {
+        (Some(agent), _) => args.history.fetch(agent, args.history.range()?, selection.cgroup.as_deref())?,
+        (None, path) => args.history.narrow(file::read(path.as_deref().unwrap_or("".as_ref()))?)?,
+    };
     selection.check(&profile)?;
     let is_only_stacks = matches!(format, Format::Folded | Format::Pprof | Format::Svg);
     if is_only_stacks && selection.samples(&profile).next().is_none() {

@@ -55,7 +55,7 @@ impl Meter {
             program_loads: Vec::new(),
             latest_program_load: None,
             cpu_at_take: process_cpu(),
-            cpu_at_reading: (Instant::now(), process_cpu()),
+            cpu_at_reading: (Instant::now(), collecting_cpu()),
         };
         meter.always_on = always_on.then(|| meter.turn_on()).flatten();
         meter
@@ -79,8 +79,8 @@ impl Meter {
             self.latest_program_load = Some(programs.values().sum());
             self.program_loads.extend(self.latest_program_load);
         }
-        let (then, cpu) = std::mem::replace(&mut self.cpu_at_reading, (now, process_cpu()));
-        Some(Load { process: (self.cpu_at_reading.1 - cpu).div_duration_f64(now - then), programs })
+        let (then, cpu) = std::mem::replace(&mut self.cpu_at_reading, (now, collecting_cpu()));
+        Some(Load { process: self.cpu_at_reading.1.saturating_sub(cpu).div_duration_f64(now - then), programs })
     }
 
     /// The cost since the last call. `mapped_bytes` of the maps are resident in this process too.
@@ -130,6 +130,11 @@ fn since(before: &Programs, mut now: Programs) -> Programs {
     }
     now.retain(|_, cost| cost.runs > 0);
     now
+}
+
+/// Queries have a budget of their own, so that watching cannot blind it.
+fn collecting_cpu() -> Duration {
+    process_cpu().saturating_sub(crate::serving::cpu_time())
 }
 
 fn process_cpu() -> Duration {

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::memory::Signs;
 use crate::probe::attached::Attached;
+use crate::probe::catalog::{ALLOCATIONS, PAGE_CACHE};
 use crate::probe::dentry_table::DentryGauge;
 use crate::probe::types::{alarm, feature};
 use crate::profile::Mode;
@@ -48,8 +49,10 @@ impl Demand {
     }
 
     fn watch_memory(&self, attached: &mut Attached) {
-        attached.set_on_demand("reclaim", self.allocations_until > Some(Instant::now()));
-        attached.set_on_demand("eviction", self.page_cache_until > Some(Instant::now()));
+        let [reclaim, eviction] = ["reclaim", "eviction"].map(|it| attached.hooks_of(it).is_some());
+        let now = Some(Instant::now());
+        attached.set_programs(&[ALLOCATIONS], reclaim && self.allocations_until > now);
+        attached.set_programs(&[PAGE_CACHE], (reclaim || eviction) && self.page_cache_until > now);
     }
 
     /// Without function probes, slab allocations are watched while negative dentries multiply.

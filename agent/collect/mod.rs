@@ -90,7 +90,7 @@ pub struct Collector {
 impl Collector {
     pub fn start(options: &Options) -> Result<Collector> {
         privileges::check()?;
-        privileges::raise_file_limit();
+        privileges::reserve_descriptors(options.request.programs().len())?;
         let mut registry = Registry::new(&options.targets, options.continuous)?;
         let constants = constants(options, &registry)?;
         // Before the long loading, over which it sees whether memory is short already.
@@ -238,7 +238,7 @@ impl Collector {
         self.demand.before_slice(&mut self.attached);
         let counters = self.attached.counters.iter().map(|it| it.event.name.as_str().into());
         let counters = counters.zip(scales).collect();
-        let raw = RawSlice { time, coverage, entries, samples: Vec::new(), counters, tight_tables, memory };
+        let raw = RawSlice { time, coverage, entries, samples: Vec::new(), counters, tight_tables, memory, shed: self.overhead.shed() };
         self.slices.push(ClosedSlice { raw, epoch, departures });
         Ok(())
     }

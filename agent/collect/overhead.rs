@@ -54,6 +54,10 @@ impl OverheadLimit {
         });
     }
 
+    pub fn shed(&self) -> Vec<std::sync::Arc<str>> {
+        self.shed.iter().map(|probe| probe.name.into()).collect()
+    }
+
     pub fn note(&self) -> Option<String> {
         let (limit, thinning) = (percent(self.max_overhead), self.thinning);
         (thinning > 1).then(|| format!("1 in {thinning} of the usual stacks are taken, to stay within --max-overhead ({limit})"))

@@ -88,10 +88,10 @@ impl Samples {
 }
 
 fn stack_of(
-    Tag { process, path, .. }: Tag,
+    Tag { process, pid, path, .. }: Tag,
     Capture { frames, complete, hints, .. }: Capture,
 ) -> Stack {
-    Stack { process: process.into(), path, frames, complete, hints }
+    Stack { process: process.into(), pid, path, frames, complete, hints }
 }
 
 fn drop_interrupted_task(stack: &mut Stack) {

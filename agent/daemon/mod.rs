@@ -4,7 +4,7 @@
 mod pyroscope;
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender, TrySendError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
@@ -66,7 +66,16 @@ fn collect(
 }
 
 fn keep(windows: &Receiver<Profile>, api: &Api, pusher: Option<&Pusher>) -> Result<()> {
-    for window in windows {
+    loop {
+        let window = match windows.recv_timeout(POLL_INTERVAL) {
+            Ok(window) => window,
+            Err(RecvTimeoutError::Timeout) => {
+                // The next window tells of a failure.
+                let _ = api.store.tend();
+                continue;
+            }
+            Err(RecvTimeoutError::Disconnected) => return api.store.close(),
+        };
         api.metrics.observe(&window);
         let offered = pusher.map_or(Ok(()), |pusher| pusher.offer(&window));
         if let Err(error) = api.store.append(window).and(offered) {
@@ -74,5 +83,4 @@ fn keep(windows: &Receiver<Profile>, api: &Api, pusher: Option<&Pusher>) -> Resu
             warn!("cannot encode a window: {error:#}");
         }
     }
-    api.store.close()
 }

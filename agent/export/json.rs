@@ -28,6 +28,7 @@ pub struct Report<'a> {
     workloads: Vec<WorkloadReport<'a>>,
     estimated_counters: Vec<&'a str>,
     probes: &'a [ProbeState],
+    gaps: Vec<Gap>,
     dropped: BTreeMap<&'a str, u64>,
     cost: &'a Cost,
 }
@@ -102,6 +103,7 @@ impl<'a> Report<'a> {
                 .collect(),
             estimated_counters: estimated.map(|(name, _)| name.as_str()).collect(),
             probes: &profile.probes,
+            gaps: profile.all_gaps(),
             dropped: [("stacks", 0)].into_iter().chain(dropped).collect(),
             cost: &profile.cost,
         }

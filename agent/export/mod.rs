@@ -30,7 +30,7 @@ use selection::Excerpt;
 pub use selection::Selection;
 #[cfg(test)]
 pub use tests::write_every_format;
-pub use text::provenance;
+pub use text::{provenance, when};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]

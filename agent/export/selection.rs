@@ -38,7 +38,7 @@ impl Selection {
             );
         }
         let Some(path) = self.path_in(profile) else { return Ok(()) };
-        if profile.workloads_within(&path).contains(&true) {
+        if profile.workloads_within(&path).contains(&true) || profile.episodes.iter().flatten().any(|it| it.involves(&path)) {
             return Ok(());
         }
         let identities = || profile.workloads.iter().map(|workload| &workload.identity);
@@ -78,19 +78,18 @@ impl Selection {
 pub struct Excerpt<'a> {
     pub profile: Cow<'a, Profile>,
     pub findings: Vec<Finding>,
+    /// The same, with one for each time that it happened.
+    pub occurrences: Vec<Finding>,
 }
 
 impl<'a> Excerpt<'a> {
     pub fn of(profile: &'a Profile, selection: &Selection) -> Self {
         // The rules see the whole host, so that narrowing a report never changes a verdict.
-        let mut findings = finding::evaluate(profile);
+        let mut occurrences = finding::occurrences(profile);
         if let Some(path) = selection.path_in(profile) {
-            findings.retain(|finding| {
-                let mut involved = finding.victims.iter().chain(&finding.culprit);
-                involved.any(|cgroup| cgroup_path::is_within(cgroup, &path))
-            });
+            occurrences.retain(|finding| finding.involves(&path));
         }
-        Excerpt { profile: selection.narrow(profile), findings }
+        Excerpt { profile: selection.narrow(profile), findings: finding::stories(occurrences.clone()), occurrences }
     }
 }
 

@@ -1,7 +1,6 @@
 //! The report for people: who suffered, findings, the ledger, workloads, top functions, then its own gaps.
 
 use std::io::Write;
-use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 
@@ -9,6 +8,7 @@ use super::{Excerpt, Selection, columns, denials, functions, suffering};
 use crate::finding::{Finding, Outlook};
 use crate::profile::*;
 use crate::text::{bytes, count, duration, percent, printable};
+use crate::time::{moment, moment_after};
 
 const LEDGER_LINES: usize = 12;
 const WORKLOAD_LINES: usize = 15;
@@ -35,10 +35,35 @@ fn finding(finding: &Finding, out: &mut dyn Write) -> Result<()> {
     let basis = format!("({})", finding.basis.name());
     let basis = if finding.summary.contains(&basis) { String::new() } else { format!(" {basis}") };
     writeln!(out, "{:<9} {}{basis}", finding.severity.name(), printable(&finding.summary))?;
-    for line in &finding.evidence {
+    for line in [when(finding)].iter().chain(&who(finding)).chain(&finding.evidence) {
         writeln!(out, "{:<9} {}", "", printable(line))?;
     }
     Ok(writeln!(out, "{:<9} Fix: {}\n", "", printable(&finding.fix))?)
+}
+
+/// Such as `from 2026-01-31 03:12:05 UTC to 03:12:10 UTC, worst at 03:12:07 UTC`.
+pub fn when(finding: &Finding) -> String {
+    let Particulars { start_unix_ns: start, end_unix_ns, worst_unix_ns, began_earlier, goes_on, .. } = finding.particulars;
+    let [end, worst] = [end_unix_ns, worst_unix_ns].map(|it| moment_after(it, start));
+    let beyond = match (began_earlier, goes_on) {
+        (true, true) => "; it began earlier, and goes on",
+        (true, false) => "; it began earlier",
+        (false, true) => "; it goes on",
+        (false, false) => "",
+    };
+    format!("from {} to {end}, worst at {worst}{beyond}", moment(start))
+}
+
+fn who(finding: &Finding) -> Option<String> {
+    let side = |role, title: &str| {
+        let named = finding.particulars.processes.iter().filter(|it| it.role == role).map(|it| {
+            let pid = it.pid.map(|pid| format!("PID {pid}, ")).unwrap_or_default();
+            format!("{} ({pid}{})", it.name, percent(it.share))
+        });
+        Some(named.collect::<Vec<_>>().join(", ")).filter(|it| !it.is_empty()).map(|it| format!("{title}: {it}"))
+    };
+    let sides: Vec<String> = [side(Role::Culprit, "culprit"), side(Role::Victim, "victim")].into_iter().flatten().collect();
+    (!sides.is_empty()).then(|| sides.join("; "))
 }
 
 fn ledger(profile: &Profile, out: &mut dyn Write) -> Result<()> {
@@ -171,10 +196,9 @@ fn top_functions(profile: &Profile, selection: &Selection, out: &mut dyn Write) 
     Ok(writeln!(out)?)
 }
 
-/// When and where, such as `4.0 s on node-1 from 2023-11-14T22:13:20Z`.
+/// When and where, such as `4.0 s on node-1 from 2023-11-14 22:13:20 UTC`.
 pub fn provenance(profile: &Profile) -> String {
-    let start = UNIX_EPOCH + Duration::from_nanos(profile.start_unix_ns());
-    let start = humantime::format_rfc3339_seconds(start);
+    let start = moment(profile.start_unix_ns());
     format!("{} on {} from {start}", duration(profile.duration_ns()), printable(&profile.host.name))
 }
 

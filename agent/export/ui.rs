@@ -11,6 +11,7 @@ use crate::profile::*;
 
 /// More than a timeline has room to draw.
 const MAX_SLICES: usize = 360;
+const MAX_EPISODES: usize = 200;
 
 #[derive(Serialize)]
 pub struct Data<'a> {
@@ -18,6 +19,8 @@ pub struct Data<'a> {
     /// The outlook in words.
     headline: Vec<String>,
     resources: Vec<About>,
+    /// The worst warnings, one for each time that it happened.
+    episodes: Vec<&'a Finding>,
     /// For each workload, the keys under which it is looked for in another profile.
     matches: Vec<[String; 2]>,
     ns_per_sample: Option<f64>,
@@ -117,6 +120,7 @@ impl<'a> Data<'a> {
             headline: report.outlook.in_words(whole),
             report,
             resources: Resource::ALL.iter().map(|resource| resource.about()).collect(),
+            episodes: excerpt.occurrences.iter().filter(|it| it.severity > Severity::Info).take(MAX_EPISODES).collect(),
             matches: whole.match_keys(),
             ns_per_sample: whole.ns_per_sample(),
             slices: profile.slices.iter().map(milliseconds).collect(),

@@ -72,8 +72,7 @@ fn heaviest(profile: &Profile, side: &Side, table: Option<Table>) -> Option<Stri
 
 fn brief(profile: &Profile, stack: StackId) -> String {
     let frames = || profile.frames_of(stack).filter(|frame| frame.kind != FrameKind::Marker);
-    let user = || frames().rev().filter(|frame| frame.kind != FrameKind::Kernel);
-    let own = user().find(|frame| frame.named && !is_runtime(frame)).or_else(|| user().next());
+    let own = own_frame(profile, stack).or_else(|| frames().rfind(|frame| frame.kind != FrameKind::Kernel));
     let kernel = || {
         frames()
             .filter(|frame| frame.kind == FrameKind::Kernel && frame.named)
@@ -90,6 +89,12 @@ fn brief(profile: &Profile, stack: StackId) -> String {
     let parts =
         own.map(with_position).into_iter().chain(call.into_iter().chain(site).map(Into::into));
     parts.collect::<Vec<String>>().join(" > ")
+}
+
+/// The innermost that is the application's, and not libc's or a runtime's.
+pub fn own_frame(profile: &Profile, stack: StackId) -> Option<&Frame> {
+    let is_user = |frame: &Frame| !matches!(frame.kind, FrameKind::Kernel | FrameKind::Marker);
+    profile.frames_of(stack).rfind(|frame| is_user(frame) && frame.named && !is_runtime(frame))
 }
 
 fn is_runtime(frame: &Frame) -> bool {

@@ -33,6 +33,8 @@ impl Bar {
     fn times(self, profile: &Profile, victim: WorkloadId, lost_ns: u64) -> f64 {
         // In a very short recording, a few milliseconds prove nothing.
         let recording = profile.duration_ns().max(1_000_000_000) as f64;
+        // A loss that keeps up for minutes is no stray wait, and needs a fifth of the share.
+        let recording = recording.min(60e9).max(recording / 5.0);
         let own_io_ns = profile.counter(victim, counter::DISK_SERVICE_NS);
         let running = total([profile.cpu_ns(victim), own_io_ns].into_iter().flatten()) as f64;
         lost_ns as f64 / (running * self.of_running).max(recording * self.of_recording)
@@ -170,10 +172,10 @@ pub fn rate(profile: &Profile, total: u64) -> String {
     count(profile.per_second(total).round() as u64)
 }
 
-/// Such as `3.2 s of the last 4.0 s`. Threads together can lose more than that.
+/// Such as `3.2 s of 4.0 s`. Threads together can lose more than that.
 pub fn time_lost(profile: &Profile, lost_ns: u64) -> String {
     let joint = if lost_ns <= profile.duration_ns() { "of" } else { "of thread time in" };
-    format!("{} {joint} the last {}", duration(lost_ns), duration(profile.duration_ns()))
+    format!("{} {joint} {}", duration(lost_ns), duration(profile.duration_ns()))
 }
 
 /// What a loss means to its victim.
@@ -263,7 +265,7 @@ impl<L> Case<'_, L> {
         let path = |id: WorkloadId| self.profile.workload(id).identity.cgroup.clone();
         let inferred_ns = total(self.harms.iter().map(|harm| harm.inferred_ns));
         Finding {
-            id,
+            id: id.into(),
             severity: self.harms[0].severity,
             culprit: self.culprit.map(path),
             victims: self.harms.iter().map(|harm| path(harm.victim)).collect(),

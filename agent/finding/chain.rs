@@ -1,8 +1,5 @@
 //! Follows a finding's culprit to its own trouble, where that explains the harm.
 
-use serde::Serialize;
-
-use super::Finding;
 use super::case::{name, own_memory_limit};
 use crate::profile::counter::{DISK_BYTES, REFAULT_BYTES, gauge};
 use crate::profile::*;
@@ -13,17 +10,6 @@ const MAX_LINKS: usize = 3;
 const MEASURED_SHARE: f64 = 0.2;
 /// Where only its own ledger tells, it must lose this much of its time.
 const INFERRED_SHARE: f64 = 0.5;
-
-/// One workload's own trouble.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Link {
-    pub workload: String,
-    pub resource: Resource,
-    /// May be the workload itself.
-    pub culprit: Option<String>,
-    pub basis: Basis,
-    pub summary: String,
-}
 
 #[derive(Clone, Copy)]
 struct Trouble {
@@ -44,7 +30,7 @@ fn explanations(harm: Resource) -> &'static [Resource] {
 }
 
 pub fn follow(profile: &Profile, finding: &mut Finding) {
-    let id = |path: &String| profile.workload_ids().find(|&id| profile.workload(id).identity.cgroup == *path);
+    let id = |path: &String| profile.workload_at(path);
     let (Some(mut harm), Some(mut workload)) = (finding.resource, finding.culprit.as_ref().and_then(id)) else { return };
     let mut involved: Vec<WorkloadId> = finding.victims.iter().filter_map(id).collect();
     let mut causes = Vec::new();

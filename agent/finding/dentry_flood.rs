@@ -40,7 +40,7 @@ fn add_victims(mut finding: Finding, case: &Case) -> Finding {
         case.victim_names(),
         case.time_lost()
     );
-    let mut harm = case.finding(finding.id, ("is slow in", ""), summary, finding.fix);
+    let mut harm = case.finding("dentry-flood", ("is slow in", ""), summary, finding.fix);
     finding.evidence.append(&mut harm.evidence);
     Finding { severity: harm.severity.max(finding.severity), evidence: finding.evidence, ..harm }
 }
@@ -109,7 +109,7 @@ fn about_table(
         count(table.negative),
     ));
     Finding {
-        id: "dentry-flood",
+        id: "dentry-flood".into(),
         severity: if table.negative >= table.buckets { Severity::Warning } else { Severity::Info },
         culprit: culprit.map(|id| profile.workload(id).identity.cgroup.clone()),
         victims: Vec::new(),

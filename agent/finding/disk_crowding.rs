@@ -85,7 +85,7 @@ fn bound_by_device(profile: &Profile, id: WorkloadId) -> Option<Finding> {
     let disk = most_tallied(profile, id, tally::DISK_SERVICE)?;
     (spent_ns >= (profile.duration_ns() / 2).max(profile.cpu_ns(id).unwrap_or(0))).then(|| {
         Finding {
-            id: ID,
+            id: ID.into(),
             severity: Severity::Info,
             culprit: None,
             victims: vec![profile.workload(id).identity.cgroup.clone()],

@@ -39,7 +39,7 @@ pub fn evaluate(profile: &Profile) -> Vec<Finding> {
                 case.victim_names(),
                 case.time_lost()
             );
-            let mut harm = case.finding(finding.id, ("waits in", ""), summary, finding.fix);
+            let mut harm = case.finding("fadvise-storm", ("waits in", ""), summary, finding.fix);
             harm.severity = harm.severity.max(own_severity);
             finding.evidence.append(&mut harm.evidence);
             finding = Finding { evidence: finding.evidence, ..harm };
@@ -87,7 +87,7 @@ fn storm(profile: &Profile, id: WorkloadId) -> Option<Finding> {
         None => format!("they took {spent}"),
     });
     Some(Finding {
-        id: "fadvise-storm",
+        id: "fadvise-storm".into(),
         severity: Severity::Info,
         culprit: Some(profile.workload(id).identity.cgroup.clone()),
         victims: Vec::new(),

@@ -316,7 +316,7 @@ fn finding(
     evidence: Vec<String>,
 ) -> Finding {
     Finding {
-        id: "mitigation-tax",
+        id: "mitigation-tax".into(),
         severity,
         culprit: None,
         victims: vec![profile.workload(id).identity.cgroup.clone()],

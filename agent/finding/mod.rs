@@ -1,4 +1,5 @@
-//! Verdicts over a profile. Each rule is a pure function in a file of its own.
+//! Verdicts over a profile. Each rule is a pure function in a file of its own, which judges one
+//! stretch of time as a whole. `episode` finds the stretches.
 
 mod brief;
 mod cache_eviction;
@@ -7,6 +8,7 @@ mod chain;
 mod cpu_crowding;
 mod dentry_flood;
 mod disk_crowding;
+mod episode;
 mod fadvise_storm;
 mod file_lock_holder;
 mod io_advice;
@@ -18,6 +20,7 @@ mod oom_kill;
 mod outlook;
 mod reclaim_stall;
 mod sandboxed;
+mod sides;
 #[cfg(test)]
 mod sketch;
 mod softirq_theft;
@@ -29,59 +32,12 @@ mod throttled;
 mod writeback_stall;
 mod zombie_cgroups;
 
-use serde::Serialize;
-
-use crate::profile::{Basis, Profile, Resource, Table, WorkloadId};
+use crate::profile::{Profile, Resource, WorkloadId};
+pub use crate::profile::{Finding, Particulars, Severity};
+pub use episode::{LEAST_TRACKED_NS, MAX_EPISODES, Tracker, Update, keep_worst, occurrences, stories, within};
+#[cfg(test)]
+pub use episode::evaluate;
 pub use outlook::Outlook;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Severity {
-    Info,
-    Warning,
-    Critical,
-}
-
-/// The text fields hold names from containers as they came: escape them on the way out.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Finding {
-    pub id: &'static str,
-    pub severity: Severity,
-    /// A cgroup path, as are `victims`.
-    pub culprit: Option<String>,
-    pub victims: Vec<String>,
-    pub summary: String,
-    pub evidence: Vec<String>,
-    pub fix: String,
-    pub resource: Option<Resource>,
-    pub basis: Basis,
-    /// What the victims lost together, where that is known.
-    pub lost_ns: Option<u64>,
-    #[serde(flatten)]
-    pub particulars: Particulars,
-}
-
-/// What only some rules know.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Particulars {
-    /// The file, directory, device or setting that is fought over.
-    pub object: Option<String>,
-    pub table: Option<Table>,
-    /// How often the victims were refused or killed.
-    pub denied: Option<u64>,
-    /// The trouble behind this one: the culprit's own first, then that of its culprit.
-    pub chain: Vec<chain::Link>,
-}
-
-impl Severity {
-    pub fn name(self) -> &'static str {
-        match self {
-            Severity::Info => "info",
-            Severity::Warning => "warning",
-            Severity::Critical => "critical",
-        }
-    }
-}
 
 fn rule_for(resource: Resource) -> fn(&Profile) -> Vec<Finding> {
     match resource {
@@ -98,20 +54,29 @@ fn rule_for(resource: Resource) -> fn(&Profile) -> Vec<Finding> {
         Resource::FileLock => file_lock_holder::evaluate,
         Resource::Softirq => softirq_theft::evaluate,
         Resource::Ipi => ipi_storm::evaluate,
-        Resource::Mitigation => mitigation_tax::evaluate,
-        // `stalled` takes this, with whatever the other rules leave.
-        Resource::Other => |_| Vec::new(),
+        // The first is a lasting condition, and `stalled` takes what the other rules leave.
+        Resource::Mitigation | Resource::Other => |_| Vec::new(),
     }
 }
 
-/// Every finding, most severe first.
-pub fn evaluate(profile: &Profile) -> Vec<Finding> {
-    let by_resource = Resource::ALL.iter().flat_map(|&resource| rule_for(resource)(profile));
-    let mut findings: Vec<Finding> = by_resource.chain([sandboxed::evaluate, table_full::evaluate, oom_kill::evaluate, zombie_cgroups::evaluate].iter().flat_map(|rule| rule(profile))).collect();
+/// Every rule's verdict on the profile as a whole, most severe first.
+pub fn judge(profile: &Profile) -> Vec<Finding> {
+    judge_with(profile, &[mitigation_tax::evaluate, sandboxed::evaluate, zombie_cgroups::evaluate])
+}
+
+/// `lasting` are the rules about conditions, which have no start.
+fn judge_with(profile: &Profile, lasting: &[fn(&Profile) -> Vec<Finding>]) -> Vec<Finding> {
+    let rules = Resource::ALL.iter().map(|&resource| rule_for(resource));
+    let rules = rules.chain([table_full::evaluate, oom_kill::evaluate]).chain(lasting.iter().copied());
+    let mut findings: Vec<Finding> = rules.flat_map(|rule| rule(profile)).collect();
     findings.extend(stalled::evaluate(profile, &findings));
     findings.iter_mut().for_each(|finding| chain::follow(profile, finding));
-    findings.sort_by_key(|finding| std::cmp::Reverse((finding.severity, finding.lost_ns)));
+    worst_first(&mut findings);
     findings
+}
+
+fn worst_first(findings: &mut [Finding]) {
+    findings.sort_by_key(|it| std::cmp::Reverse((it.severity, it.lost_ns, it.particulars.denied)));
 }
 
 pub fn is_large_loss(profile: &Profile, victim: WorkloadId, lost_ns: u64) -> bool {

@@ -66,7 +66,7 @@ fn describe(profile: &Profile, is_own: bool, culprit: Option<WorkloadId>, sharer
     evidence.extend(culprit.zip(figures.held).map(|(id, held)| against_allowance(profile, id, held)));
     let path = |id: WorkloadId| profile.workload(id).identity.cgroup.clone();
     Finding {
-        id: "oom-kill",
+        id: "oom-kill".into(),
         severity: if is_own { Severity::Warning } else { Severity::Critical },
         culprit: culprit.map(path),
         victims: victims.into_iter().map(path).collect(),

@@ -126,7 +126,7 @@ fn finding(identity: &Identity, sandbox: Sandbox, seen: &Seen) -> Finding {
         ));
     }
     Finding {
-        id: "sandboxed",
+        id: "sandboxed".into(),
         severity: Severity::Info,
         culprit: None,
         victims: vec![identity.cgroup.clone()],

@@ -52,7 +52,7 @@ fn is_explained(
             && culprit.is_some_and(|id| finding.victims.contains(path(id)));
         finding.resource == Some(resource) && is_verdict && (names_both || is_other_side_of_a_fight)
     };
-    culprit == Some(victim) || findings.iter().any(explains)
+    culprit == Some(victim) || resource == Resource::Mitigation || findings.iter().any(explains)
 }
 
 fn describe(
@@ -101,7 +101,7 @@ fn describe(
         }
     };
     Finding {
-        id: "stalled",
+        id: "stalled".into(),
         severity,
         culprit: None,
         victims: vec![profile.workload(victim).identity.cgroup.clone()],

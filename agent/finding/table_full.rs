@@ -83,7 +83,7 @@ fn describe(profile: &Profile, (limit, sharers, culprit): (Limit, &Sharers, Opti
     let is_alone = culprit.is_some_and(|id| victims == [id]);
     let raise = raising(limit, sharers, figures.capacity.unwrap_or(0));
     Finding {
-        id: "table-full",
+        id: "table-full".into(),
         severity: match events {
             0 => Severity::Info,
             CRITICAL_REFUSALS.. if !is_alone => Severity::Critical,

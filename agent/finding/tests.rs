@@ -1,7 +1,7 @@
 //! The rules about lost time, on small made-up profiles. Real ones are in the end-to-end tests.
 
 use super::sketch::Sketch;
-use super::{Outlook, Severity, evaluate};
+use super::{Outlook, Severity, judge as evaluate};
 use crate::profile::counter::*;
 use crate::profile::*;
 
@@ -17,7 +17,7 @@ fn running(workloads: &[(&str, u64)]) -> Sketch {
 }
 
 fn verdicts(sketch: &Sketch) -> Vec<(&'static str, Severity, Option<String>)> {
-    evaluate(sketch.profile()).into_iter().map(|it| (it.id, it.severity, it.culprit)).collect()
+    evaluate(sketch.profile()).into_iter().map(|it| (&*String::from(it.id).leak(), it.severity, it.culprit)).collect()
 }
 
 #[test]
@@ -154,7 +154,7 @@ fn a_large_loss_with_no_culprit_is_a_stall() {
     assert_eq!(verdicts(&sketch), [("stalled", Severity::Critical, None)]);
     assert_eq!(
         evaluate(sketch.profile())[0].summary,
-        "/v lost 9.0 s of the last 10.0 s to no known culprit: it waits for the disk in f"
+        "/v lost 9.0 s of 10.0 s to no known culprit: it waits for the disk in f"
     );
     assert_eq!(outlook(&blocked(Awaited::Io, 1)), Outlook::Calm);
     assert_eq!(outlook(&blocked(Awaited::ByDesign, 9)), Outlook::Calm);
@@ -175,7 +175,7 @@ fn a_stall_is_only_what_the_other_findings_leave() {
     sketch.blame("/v", Some("/a"), Resource::Lock, 6 * SECOND);
     let lost =
         evaluate(sketch.profile()).into_iter().map(|it| (it.id, it.lost_ns.unwrap() / SECOND));
-    assert_eq!(lost.collect::<Vec<_>>(), [("lock-holder", 6), ("stalled", 3)]);
+    assert_eq!(lost.collect::<Vec<_>>(), [("lock-holder".into(), 6), ("stalled".into(), 3)]);
 }
 
 #[test]

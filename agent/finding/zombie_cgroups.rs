@@ -55,7 +55,7 @@ fn describe(profile: &Profile, parent: WorkloadId, dying: u64, payers: &[(Worklo
     });
     let is_felt = payers.first().is_some_and(|&(id, ns)| BAR.severity(profile, id, ns) > Some(Severity::Info));
     Finding {
-        id: "zombie-cgroups",
+        id: "zombie-cgroups".into(),
         severity: if is_felt { Severity::Warning } else { Severity::Info },
         culprit: (!is_host(profile, parent)).then(|| path(parent)),
         victims: victims.into_iter().map(path).collect(),

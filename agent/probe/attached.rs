@@ -24,7 +24,17 @@ pub struct Request {
     pub frequency: u32,
 }
 
+fn essential() -> impl Iterator<Item = &'static str> {
+    catalog::COMMON.into_iter().chain([catalog::SWEEP])
+}
+
 impl Request {
+    /// All that its probes could use.
+    pub fn programs(&self) -> BTreeSet<&'static str> {
+        let hook_sets = PROBES.iter().flat_map(|probe| self.hook_sets(probe));
+        hook_sets.flat_map(|hooks| hooks.programs()).chain(essential()).collect()
+    }
+
     fn wants(&self, probe: &Probe) -> bool {
         self.probes.is_empty() || self.demands(probe)
     }
@@ -271,11 +281,7 @@ fn load(
     request: &Request,
     constants: &Constants,
 ) -> Result<(Object, BTreeMap<&'static str, String>)> {
-    let essential = || catalog::COMMON.into_iter().chain([catalog::SWEEP]);
-    let hook_sets: Vec<&HookSet> =
-        PROBES.iter().flat_map(|probe| request.hook_sets(probe)).collect();
-    let mut programs: BTreeSet<&'static str> =
-        hook_sets.iter().flat_map(|hooks| hooks.programs()).chain(essential()).collect();
+    let mut programs = request.programs();
     let mut refused = BTreeMap::new();
 
     let (sections, trial) = (object::sections()?, Trial::new());

@@ -67,6 +67,8 @@ pub const FILE_CENSUS: &str = "count_files";
 pub const CALL_RETURNS: &str = "call_returned";
 pub const PACKET_DROPS: &str = "packet_dropped";
 pub const PACKET_SENDS: &str = "packet_sent";
+pub const ALLOCATIONS: &str = "page_allocated";
+pub const PAGE_CACHE: &str = "page_cached";
 pub const CPU_SAMPLER: &str = "cpu_sample";
 pub const COUNTER_SAMPLER: &str = "counter_sample";
 pub const DRAIN_COUNTERS: [&str; 3] = ["drain_fentry", "drain_kprobe", "drain_traced"];
@@ -170,14 +172,14 @@ pub static PROBES: [Probe; 17] = [
                 Extra { programs: &["memcg_end", "memcg_begin"], without: None },
                 Extra { programs: &["compact_end", "compact_begin"], without: None },
             ],
-            on_demand: &["page_allocated"],
+            on_demand: &[ALLOCATIONS, PAGE_CACHE],
             ..HookSet::traced(&["direct_end", "direct_begin", "kswapd_woken"])
         }],
     },
     Probe {
         name: "eviction",
         feature: 0,
-        hook_sets: &[HookSet { on_demand: &["page_cached"], ..HookSet::traced(&["kswapd_woken", "sched_switched", "sched_woken"]) }],
+        hook_sets: &[HookSet { on_demand: &[PAGE_CACHE], ..HookSet::traced(&["kswapd_woken", "sched_switched", "sched_woken"]) }],
     },
     Probe { name: "oom", feature: 0, hook_sets: &[HookSet::traced(&["victim_marked", "signal_sent"])] },
     Probe {

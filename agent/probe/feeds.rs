@@ -11,7 +11,10 @@ use super::catalog;
 use super::object::Object;
 use super::skeleton::{Plain, types};
 use crate::raw::CgroupId;
-use crate::text::from_kernel;
+use crate::text::distinct_name;
+
+/// With its NUL.
+const LONGEST_PATH: usize = 1024;
 
 /// A cgroup's new path, or `None` when it is removed.
 pub type CgroupChange = (CgroupId, Option<String>);
@@ -28,8 +31,10 @@ impl CgroupFeed {
         let mut builder = RingBufferBuilder::new();
         builder.add(&object.skeleton().maps.kprof_cgroups, move |bytes| {
             if let Some((id, path)) = bytes.split_first_chunk() {
-                let path = (!path.is_empty()).then(|| from_kernel(path).into_owned());
-                sink.borrow_mut().push((CgroupId(u64::from_ne_bytes(*id)), path));
+                let id = CgroupId(u64::from_ne_bytes(*id));
+                // The kernel cuts a long path, so only the id tells it from its like.
+                let mark = if path.len() >= LONGEST_PATH { format!("…{}", id.0) } else { String::new() };
+                sink.borrow_mut().push((id, (!path.is_empty()).then(|| distinct_name(path) + &mark)));
             }
             0
         })?;

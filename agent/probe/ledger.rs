@@ -26,6 +26,7 @@ pub struct Tag {
     pub epoch: u32,
     pub weight: u64,
     pub process: String,
+    pub pid: u32,
     /// A file or directory, relative to its filesystem.
     pub path: Option<String>,
 }
@@ -37,6 +38,7 @@ impl Tag {
             key: tag.key.into(),
             epoch: tag.epoch,
             weight: tag.weight,
+            pid: tag.pid,
             process: from_kernel(&tag.process).into_owned(),
             path: types::tag_with_path::from_bytes(bytes).and_then(|tagged| path_of(&tagged)),
         })

@@ -54,13 +54,22 @@ pub fn check() -> Result<()> {
     Ok(())
 }
 
-/// Each CPU takes several descriptors. Where the limit cannot be raised, a small host still fits.
-pub fn raise_file_limit() {
-    let mut limit = getrlimit(Resource::Nofile);
-    let wanted = 1024 + 16 * u64::from(super::perf::possible_cpus().unwrap_or(1));
+/// Raises the limit on open files if it may. Returns how many are left once the probes, each CPU and
+/// the binaries of workloads have had theirs.
+pub fn reserve_descriptors(programs: usize) -> Result<u64> {
+    const FOR_BINARIES: u64 = 256;
+    let needed = 48 + 3 * programs as u64 / 2 + 8 * u64::from(super::perf::possible_cpus().unwrap_or(1));
+    let (mut limit, wanted) = (getrlimit(Resource::Nofile), 2 * needed + 1024);
     if limit.current.is_some_and(|current| current < wanted) {
         limit.current = Some(limit.maximum.map_or(wanted, |maximum| maximum.min(wanted)));
         let _ = setrlimit(Resource::Nofile, limit);
+    }
+    match getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) {
+        allowed if allowed < needed => bail!(
+            "these probes need about {needed} open files, and the limit is {allowed}; raise it with \
+             ulimit -n {wanted}, or give fewer --probes"
+        ),
+        allowed => Ok((allowed - needed).saturating_sub(FOR_BINARIES)),
     }
 }
 

@@ -81,6 +81,8 @@ pub mod tally {
     pub const DISK_SERVICE: &str = "disk_service_ns";
     /// `refault_bytes` by file.
     pub const REFAULT_FILES: &str = "refault_files";
+    /// Stacks of waits and of what causes them, by process: its PID, a space and its name.
+    pub const PROCESSES: &str = "processes";
     /// Cgroups made, by process.
     pub const CGROUPS_MADE: &str = "cgroups_made";
     /// Run-queue waits by the upper bound of their length in nanoseconds.

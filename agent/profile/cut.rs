@@ -8,14 +8,31 @@ impl Profile {
     /// The slices that overlap a range. Counters are not kept by slice, so a cut makes them
     /// estimates: each shrinks as the workload's samples of that kind do, or else as time does.
     pub fn between(&self, from_unix_ns: u64, to_unix_ns: u64) -> Profile {
+        let overlaps = |_, slice: &Slice| {
+            slice.start_unix_ns < to_unix_ns && slice.start_unix_ns.saturating_add(slice.duration_ns.max(1)) > from_unix_ns
+        };
+        let mut cut = self.keep_slices(overlaps);
+        for gap in &mut cut.gaps {
+            (gap.start_unix_ns, gap.end_unix_ns) = (gap.start_unix_ns.max(from_unix_ns), gap.end_unix_ns.min(to_unix_ns));
+        }
+        cut.gaps.retain(|gap| gap.start_unix_ns < gap.end_unix_ns);
+        cut.episodes.iter_mut().for_each(|all| all.retain(|it| it.overlaps(from_unix_ns, to_unix_ns)));
+        cut
+    }
+
+    /// The same by position.
+    pub fn part(&self, slices: std::ops::Range<usize>) -> Profile {
+        self.keep_slices(|index, _| slices.contains(&index))
+    }
+
+    fn keep_slices(&self, is_kept: impl Fn(usize, &Slice) -> bool) -> Profile {
         let mut cut = self.without_rows().finish();
         cut.slices.clear();
         let mut new_ids = Vec::new();
-        for slice in &self.slices {
-            let end = slice.start_unix_ns.saturating_add(slice.duration_ns.max(1));
-            let overlaps = slice.start_unix_ns < to_unix_ns && end > from_unix_ns;
-            new_ids.push(overlaps.then_some(cut.slices.len() as SliceId));
-            cut.slices.extend(overlaps.then_some(slice));
+        for (index, slice) in self.slices.iter().enumerate() {
+            let is_kept = is_kept(index, slice);
+            new_ids.push(is_kept.then_some(cut.slices.len() as SliceId));
+            cut.slices.extend(is_kept.then_some(slice));
         }
         let kept = |slice: SliceId| new_ids[slice as usize];
         cut.blame = (self.blame.iter())
@@ -61,7 +78,13 @@ impl Profile {
     /// What concerns one cgroup and its descendants: the blame that they take or give, and the
     /// workloads on its other side, which are no longer `selected`.
     pub fn focus(&self, cgroup: &str) -> Profile {
-        let inside = self.workloads_within(cgroup);
+        let mut cut = self.focus_on(&self.workloads_within(cgroup));
+        cut.episodes.iter_mut().for_each(|all| all.retain(|it| it.involves(cgroup)));
+        cut
+    }
+
+    /// The same for any workloads.
+    pub fn focus_on(&self, inside: &[bool]) -> Profile {
         let touches = |one: WorkloadId, other: Option<WorkloadId>| {
             inside[one as usize] || other.is_some_and(|id| inside[id as usize])
         };
@@ -118,6 +141,8 @@ impl Profile {
             probes: self.probes.clone(),
             dropped: self.dropped.clone(),
             cost: self.cost.clone(),
+            gaps: self.gaps.clone(),
+            episodes: self.episodes.clone(),
             ..Profile::default()
         };
         builder

@@ -10,6 +10,7 @@ mod dentries;
 mod detail;
 mod device;
 pub mod file;
+mod gap;
 mod losses;
 mod merge;
 mod mitigation_code;
@@ -22,12 +23,14 @@ mod resource;
 #[cfg(test)]
 pub mod synthetic;
 mod table;
+mod verdict;
 
 pub use builder::Builder;
 pub use coverage::Coverage;
 pub use denial::{Denial, Figures, Level, Refusal, Sharers};
 pub use detail::*;
 pub use device::{Device, DeviceNumber, IoLimit};
+pub use gap::Gap;
 pub use losses::Losses;
 pub use mitigation_code::{MitigationSamples, mitigation_at};
 pub use model::*;
@@ -35,3 +38,4 @@ pub use plumbing::is_plumbing;
 pub use query::total;
 pub use resource::{About, Resource};
 pub use table::{Limit, Table};
+pub use verdict::{Finding, Link, Particulars, Process, Role, Severity};

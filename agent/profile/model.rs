@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Denial, Detail, Level, Limit, Resource};
+use super::{Denial, Detail, Finding, Gap, Level, Limit, Resource};
 
 /// An index into [`Profile::workloads`].
 pub type WorkloadId = u32;
@@ -35,6 +35,11 @@ pub struct Profile {
     /// A count for each cause of lost data.
     pub dropped: BTreeMap<String, u64>,
     pub cost: Cost,
+    /// Other than those between its slices.
+    pub gaps: Vec<Gap>,
+    /// One finding for each occurrence, where they were judged before the slices were joined. A
+    /// merge forgets them.
+    pub episodes: Option<Vec<Finding>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

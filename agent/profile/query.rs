@@ -9,6 +9,16 @@ impl Profile {
         self.slices.first().map_or(0, |slice| slice.start_unix_ns)
     }
 
+    /// The earliest moment and the latest, also after a step of the clock.
+    pub fn extent(&self) -> (u64, u64) {
+        let start = self.slices.iter().map(|slice| slice.start_unix_ns).min();
+        start.zip(self.slices.iter().map(Slice::end_unix_ns).max()).unwrap_or_default()
+    }
+
+    pub fn workload_at(&self, cgroup: &str) -> Option<WorkloadId> {
+        self.workload_ids().find(|&id| self.workload(id).identity.cgroup == cgroup)
+    }
+
     pub fn duration_ns(&self) -> u64 {
         self.slices.iter().fold(0, |sum, slice| sum.saturating_add(slice.duration_ns))
     }

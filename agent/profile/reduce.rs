@@ -203,36 +203,60 @@ fn fold_workloads(profile: &mut Profile, limit: SizeLimit) -> bool {
     });
     // A denial outweighs any ordinary use of a CPU.
     let denied = profile.denials.iter().flat_map(|row| row.refusal.workloads()).map(|id| (id, 1e13));
-    let (is_kept, folded) = heaviest(used.chain(blamed).chain(denied), limit.workloads - 1);
-
-    let identity = Identity { cgroup: OTHER.into(), name: OTHER.into(), ..Identity::default() };
-    let mut other = Workload { identity, ..Workload::default() };
-    let mut new_ids = Vec::new();
-    for (workload, is_kept) in std::mem::take(&mut profile.workloads).into_iter().zip(is_kept) {
-        let is_kept = is_kept && workload.identity.cgroup != OTHER;
-        new_ids.push(is_kept.then_some(profile.workloads.len() as WorkloadId));
+    let most_groups = (limit.workloads / 8).max(1);
+    let (mut is_kept, folded) = heaviest(used.chain(blamed).chain(denied), limit.workloads - most_groups);
+    let all = std::mem::take(&mut profile.workloads);
+    is_kept.truncate(all.len());
+    is_kept.iter_mut().zip(&all).for_each(|(is_kept, it)| *is_kept &= !it.identity.cgroup.ends_with(OTHER));
+    let gone = all.iter().zip(&is_kept).filter(|(_, is_kept)| !**is_kept);
+    let mut homes = homes_for(gone.map(|(it, _)| it.identity.cgroup.as_str()), most_groups).into_iter();
+    let mut builder = Builder::default();
+    let place = |(workload, &is_kept): (&Workload, &bool)| {
         if is_kept {
-            profile.workloads.push(workload);
-        } else {
-            workload.counters.iter().for_each(|(name, &value)| other.count(name, value));
+            let id = builder.workload(&workload.identity);
+            *builder.workload_mut(id) = workload.clone();
+            return id;
         }
-    }
-    let other_id = profile.workloads.len() as WorkloadId;
-    profile.workloads.push(other);
+        let cgroup = homes.next().filter(|it| !it.is_empty()).map_or(OTHER.into(), |it| format!("{it}/{OTHER}"));
+        let id = builder.workload(&Identity { cgroup, name: OTHER.into(), ..Identity::default() });
+        workload.counters.iter().for_each(|(name, &value)| builder.workload_mut(id).count(name, value));
+        id
+    };
+    let places: Vec<WorkloadId> = all.iter().zip(&is_kept).map(place).collect();
+    profile.workloads = builder.finish().workloads;
+    // A group is accused of nothing.
+    let kept = |id: WorkloadId| is_kept[id as usize].then_some(places[id as usize]);
     let causes =
         profile.blame.iter_mut().map(|row| (&mut row.cause.victim, &mut row.cause.culprit));
     let origins =
         profile.samples.iter_mut().map(|row| (&mut row.origin.workload, &mut row.origin.peer));
     for (one, peer) in causes.chain(origins) {
-        *one = new_ids[*one as usize].unwrap_or(other_id);
-        *peer = peer.and_then(|id| new_ids[id as usize]);
+        *one = places[*one as usize];
+        *peer = peer.and_then(kept);
     }
     for Denial { refusal, .. } in &mut profile.denials {
-        refusal.victim = refusal.victim.map(|id| new_ids[id as usize].unwrap_or(other_id));
-        refusal.culprit = refusal.culprit.and_then(|id| new_ids[id as usize]);
+        refusal.victim = refusal.victim.map(|id| places[id as usize]);
+        refusal.culprit = refusal.culprit.and_then(kept);
     }
     count_dropped(profile, "folded_workloads", folded as u64);
     true
+}
+
+/// For each path, its nearest ancestor among at most so many. The smallest groups move up first.
+fn homes_for<'a>(paths: impl Iterator<Item = &'a str>, most: usize) -> Vec<&'a str> {
+    let parent = |path: &'a str| path.rsplit_once('/').map_or("", |(parent, _)| parent);
+    let mut homes: Vec<&str> = paths.map(parent).collect();
+    loop {
+        let mut sizes: FxHashMap<&str, usize> = FxHashMap::default();
+        homes.iter().for_each(|home| *sizes.entry(home).or_default() += 1);
+        if sizes.len() <= most {
+            return homes;
+        }
+        let mut groups: Vec<_> = sizes.iter().filter(|(home, _)| !home.is_empty()).collect();
+        groups.sort_unstable_by_key(|&(home, size)| (size, std::cmp::Reverse(home.len()), home));
+        let moving: FxHashSet<&str> = groups.iter().take(sizes.len() - most).map(|&(&home, _)| home).collect();
+        homes.iter_mut().filter(|home| moving.contains(**home)).for_each(|home| *home = parent(home));
+    }
 }
 
 /// A light line keeps its victim and resource. It loses its culprit, unless that is the victim.
@@ -332,7 +356,7 @@ mod tests {
         let inside = profile.workloads_within(victim);
         let mut lost = FxHashMap::default();
         for row in profile.blame.iter().filter(|row| inside[row.cause.victim as usize]) {
-            if let Some(culprit) = row.cause.culprit {
+            if let Some(culprit) = row.cause.culprit.filter(|_| !path(row.cause.victim).ends_with(OTHER)) {
                 *lost.entry((path(row.cause.victim), path(culprit))).or_default() += row.lost_ns;
             }
         }
@@ -361,6 +385,22 @@ mod tests {
             prop_assert_eq!(coarse.duration_ns(), profile.duration_ns());
             prop_assert_eq!(weights(&coarse), weights(&profile));
         }
+    }
+
+    #[test]
+    fn what_is_folded_stays_under_its_nearest_ancestor() {
+        let mut merger = Merger::new(SizeLimit { workloads: 200, ..SizeLimit::NONE });
+        let mut truth = [0; 2];
+        for window in 0..40 {
+            let mut profile = large(400, 0, 0);
+            for (n, workload) in profile.workloads.iter_mut().enumerate() {
+                workload.identity.cgroup = format!("/jobs/{}/{window}-{n}/step", n % 2);
+                truth[n % 2] += workload.counters[counter::CPU_USER_NS];
+            }
+            merger.add(&profile);
+        }
+        let merged = merger.finish();
+        assert_eq!(["/jobs/0", "/jobs/1"].map(|parent| totals(&merged.focus(parent))[3]), truth);
     }
 
     #[test]

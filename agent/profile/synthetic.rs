@@ -192,3 +192,16 @@ pub fn weights(profile: &Profile) -> BTreeMap<String, u64> {
     }
     totals
 }
+
+/// A window from second `start` on, in which the incident's lock is held in the seconds that
+/// `is_troubled` picks.
+pub fn spell(start: u64, seconds: u64, is_troubled: impl Fn(u64) -> bool) -> Profile {
+    let second = incident().part(0..1);
+    let calm = Profile { blame: Vec::new(), samples: Vec::new(), ..second.clone() };
+    let mut builder = Builder::default();
+    (start..start + seconds).for_each(|at| builder.absorb(if is_troubled(at) { &second } else { &calm }));
+    for (at, slice) in (start..).zip(&mut builder.profile.slices) {
+        slice.start_unix_ns = at * SECOND;
+    }
+    builder.finish()
+}

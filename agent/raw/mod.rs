@@ -51,6 +51,8 @@ pub struct RawSlice {
     pub counters: Vec<(Arc<str>, Option<f64>)>,
     pub tight_tables: Vec<Tight>,
     pub memory: MemoryReading,
+    /// The probes that were off to save time.
+    pub shed: Vec<Arc<str>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -92,6 +94,9 @@ pub enum Sampled {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stack {
     pub process: Arc<str>,
+    /// On the host. Zero where it is not known.
+    #[serde(default)]
+    pub pid: u32,
     /// A file or directory, relative to its filesystem.
     pub path: Option<String>,
     /// Root first, user then kernel.

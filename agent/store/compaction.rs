@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::database::{self, Database, Span};
-use super::{Limits, SECOND, Store, encode};
+use super::{Limits, SECOND, Store, encode, retention};
 use crate::profile::reduce::{Merger, SizeLimit, follows};
 
 const MINUTE: u64 = 60 * SECOND;
@@ -80,8 +80,8 @@ pub(super) fn prune(
     limits: &Limits,
     is_disk_low: bool,
 ) -> database::Result<()> {
-    let now_ns = database.recorded_ns()?;
-    if let Some(cutoff) = now_ns.checked_sub(limits.age_ns) {
+    let (now_ns, is_reprieved) = (database.recorded_ns()?, retention::is_reprieved(database, limits.age_ns)?);
+    if let Some(cutoff) = now_ns.checked_sub(limits.age_ns).filter(|_| !is_reprieved) {
         database.delete_before(cutoff)?;
     }
     for (level, rollup) in (1..).zip(&ROLLUPS) {
@@ -94,7 +94,10 @@ pub(super) fn prune(
     // On a disk smaller than the limit, history reuses its own pages and does not fill the rest.
     let own_pages = database.file_bytes()?.max(LOW_DISK_BYTES) - 2 * database::LOG_BYTES;
     let allowed = if is_disk_low { room.min(own_pages) } else { room };
-    while database.used_bytes()? > allowed && database.delete_least_needed()? {}
+    database.delete_expired_episodes()?;
+    while database.used_bytes()? > allowed && database.delete_least_needed()? {
+        database.delete_expired_episodes()?;
+    }
     if database.file_bytes()? > room + database::LOG_BYTES / 2 {
         database.release_free_pages()?;
     }

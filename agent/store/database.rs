@@ -1,6 +1,7 @@
-//! The SQLite file, and every statement that runs against it.
+//! The SQLite file, and the statements on its spans.
 
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use rusqlite::config::DbConfig;
@@ -15,6 +16,8 @@ pub const LOG_BYTES: u64 = 1 << 20;
 pub enum Error {
     Damaged(String),
     Newer(i64),
+    /// A statement does not fit the database, which is checked again before the next.
+    Refused(String),
     /// A full disk, say. The database is sound, and a later try may work.
     Unavailable(String),
 }
@@ -27,6 +30,7 @@ impl From<rusqlite::Error> for Error {
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
                 Error::Damaged(error.to_string())
             }
+            None | Some(ErrorCode::Unknown | ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch) => Error::Refused(error.to_string()),
             _ => Error::Unavailable(error.to_string()),
         }
     }
@@ -35,7 +39,7 @@ impl From<rusqlite::Error> for Error {
 impl std::fmt::Display for Error {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Error::Damaged(how) | Error::Unavailable(how) => out.write_str(how),
+            Error::Damaged(how) | Error::Refused(how) | Error::Unavailable(how) => out.write_str(how),
             Error::Newer(version) => write!(
                 out,
                 "it is from a newer kprof (version {version}, and this one reads {VERSION}); \
@@ -59,6 +63,11 @@ pub struct Span {
 const SELECT_SPANS: &str = "SELECT id, level, start_unix_ns, end_unix_ns, recorded_ns FROM spans";
 
 impl Span {
+    /// A step of the clock inside it stretches its ends, but no span holds much over an hour.
+    pub fn length_ns(&self) -> u64 {
+        self.end_unix_ns.saturating_sub(self.start_unix_ns).min(3_900_000_000_000)
+    }
+
     fn from_row(row: &Row) -> rusqlite::Result<Span> {
         Ok(Span {
             id: row.get(0)?,
@@ -70,7 +79,7 @@ impl Span {
     }
 }
 
-fn signed(value: u64) -> i64 {
+pub fn signed(value: u64) -> i64 {
     value.try_into().unwrap_or(i64::MAX)
 }
 
@@ -78,14 +87,20 @@ fn unsigned(value: i64) -> u64 {
     value.try_into().unwrap_or(0)
 }
 
-pub struct Database(Connection);
+pub struct Database(pub(super) Connection);
 
 impl Database {
     pub fn open(directory: &Path) -> Result<Database> {
         let path = directory.join(FILE_NAME);
+        // SQLite takes an unknown version for writing as an order to only read.
+        let mut header = [0; 19];
+        if fs::File::open(&path).and_then(|mut file| file.read_exact(&mut header)).is_ok() && header[18] > 2 {
+            return Err(Error::Damaged("its header is damaged".into()));
+        }
         match Self::connect(&path, "NORMAL") {
             // Sharing needs an index file, for which a full disk has no room.
             Err(Error::Unavailable(_)) => Self::connect(&path, "EXCLUSIVE"),
+            Err(Error::Refused(how)) => Err(Error::Damaged(how)),
             opened => opened,
         }
     }
@@ -123,16 +138,26 @@ impl Database {
             newer if newer > VERSION => return Err(Error::Newer(newer)),
             _ => {}
         }
-        let tables = "SELECT count(*) FROM sqlite_schema WHERE name IN ('spans', 'profiles')";
-        if self.number(tables, [])? != 2 {
-            return Err(Error::Damaged("it is not a kprof history".into()));
+        let sound = Database(Connection::open_in_memory()?);
+        sound.0.execute_batch(concat!(include_str!("schema.sql"), include_str!("episodes.sql")))?;
+        let (found, expected) = (self.definitions()?, sound.definitions()?);
+        let is_foreign = |(name, sql): &(String, String)| expected.iter().any(|it| it.0 == *name && it.1 != *sql) || sql.starts_with("CREATETRIGGER");
+        if found.iter().any(is_foreign) || !["spans", "profiles"].iter().all(|name| found.iter().any(|it| it.0 == *name)) {
+            return Err(Error::Damaged("its tables are not those of a kprof history".into()));
         }
         let verdict: String = self.0.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
         if verdict == "ok" { Ok(false) } else { Err(Error::Damaged(verdict.replace('\n', " "))) }
     }
 
+    /// Each table's or index's name and statement, without comments and spaces.
+    fn definitions(&self) -> Result<Vec<(String, String)>> {
+        let bare = |sql: String| sql.lines().flat_map(|line| line.split("--").next().unwrap_or_default().split_whitespace()).collect();
+        let mut statement = self.0.prepare("SELECT name, sql FROM sqlite_schema WHERE sql NOT NULL")?;
+        Ok(statement.query_map([], |row| Ok((row.get(0)?, bare(row.get(1)?))))?.collect::<rusqlite::Result<_>>()?)
+    }
+
     /// The first column of the only row, where NULL is 0.
-    fn number(&self, sql: &str, values: impl Params) -> Result<u64> {
+    pub(super) fn number(&self, sql: &str, values: impl Params) -> Result<u64> {
         let value: Option<i64> = self.0.prepare_cached(sql)?.query_row(values, |row| row.get(0))?;
         Ok(unsigned(value.unwrap_or(0)))
     }
@@ -150,6 +175,16 @@ impl Database {
 
     pub fn children(&self, span: &Span) -> Result<Vec<Span>> {
         self.spans("parent = ?", [span.id])
+    }
+
+    /// The finest span that ends after `recorded_ns`, and first does so.
+    pub fn finest_after(&self, recorded_ns: u64) -> Result<Option<Span>> {
+        let mut spans = self.roots()?;
+        let mut finest = None;
+        while let Some(span) = spans.into_iter().find(|span| span.recorded_ns > recorded_ns) {
+            (finest, spans) = (Some(span), self.children(&span)?);
+        }
+        Ok(finest)
     }
 
     pub fn file(&self, span: &Span) -> Result<Option<Vec<u8>>> {
@@ -227,6 +262,16 @@ impl Database {
 
     pub fn release_free_pages(&self) -> Result<()> {
         Ok(self.0.pragma_query(None, "incremental_vacuum", |_| Ok(()))?)
+    }
+
+    /// It works from a file that has been deleted, too.
+    pub fn copy_to(&self, directory: &Path) -> Result<()> {
+        let partial = directory.join(format!("{FILE_NAME}.partial"));
+        let _ = fs::remove_file(&partial);
+        self.0.execute("VACUUM INTO CAST(? AS TEXT)", [partial.as_os_str().as_encoded_bytes()])?;
+        // A log without its database would be replayed into the copy.
+        ["-wal", "-shm"].iter().for_each(|suffix| _ = fs::remove_file(directory.join(format!("{FILE_NAME}{suffix}"))));
+        fs::rename(partial, directory.join(FILE_NAME)).map_err(|error| Error::Unavailable(error.to_string()))
     }
 
     /// Moves the log into the database, so that the one file holds everything.

@@ -2,25 +2,26 @@
 
 mod compaction;
 mod database;
+mod directory;
+mod episodes;
 mod read;
+mod retention;
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
-use std::fs::{DirBuilder, File};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, bail};
-use rustix::fs::{Access, FlockOperation};
-use rustix::io::Errno;
 use tracing::{info, warn};
 
 use crate::profile::reduce::{self, SizeLimit};
 use crate::profile::{Profile, Slice, file};
 use database::{Database, Span};
-pub use read::{Range, RangeTooLong};
+use episodes::Judge;
+pub use read::{Latest, Range, RangeTooLong};
 
 pub const SECOND: u64 = 1_000_000_000;
 /// What is held in memory while the disk refuses writes.
@@ -42,6 +43,7 @@ pub struct Status {
     pub problem: Option<String>,
     pub unsaved_windows: usize,
     pub lost_windows: u64,
+    pub lost_episodes: u64,
     pub databases_set_aside: u64,
 }
 
@@ -54,8 +56,13 @@ struct Unsaved {
 #[derive(Default)]
 struct State {
     database: Option<Database>,
+    claim: Option<File>,
     unsaved: VecDeque<Unsaved>,
+    unsaved_episodes: episodes::Unsaved,
+    /// As the index of episodes numbers this run of the agent.
+    run: Option<u64>,
     lost_windows: u64,
+    lost_episodes: u64,
     databases_set_aside: u64,
 }
 
@@ -66,17 +73,18 @@ pub struct Store {
     state: Mutex<State>,
     /// Apart from the state, so that health checks never wait for the disk.
     status: Mutex<Status>,
-    _claim: File,
+    /// Only the thread that appends takes it, before the state.
+    judge: Mutex<Judge>,
 }
 
 impl Store {
     /// A full disk is no failure: the store starts, and says so in its status.
     pub fn open(directory: &Path, limits: Limits) -> Result<Store> {
         let store = Store {
-            _claim: claim(directory)?,
+            judge: Mutex::default(),
             directory: directory.to_owned(),
             limits,
-            state: Mutex::default(),
+            state: Mutex::new(State { claim: Some(directory::claim(directory)?), ..State::default() }),
             status: Mutex::default(),
         };
         let opened = store.with_database(|_| Ok(()));
@@ -89,6 +97,7 @@ impl Store {
 
     /// A window that cannot be written waits in memory, where readers see it too.
     pub fn append(&self, window: Profile) -> Result<()> {
+        self.track(Some(&window));
         let window = reduce::fit(window, WINDOW_LIMIT);
         let starts = window.slices.iter().map(|slice| slice.start_unix_ns);
         let ends = window.slices.iter().map(Slice::end_unix_ns);
@@ -99,12 +108,13 @@ impl Store {
         let file = encode(&window)?.into();
         self.lock().unsaved.push_back(Unsaved { span, duration_ns: window.duration_ns(), file });
         drop(window);
-        self.publish_status(self.save().and_then(|()| self.compact()));
+        self.publish_status(self.save().and_then(|()| self.catch_up()).and_then(|()| self.compact()));
         Ok(())
     }
 
     /// Fails if windows are left that could not be written.
     pub fn close(&self) -> Result<()> {
+        self.track(None);
         self.save().with_context(|| {
             let lost = self.lock().unsaved.len();
             format!("the last {lost} windows could not be written to {}", self.directory.display())
@@ -122,7 +132,17 @@ impl Store {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn judge(&self) -> MutexGuard<'_, Judge> {
+        self.judge.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn save(&self) -> Result<()> {
+        let saved = self.tend().and_then(|()| self.save_windows());
+        self.lock().bound_unsaved();
+        saved.and_then(|()| self.save_episodes())
+    }
+
+    fn save_windows(&self) -> Result<()> {
         let mut state = self.lock();
         while let Some(window) = state.unsaved.pop_front() {
             let saved = self.run(&mut state, |database| {
@@ -131,7 +151,6 @@ impl Store {
             });
             if let Err(error) = saved {
                 state.unsaved.push_front(window);
-                state.bound_unsaved();
                 return Err(error.into());
             }
         }
@@ -159,7 +178,12 @@ impl Store {
             Some(database) => work(database),
             None => work(slot.insert(Database::open(&self.directory)?)),
         };
-        let how = match attempt(&mut state.database) {
+        let mut outcome = attempt(&mut state.database);
+        if let Err(database::Error::Refused(_)) = outcome {
+            state.database = None;
+            outcome = attempt(&mut state.database);
+        }
+        let how = match outcome {
             Err(database::Error::Damaged(how)) => how,
             outcome => return outcome,
         };
@@ -181,7 +205,7 @@ impl Store {
         match (&self.status().problem, &status.problem) {
             (None, Some(problem)) => warn!(
                 "cannot write history to {directory}: {problem}; recent windows are kept in memory \
-                 until there is space on that disk"
+                 until that is mended"
             ),
             (Some(_), None) => info!("history is being written to {directory} again"),
             _ => {}
@@ -210,34 +234,10 @@ impl State {
             problem,
             unsaved_windows: self.unsaved.len(),
             lost_windows: self.lost_windows,
+            lost_episodes: self.lost_episodes,
             databases_set_aside: self.databases_set_aside,
         }
     }
-}
-
-/// Locks the directory itself, which needs no space and ends with the process, however it ends.
-fn claim(directory: &Path) -> Result<File> {
-    let open = || -> std::io::Result<File> {
-        // Stacks show what tenants run.
-        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
-        rustix::fs::access(directory, Access::WRITE_OK)?;
-        File::open(directory)
-    };
-    let shown = directory.display();
-    let handle = open().with_context(|| {
-        format!("cannot keep history in {shown} (give a writable directory as --data-dir)")
-    })?;
-    match rustix::fs::flock(&handle, FlockOperation::NonBlockingLockExclusive) {
-        Err(Errno::WOULDBLOCK) => {
-            bail!(
-                "another kprof agent is already using {shown}; stop it, or give another --data-dir"
-            )
-        }
-        locked => {
-            locked.with_context(|| format!("cannot lock {shown} (give a local --data-dir)"))?
-        }
-    }
-    Ok(handle)
 }
 
 fn encode(profile: &Profile) -> Result<Vec<u8>> {

@@ -3,7 +3,7 @@ use std::time::Instant;
 
 use super::*;
 use crate::profile::Slice;
-use crate::profile::synthetic::{incident, large, weights};
+use crate::profile::synthetic::{incident, large, spell, weights};
 
 /// On the hour.
 const START: u64 = 1_700_002_800;
@@ -116,8 +116,17 @@ fn on_a_nearly_full_disk_history_stops_growing_and_is_not_wiped() {
 fn a_damaged_database_is_set_aside_untouched() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("history.db");
-    let damages: [fn(&mut Vec<u8>); 3] =
-        [|bytes| bytes[..16].fill(7), |bytes| bytes[8192..].fill(7), |bytes| bytes.truncate(9000)];
+    let damages: [fn(&mut Vec<u8>); 6] = [
+        |bytes| bytes[..16].fill(7),
+        |bytes| bytes[8192..].fill(7),
+        |bytes| bytes.truncate(9000),
+        |bytes| bytes[18] = 7,
+        |bytes| bytes[47] = 9,
+        |bytes| {
+            let column = bytes.windows(13).position(|it| it == b"level INTEGER").unwrap();
+            bytes[column] = b'r';
+        },
+    ];
     for (number, damage) in (1..).zip(damages) {
         let store = open(directory.path());
         fill(&store, 0..100, 10);
@@ -166,6 +175,130 @@ fn the_first_version_of_the_database_is_still_read() {
     assert_eq!(weights(&store.read(range(20, 40), None).unwrap().unwrap()), weights(&incident()));
     fill(&store, 80..140, 20);
     assert_eq!(totals(&store, ALL), (140, 7.0));
+}
+
+fn starts_and_ends(findings: &[crate::finding::Finding]) -> Vec<(u64, u64)> {
+    let second = |unix_ns| unix_ns / SECOND - START;
+    findings.iter().map(|it| (second(it.particulars.start_unix_ns), second(it.particulars.end_unix_ns))).collect()
+}
+
+fn verdicts(store: &Store, range: Range) -> Vec<crate::finding::Finding> {
+    crate::finding::evaluate(&store.read(range, None).unwrap().unwrap())
+}
+
+#[test]
+fn five_seconds_in_a_day_are_the_first_finding_of_any_range() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = open(directory.path());
+    let is_troubled = |at| (START + 1237..START + 1242).contains(&at);
+    (0..1800).step_by(10).for_each(|at| store.append(spell(START + at, 10, is_troubled)).unwrap());
+    for at in (1800..90_000).step_by(300) {
+        store.append(timed(spell(0, 1, |_| false), at, 300)).unwrap();
+    }
+    for range in [range(1200, 1260), range(0, 3600), ALL] {
+        let findings = verdicts(&store, range);
+        assert_eq!(starts_and_ends(&findings), [(1237, 1242)]);
+        assert_eq!(findings[0].severity, crate::finding::Severity::Critical);
+        assert_eq!(findings[0].particulars.culprit_stack.last().unwrap(), "iterate_dir");
+        assert_eq!(store.episodes(range, Some("/shop")).unwrap().findings, findings);
+    }
+    assert_eq!(store.episodes(ALL, Some("/sho")).unwrap().findings, []);
+    assert_eq!(verdicts(&store, range(1800, 3600)), []);
+}
+
+#[test]
+fn history_of_the_first_version_gets_episodes_once() {
+    let directory = tempfile::tempdir().unwrap();
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/history-v1.db");
+    fs::copy(fixture, directory.path().join("history.db")).unwrap();
+    assert_eq!(starts_and_ends(&verdicts(&open(directory.path()), ALL)), [(0, 80)]);
+    for start in [200, 300] {
+        let store = open(directory.path());
+        (start..start + 5).for_each(|at| store.append(spell(START + at, 1, |_| false)).unwrap());
+        let episodes = store.episodes(ALL, None).unwrap();
+        assert_eq!((starts_and_ends(&episodes.findings), episodes.is_judged), (vec![(0, 80)], true));
+    }
+}
+
+#[test]
+fn downtime_is_a_gap_wherever_the_range_cuts_it() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = open(directory.path());
+    [0, 100].iter().for_each(|at| store.append(spell(START + at, 10, |_| false)).unwrap());
+    for (from, to, expected) in [(0, 110, (10, 100)), (5, 50, (10, 50)), (50, 200, (50, 100))] {
+        let profile = store.read(range(from, to), None).unwrap().unwrap();
+        let [gap] = &profile.all_gaps()[..] else { panic!("{:?}", profile.all_gaps()) };
+        assert_eq!((gap.start_unix_ns / SECOND - START, gap.end_unix_ns / SECOND - START), expected);
+        assert_eq!(crate::finding::Outlook::of(&profile, &[], &[]), crate::finding::Outlook::Gaps);
+    }
+}
+
+#[test]
+fn a_moving_range_gives_what_a_fresh_reading_does() {
+    let directory = tempfile::tempdir().unwrap();
+    let (store, mut latest) = (open(directory.path()), Latest::default());
+    for end in (10..500).step_by(10) {
+        store.append(spell(START + end - 10, 10, |at| at % 7 == 0)).unwrap();
+        let range = range(end.saturating_sub(120), end);
+        let (moving, fresh) = (store.read_latest(range, &mut latest).unwrap().unwrap(), store.read(range, None).unwrap().unwrap());
+        assert_eq!((&moving.slices, moving.ledger().first().map(|it| it.lost_ns)), (&fresh.slices, fresh.ledger().first().map(|it| it.lost_ns)));
+    }
+}
+
+#[test]
+fn a_retention_that_would_erase_most_of_history_waits_for_a_day() {
+    let directory = tempfile::tempdir().unwrap();
+    fill(&open(directory.path()), 0..1200, 60);
+    let mistyped = || Store::open(directory.path(), Limits { age_ns: 60 * SECOND, disk_bytes: 1 << 30 }).unwrap();
+    fill(&mistyped(), 1200..1500, 60);
+    let store = mistyped();
+    fill(&store, 1500..86_100, 300);
+    assert_eq!(store.status().extent.unwrap().0, START * SECOND);
+    fill(&store, 86_100..88_200, 300);
+    assert!(store.status().extent.unwrap().0 >= (START + 84_000) * SECOND);
+}
+
+#[test]
+fn a_step_of_nine_days_inside_a_window_leaves_history_readable() {
+    let directory = tempfile::tempdir().unwrap();
+    let (store, mut window) = (open(directory.path()), timed(incident(), 0, 4));
+    window.slices[2..].iter_mut().for_each(|slice| slice.start_unix_ns += 9 * 86_400 * SECOND);
+    store.append(window).unwrap();
+    assert_eq!([ALL, range(0, 2), range(9 * 86_400, 10 * 86_400)].map(|it| totals(&store, it).0), [4, 2, 2]);
+}
+
+#[test]
+fn a_deleted_directory_is_taken_back_with_its_history() {
+    let parent = tempfile::tempdir().unwrap();
+    let directory = parent.path().join("data");
+    let store = open(&directory);
+    fill(&store, 0..100, 10);
+    fs::remove_dir_all(&directory).unwrap();
+    store.tend().unwrap();
+    assert!(Store::open(&directory, Limits { age_ns: 1, disk_bytes: 1 }).is_err());
+    fill(&store, 100..120, 10);
+
+    fs::remove_dir_all(&directory).unwrap();
+    let quicker = open(&directory);
+    store.append(timed(incident(), 120, 10)).unwrap();
+    assert!(store.status().problem.unwrap().contains("another kprof agent"));
+    assert_eq!((totals(&store, ALL).0, totals(&quicker, ALL).0), (130, 0));
+}
+
+#[test]
+#[ignore = "benchmark"]
+fn bench_a_week_of_episodes() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = open(directory.path());
+    for at in (0..7 * 86_400).step_by(300) {
+        let mut window = spell(START + at, 20, |second| second % 300 < 5);
+        window.workloads[1].identity.cgroup = format!("/batch/{}", at / 300 % 500);
+        store.append(window).unwrap();
+    }
+    let started = Instant::now();
+    let episodes = store.episodes(ALL, None).unwrap().findings;
+    let bytes = serde_json::to_vec(&episodes).unwrap().len();
+    println!("a week of 500 cgroups: {} episodes, {bytes} bytes, in {:.0?}", episodes.len(), started.elapsed());
 }
 
 #[test]

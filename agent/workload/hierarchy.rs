@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::identify;
 use crate::profile::Kind;
+use crate::text::distinct_name;
 
 /// The id of a hierarchy's root, which is also its directory's inode number.
 const ROOT_ID: u64 = 1;
@@ -43,7 +44,7 @@ impl Hierarchy {
             }
             for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
                 if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    let path = format!("{path}/{}", entry.file_name().to_string_lossy());
+                    let path = format!("{path}/{}", distinct_name(entry.file_name().as_encoded_bytes()));
                     found.push((entry.ino(), path.clone()));
                     pending.push((entry.path(), path));
                 }

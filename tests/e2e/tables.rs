@@ -70,7 +70,7 @@ impl Contest {
         let denials = recording.list("denials").iter().filter(|it| it["victim"] == victim.path.as_str());
         let [denial] = denials.collect::<Vec<_>>()[..] else { panic!("{what}") };
         assert_eq!([&denial["culprit"], &denial["table"], &denial["setting"]], [&culprit.path, self.table, self.setting], "{what}");
-        let number = |field: &str| denial[field].as_f64().unwrap();
+        let number = |field: &str| denial[field].as_f64().unwrap_or_else(|| panic!("no {field}: {what}"));
         // A stalled stream sees no error to count.
         if self.table != "tcp-memory" {
             assert!(self.refused >= 150.0, "only {} refusals: {what}", self.refused);
@@ -81,6 +81,16 @@ impl Contest {
         let finding = recording.finding("table-full", culprit);
         assert!(finding["severity"] != "info" && finding["fix"].as_str().unwrap().contains(self.setting), "{what}");
         assert!(!recording.has_finding("table-full", bystander), "{what}");
+    }
+}
+
+/// Sets the guest's limits back, for the tests that follow.
+struct UsualLimits;
+
+impl Drop for UsualLimits {
+    fn drop(&mut self) {
+        in_guest("sysctl -ew kernel.pid_max=32768 kernel.threads-max=32768 fs.file-max=1000000 \
+            net.ipv4.neigh.default.gc_thresh3=1024 net.netfilter.nf_conntrack_max=65536 net.ipv4.tcp_mem='20000 30000 40000'");
     }
 }
 
@@ -128,6 +138,7 @@ fn a_healthy_host_has_no_hook_on_calls_or_packets() {
 #[test]
 #[ignore = "runs in a guest: it lowers host-wide limits"]
 fn tables_that_were_full_before_the_recording_name_their_holders() {
+    let _limits = UsualLimits;
     in_guest(
         "modprobe -a veth nft_ct nf_conntrack_netlink
         nft 'add table ip t; add chain ip t c { type filter hook input priority 0; }; add rule ip t c ct state new accept'
@@ -144,12 +155,12 @@ fn tables_that_were_full_before_the_recording_name_their_holders() {
     in_guest("sysctl -w net.ipv4.tcp_mem='500 1000 1500'");
     contests.push(tcp.filled());
     refuse_all(Recorder::start(&["--probes", "tables"]), &mut contests);
-    in_guest("nft flush ruleset; sysctl -w net.netfilter.nf_conntrack_max=65536 net.ipv4.tcp_mem='20000 30000 40000'");
 }
 
 #[test]
 #[ignore = "runs in a guest: it lowers host-wide limits"]
 fn tables_that_fill_during_the_recording_show_who_grew() {
+    let _limits = UsualLimits;
     in_guest("modprobe veth; sysctl -w net.ipv4.neigh.default.gc_thresh3=200 fs.file-max=1500");
     let tasks = if guest().unwrap() == "6.1" { "kernel.pid_max" } else { "kernel.threads-max" };
     let mut contests = [("neighbours", "net.ipv4.neigh.default.gc_thresh3", OWN_LINK), ("files", "fs.file-max", ""), ("pids", tasks, "")]
@@ -165,7 +176,6 @@ fn tables_that_fill_during_the_recording_show_who_grew() {
         while contest.takers[2].ask() == 0.0 {}
     }
     let recording = refuse_all(recorder, &mut contests);
-    in_guest(&format!("sysctl -w {tasks}=32768 fs.file-max=1000000 net.ipv4.neigh.default.gc_thresh3=1024"));
     for Contest { cgroups: [_, culprit, _], .. } in &contests {
         assert!(recording.share("growth", culprit, &["take_entry"]) > 0.9, "{}", recording.report(&[]));
     }

@@ -32,7 +32,7 @@ fn check(path: &Path) {
         return assert!(warnings.is_empty(), "{context}");
     };
     assert!(
-        warnings.iter().any(|it| it.id == expected && it.culprit == truth.culprit),
+        warnings.iter().any(|it| *it.id == expected && it.culprit == truth.culprit),
         "{context}"
     );
     assert!(

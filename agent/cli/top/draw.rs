@@ -45,7 +45,7 @@ pub fn screen(frame: &mut Frame, screen: &Screen) {
     let headline = plain(&outlook.in_words(&board.profile).join(" "));
     match outlook {
         Outlook::Calm => lines.push(headline.green()),
-        Outlook::Losses => lines.push(headline),
+        Outlook::Losses | Outlook::Gaps => lines.push(headline),
         Outlook::Trouble => {}
     }
     lines.extend(findings);

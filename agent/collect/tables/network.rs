@@ -2,7 +2,7 @@
 //! a socket's port, or by a namespace that is one workload's.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -42,21 +42,25 @@ impl Network {
     }
 }
 
-/// Works inside each namespace that may be entered, on a thread that then ends.
-pub fn in_each(networks: &BTreeMap<u32, Network>, mut work: impl FnMut(u32) + Send) {
-    let own = fs::metadata("/proc/thread-self/ns/net").map_or(0, |it| it.ino() as u32);
-    work(own);
-    let enter = |id: u32, pid: u32| {
-        let namespace = File::open(format!("/proc/{pid}/ns/net")).ok()?;
-        (namespace.metadata().ok()?.ino() == u64::from(id)).then_some(())?;
-        move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).ok()
-    };
-    let others = || networks.iter().filter(|&(&id, _)| id != own);
-    if others().next().is_some() {
-        let visit = || others().filter(|&(&id, it)| enter(id, it.pid).is_some()).for_each(|(&id, _)| work(id));
-        // A host that is out of tasks gives no thread, and then only our own is seen.
-        std::thread::scope(|scope| _ = std::thread::Builder::new().spawn_scoped(scope, visit));
+/// Works inside each namespace that may be entered. It takes no new thread, as tasks may have run out.
+pub fn in_each(networks: &BTreeMap<u32, Network>, mut work: impl FnMut(u32)) {
+    let enter = |namespace: &File| move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network));
+    let id_of = |namespace: &File| namespace.metadata().map_or(0, |it| it.ino() as u32);
+    let Ok(home) = File::open("/proc/thread-self/ns/net") else { return };
+    work(id_of(&home));
+    let mut others = networks.iter().filter(|&(&id, _)| id != id_of(&home)).peekable();
+    // This proves that there is a way back.
+    if others.peek().is_none() || enter(&home).is_err() {
+        return;
     }
+    for (&id, network) in others {
+        let namespace = File::open(format!("/proc/{}/ns/net", network.pid));
+        if namespace.is_ok_and(|it| id_of(&it) == id && enter(&it).is_ok()) {
+            work(id);
+        }
+    }
+    // Only a failed allocation can refuse it.
+    while enter(&home) == Err(rustix::io::Errno::NOMEM) {}
 }
 
 pub fn neighbours(limit: Limit, networks: &BTreeMap<u32, Network>, registry: &Registry) -> Holdings {

@@ -110,7 +110,7 @@ fn findings(comparison: &Comparison) -> Vec<FindingChange> {
         let cgroup = finding.culprit.as_ref().or(finding.victims.first());
         let mut workloads = comparison.profiles[side].workloads.iter();
         let id = workloads.position(|workload| Some(&workload.identity.cgroup) == cgroup);
-        (finding.id, finding.particulars.table, id.map(|id| &comparison.names[side][id]))
+        (finding.id.clone(), finding.particulars.table, id.map(|id| &comparison.names[side][id]))
     };
     let early: Vec<_> = before.iter().map(|finding| key(0, finding)).collect();
     let late: Vec<_> = after.iter().map(|finding| key(1, finding)).collect();

@@ -117,6 +117,10 @@ pub fn tables(profile: &Profile) -> Result<Vec<u8>> {
         value: sample.value,
     });
     append(&mut body, Table::Samples as u32, samples)?;
+    if let Some(episodes) = &profile.episodes {
+        let texts = episodes.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
+        append(&mut body, Table::Episodes as u32, [texts])?;
+    }
     append(&mut body, Table::Names as u32, names.list)?;
     Ok(body)
 }
@@ -159,6 +163,9 @@ fn entries<'a>(profile: &'a Profile) -> Vec<Entry<'a>> {
     }
     for (limit, level) in &profile.host.tables {
         add(entry::LEVEL, limit.about().setting, None, [level.used, level.capacity]);
+    }
+    for gap in &profile.gaps {
+        add(entry::GAP, "", gap.probe.as_deref(), [gap.start_unix_ns, gap.end_unix_ns]);
     }
     for (name, &precision) in &profile.measured {
         add(entry::MEASURED, name, None, [u64::from(precision == Precision::Estimate), 0]);

@@ -47,6 +47,7 @@ pub fn profile(body: &[u8]) -> Result<Profile> {
         blame: reader.table(Table::Blame, |rows| reader.blame(rows.take()?, &mut details))?,
         denials: reader.table(Table::Denials, |rows| reader.denial(rows.take()?))?.into_iter().flatten().collect(),
         samples: reader.table(Table::Samples, |rows| reader.sample(rows.take()?))?,
+        episodes: reader.table(Table::Episodes, |rows| rows.take().map(episodes))?.pop().flatten(),
         ..summary(reader.tables.rows(Table::Summary).take()?)
     };
     reader.table(Table::Entries, |rows| add_entry(&mut profile, rows.take()?))?;
@@ -162,6 +163,11 @@ impl<'a> Reader<'a> {
     }
 }
 
+/// `None` where a later release wrote what this one cannot read. They are then judged anew.
+fn episodes(texts: Vec<&str>) -> Option<Vec<Finding>> {
+    texts.into_iter().map(|json| serde_json::from_str(json).ok()).collect()
+}
+
 fn summary(row: wire::Summary) -> Profile {
     let dentry_table = row.dentry_table.map(|(dentries, negative, buckets, buckets_estimated)| {
         DentryTable { dentries, negative, buckets, buckets_estimated }
@@ -211,6 +217,7 @@ fn add_entry(profile: &mut Profile, row: wire::Entry) -> Result<()> {
             let known = Limit::VARIANTS.iter().find(|limit| limit.about().setting == key);
             profile.host.tables.extend(known.map(|&it| (it, Level { used: first, capacity: second })));
         }
+        entry::GAP => profile.gaps.push(Gap { start_unix_ns: first, end_unix_ns: second, probe: row.text.map(Into::into) }),
         entry::DROPPED => _ = profile.dropped.insert(key, first),
         entry::PROGRAM => {
             profile.cost.programs.insert(key, ProgramCost { runs: first, run_ns: second });

@@ -30,9 +30,11 @@ pub enum Table {
     Details = 9,
     /// Rows of a slice, the events, and in JSON a [`profile::Refusal`] with its [`profile::Figures`].
     Denials = 10,
+    /// One row or none: a list of [`profile::Finding`], each in JSON.
+    Episodes = 11,
 }
 
-const TABLE_COUNT: usize = 11;
+const TABLE_COUNT: usize = 12;
 const MAX_TABLES: usize = 256;
 
 // A value is stored as its position in one of these lists.
@@ -109,6 +111,8 @@ pub mod entry {
     pub const STACK_HINT: u8 = 8;
     /// Of the host: the key is a limit's setting, and the numbers are its use and its capacity.
     pub const LEVEL: u8 = 9;
+    /// `text` is the probe, and the numbers are the start and the end.
+    pub const GAP: u8 = 10;
 }
 
 #[derive(Serialize, Deserialize)]
@@ -207,6 +211,7 @@ impl<'a> Tables<'a> {
             (Table::Samples, size_of::<profile::Sample>(), 0),
             (Table::Details, size_of::<profile::Detail>() + 32, 1),
             (Table::Denials, 2 * size_of::<profile::Denial>() + 64, 1),
+            (Table::Episodes, 0, 24),
         ];
         let sizes = per_row_and_byte.map(|(table, per_row, per_byte)| {
             self.rows(table).count * per_row + self.rows(table).bytes.len() * per_byte

@@ -1,8 +1,8 @@
 //! The routes that answer from history, and the limits on what they may cost.
 
 use std::io::Write;
-use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use axum::body::Bytes;
 use axum::extract::State;
@@ -13,10 +13,14 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::query::{self, Question};
 use super::{Api, Failure};
 use crate::export::{self, Format};
+use crate::finding::{self, Finding};
 use crate::profile::{Profile, cgroup_path};
-use crate::store::{RangeTooLong, Store};
+use crate::store::{Range, RangeTooLong, Store};
 
-const CONCURRENT_QUERIES: usize = 2;
+pub const CONCURRENT_QUERIES: usize = 2;
+/// Over time, queries get this share of a CPU, and they may save up for this long.
+const SHARE_OF_A_CPU: f64 = 0.25;
+const SAVINGS: Duration = Duration::from_secs(240);
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_ANSWER_BYTES: usize = 48 << 20;
 /// All the answers that clients have yet to read.
@@ -25,6 +29,8 @@ const MAX_UNSENT_BYTES: usize = 64 << 20;
 pub struct Capacity {
     queries: Arc<Semaphore>,
     unsent_bytes: Arc<Semaphore>,
+    /// When the CPU time that queries have taken is earned back, and how much that is in all.
+    paid_until: Mutex<(Option<Instant>, Duration)>,
 }
 
 impl Default for Capacity {
@@ -32,6 +38,7 @@ impl Default for Capacity {
         Capacity {
             queries: Arc::new(Semaphore::new(CONCURRENT_QUERIES)),
             unsent_bytes: Arc::new(Semaphore::new(MAX_UNSENT_BYTES)),
+            paid_until: Mutex::default(),
         }
     }
 }
@@ -48,6 +55,15 @@ impl AsRef<[u8]> for Unsent {
 }
 
 impl Capacity {
+    /// Charges what has been taken since the last call, and says how long the next query must wait.
+    fn debt(&self) -> Duration {
+        let (paid_until, charged) = &mut *self.paid_until.lock().unwrap_or_else(PoisonError::into_inner);
+        let (now, taken) = (Instant::now(), crate::serving::cpu_time());
+        let cost = taken.saturating_sub(std::mem::replace(charged, taken)).div_f64(SHARE_OF_A_CPU);
+        let until = paid_until.insert(paid_until.unwrap_or(now).max(now) + cost);
+        until.duration_since(now).saturating_sub(SAVINGS)
+    }
+
     /// A body that counts against the limit until it has been sent or abandoned.
     pub fn hold(&self, bytes: Vec<u8>) -> Result<Bytes, Failure> {
         let room = Arc::clone(&self.unsent_bytes).try_acquire_many_owned(bytes.len() as u32);
@@ -60,7 +76,7 @@ fn busy() -> Failure {
 }
 
 pub async fn report(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response, Failure> {
-    let question = question(&uri)?;
+    let question = question(&api, &uri)?;
     if question.format != Format::Json {
         let message = "a report is JSON; /api/v1/profile has the other formats";
         return Err(Failure::new(StatusCode::BAD_REQUEST, message));
@@ -69,28 +85,99 @@ pub async fn report(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response, F
 }
 
 pub async fn profile(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response, Failure> {
-    answer(api, question(&uri)?).await
+    let question = question(&api, &uri)?;
+    answer(api, question).await
 }
 
-fn question(uri: &Uri) -> Result<Question, Failure> {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    query::parse(uri, now.as_nanos() as u64)
-        .map_err(|why| Failure::new(StatusCode::BAD_REQUEST, why))
+pub async fn episodes(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response, Failure> {
+    let mut question = question(&api, &uri)?;
+    if !question.is_dated {
+        question.range.from_unix_ns = 0;
+    }
+    let body = in_turn(api, move |api| {
+        let cgroup = question.selection.cgroup.as_deref().map(cgroup_path::normalize);
+        let mut found = api.store.episodes(question.range, cgroup.as_deref()).map_err(unreadable)?;
+        cut_to_range(&api.store, &mut found.findings, question.range);
+        found.findings.sort_by_key(|it| std::cmp::Reverse(it.particulars.start_unix_ns));
+        let answer = Listing { episodes: found.findings, complete: found.is_whole && found.is_judged };
+        api.capacity.hold(serde_json::to_vec(&answer).map_err(Failure::internal)?)
+    });
+    Ok(([(header::CONTENT_TYPE, Format::Json.content_type())], body.await?).into_response())
+}
+
+#[derive(serde::Serialize)]
+struct Listing {
+    episodes: Vec<Finding>,
+    complete: bool,
+}
+
+/// Only the time of those that the range cuts is read, to give them their figures within it.
+fn cut_to_range(store: &Store, episodes: &mut Vec<Finding>, range: Range) {
+    let is_cut = |it: &Finding| it.particulars.start_unix_ns < range.from_unix_ns || it.particulars.end_unix_ns > range.to_unix_ns;
+    let cut: Vec<Finding> = episodes.extract_if(.., |it| is_cut(it)).collect();
+    let mut parts = std::collections::BTreeMap::new();
+    for episode in cut {
+        let edges = (episode.particulars.start_unix_ns.max(range.from_unix_ns), episode.particulars.end_unix_ns.min(range.to_unix_ns));
+        let read = || store.read(Range { from_unix_ns: edges.0, to_unix_ns: edges.1, whole_windows: false }, None).ok().flatten();
+        match parts.entry(edges).or_insert_with(read) {
+            Some(part) => episodes.extend(finding::within(part, &episode)),
+            None => episodes.push(episode),
+        }
+    }
+}
+
+fn question(api: &Api, uri: &Uri) -> Result<Question, Failure> {
+    let newest = api.store.status().extent.map(|(_, newest)| newest);
+    query::parse(uri, crate::time::now_unix_ns(), newest).map_err(|why| Failure::new(StatusCode::BAD_REQUEST, why))
+}
+
+/// The turn moves into the work, which goes on even if the client leaves.
+async fn in_turn(api: Arc<Api>, work: impl FnOnce(&Api) -> Result<Bytes, Failure> + Send + 'static) -> Result<Bytes, Failure> {
+    let wait = async {
+        let turn = Arc::clone(&api.capacity.queries).acquire_owned().await;
+        tokio::time::sleep(api.capacity.debt()).await;
+        turn
+    };
+    let turn = tokio::time::timeout(QUEUE_TIMEOUT, wait).await.ok().and_then(Result::ok).ok_or_else(busy)?;
+    let work = tokio::task::spawn_blocking(move || {
+        let outcome = work(&api);
+        crate::memory::release_free();
+        drop(turn);
+        outcome
+    });
+    work.await.map_err(Failure::internal)?
+}
+
+fn answer_live(api: &Api, question: &Question, length_ns: u64) -> Result<Bytes, Failure> {
+    let mut live = api.live.lock().unwrap_or_else(PoisonError::into_inner);
+    let end = question.range.to_unix_ns;
+    live.standing(length_ns, end).map_or_else(
+        || {
+            live.refresh(length_ns, |feed| {
+                let profile = checked(&api.store, api.store.read_latest(question.range, &mut feed.latest), question)?;
+                Ok(feed.answer.insert((end, render(&profile, question)?.into())).1.clone())
+            })
+        },
+        Ok,
+    )
 }
 
 async fn answer(api: Arc<Api>, question: Question) -> Result<Response, Failure> {
-    let turn =
-        tokio::time::timeout(QUEUE_TIMEOUT, Arc::clone(&api.capacity.queries).acquire_owned());
-    let turn = turn.await.ok().and_then(Result::ok).ok_or_else(busy)?;
     let (format, from_unix_ns) = (question.format, question.range.from_unix_ns);
-    // The turn moves into the work, which goes on even if the client leaves.
-    let work = tokio::task::spawn_blocking(move || {
-        let bytes = read(&api.store, &question).and_then(|profile| render(&profile, &question));
-        crate::memory::release_free();
-        drop(turn);
-        api.capacity.hold(bytes?)
-    });
-    let body = work.await.map_err(Failure::internal)??;
+    let live_ns = question.last_ns.filter(|_| format == Format::Ui && question.selection.cgroup.is_none());
+    let standing = live_ns.and_then(|length| api.live.try_lock().ok()?.standing(length, question.range.to_unix_ns));
+    let work = move |api: &Api| match live_ns {
+        Some(length_ns) => answer_live(api, &question, length_ns),
+        None => {
+            let favoured = question.selection.cgroup.as_deref().map(cgroup_path::normalize);
+            let profile = checked(&api.store, api.store.read(question.range, favoured.as_deref()), &question)?;
+            api.capacity.hold(render(&profile, &question)?)
+        }
+    };
+    let body = match standing {
+        Some(body) => body,
+        None => in_turn(api, work).await?,
+    };
 
     // The page and the flamegraph carry scripts, which must not run as the agent's origin.
     let is_file = matches!(format, Format::Pprof | Format::Kprof | Format::Html | Format::Svg);
@@ -104,9 +191,12 @@ async fn answer(api: Arc<Api>, question: Question) -> Result<Response, Failure> 
     Ok((content_type, [(header::CONTENT_DISPOSITION, disposition)], body).into_response())
 }
 
-fn read(store: &Store, question: &Question) -> Result<Profile, Failure> {
-    let favoured = question.selection.cgroup.as_deref().map(cgroup_path::normalize);
-    match store.read(question.range, favoured.as_deref()) {
+fn unreadable(error: anyhow::Error) -> Failure {
+    Failure::internal(format!("cannot read the history: {error:#}"))
+}
+
+fn checked(store: &Store, read: anyhow::Result<Option<Profile>>, question: &Question) -> Result<Profile, Failure> {
+    match read {
         Ok(Some(profile)) => match question.selection.check(&profile) {
             Ok(()) => Ok(profile),
             Err(error) => Err(Failure::new(StatusCode::NOT_FOUND, error)),
@@ -123,7 +213,7 @@ fn read(store: &Store, question: &Question) -> Result<Profile, Failure> {
         Err(error) if error.is::<RangeTooLong>() => {
             Err(Failure::new(StatusCode::BAD_REQUEST, error))
         }
-        Err(error) => Err(Failure::internal(format!("cannot read the history: {error:#}"))),
+        Err(error) => Err(unreadable(error)),
     }
 }
 

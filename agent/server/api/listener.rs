@@ -11,14 +11,14 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
-const MAX_CONNECTIONS: usize = 512;
+const MAX_CONNECTIONS: u64 = 512;
 const MAX_REQUEST_BYTES: usize = 32 << 10;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// A connection carries one request, so this bounds how long a slow reader holds its answer.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(120);
 
-pub async fn serve(listener: TcpListener, router: Router) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+pub async fn serve(listener: TcpListener, router: Router, spare_descriptors: u64) {
+    let places = Arc::new(Semaphore::new(spare_descriptors.clamp(2, MAX_CONNECTIONS) as usize));
     while let Ok(place) = Arc::clone(&places).acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             // Out of file descriptors, most likely, which passes.

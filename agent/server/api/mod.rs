@@ -3,11 +3,12 @@
 mod health;
 mod history;
 mod listener;
+mod live;
 mod query;
 mod token;
 
 use std::net::TcpListener;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -21,6 +22,7 @@ use serde_json::{Value, json};
 
 use super::metrics::{self, Metrics};
 use super::{assets, guard};
+use crate::serving;
 use crate::store::{SECOND, Store};
 pub use health::Health;
 pub use token::{Token, read_secret};
@@ -35,6 +37,7 @@ pub struct Api {
     capacity: history::Capacity,
     /// Apart from the other, so that slow readers of history cannot fail a scrape.
     scrape_capacity: history::Capacity,
+    live: Mutex<live::Live>,
 }
 
 impl Api {
@@ -48,34 +51,44 @@ impl Api {
             token,
             capacity,
             scrape_capacity,
+            live: Mutex::default(),
         }
     }
 }
 
 /// Serves on a thread of its own until the process ends.
-pub fn spawn(api: Arc<Api>, socket: TcpListener) -> Result<()> {
+pub fn spawn(api: Arc<Api>, socket: TcpListener, spare_descriptors: u64) -> Result<()> {
     // Another site's page cannot know the token, so with one a proxy may use any host name.
     let router = match api.token {
         Some(_) => router(api),
         None => guard::protect(router(api), socket.local_addr()?),
     };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(history::CONCURRENT_QUERIES)
+        .thread_keep_alive(Duration::from_secs(u32::MAX.into()))
+        .on_thread_start(serving::enlist_this_thread)
+        .build()?;
     socket.set_nonblocking(true)?;
     let socket = runtime.block_on(async { tokio::net::TcpListener::from_std(socket) })?;
     let thread = std::thread::Builder::new().name("kprof-http".into());
-    thread.spawn(move || runtime.block_on(listener::serve(socket, router)))?;
+    thread.spawn(move || {
+        serving::enlist_this_thread();
+        runtime.block_on(listener::serve(socket, router, spare_descriptors));
+    })?;
     Ok(())
 }
 
 fn router(api: Arc<Api>) -> Router {
     let no_route = async || {
-        let routes = "/api/v1/report, /api/v1/profile, /api/v1/info, /metrics, /healthz or /readyz";
+        let routes = "/api/v1/report, /api/v1/episodes, /api/v1/profile, /api/v1/info, /metrics, /healthz or /readyz";
         Failure::new(StatusCode::NOT_FOUND, format!("there is no such route; try {routes}"))
     };
     let no_method = async || Failure::new(StatusCode::METHOD_NOT_ALLOWED, "every route takes GET");
     Router::new()
         .route("/api/v1/report", get(history::report))
         .route("/api/v1/profile", get(history::profile))
+        .route("/api/v1/episodes", get(history::episodes))
         .route("/api/v1/info", get(info))
         .route("/metrics", get(scrape))
         .route_layer(middleware::from_fn_with_state(Arc::clone(&api), authorize))

@@ -56,7 +56,7 @@ impl Metrics {
     }
 
     pub fn observe(&self, window: &Profile) {
-        let findings = crate::finding::evaluate(window);
+        let findings = crate::finding::judge(window);
         window.dropped.iter().for_each(|(cause, &count)| self.count_dropped(cause, count));
         self.set_probes(&window.probes);
         let mut totals = self.lock();
@@ -94,14 +94,14 @@ impl Metrics {
             "1 while a probe is attached and collection runs.",
             single(is_ready.into()),
         );
-        self.lock().expose(&mut out, store.lost_windows);
+        self.lock().expose(&mut out, &store);
         expose_store(&mut out, &store);
         out.into_text()
     }
 }
 
 impl Totals {
-    fn expose(&self, out: &mut Exposition, lost_windows: u64) {
+    fn expose(&self, out: &mut Exposition, store: &store::Status) {
         self.workloads.expose(out);
         let table = self.dentry_table.iter();
         let load =
@@ -123,7 +123,7 @@ impl Totals {
         });
         out.gauge("probe_up", "1 if the probe is on.", probes);
         let dropped = self.dropped.iter().map(|(cause, &count)| (cause.as_str(), count));
-        let dropped = dropped.chain([("unsaved_windows", lost_windows)]);
+        let dropped = dropped.chain([("unsaved_windows", store.lost_windows), ("episodes", store.lost_episodes)]);
         let dropped = dropped.map(|(cause, count)| (vec![("cause", cause.into())], count as f64));
         out.counter("dropped", "Data that was lost, by cause.", dropped);
         out.counter("windows", "Windows recorded.", single(self.windows));
@@ -196,7 +196,7 @@ mod tests {
         let lost: Vec<f64> =
             lost.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect();
         let truth: u64 = profile.blame.iter().map(|row| row.lost_ns).sum();
-        assert!(lost.len() <= 1003 && text.lines().count() < 4000);
+        assert!(lost.len() <= 1000 && text.lines().count() < 4000);
         assert!((lost.iter().sum::<f64>() - truth as f64 / 1e9).abs() < 1e-6);
     }
 }

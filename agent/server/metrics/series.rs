@@ -24,7 +24,9 @@ pub struct Series {
 }
 
 impl Series {
-    pub fn new(capacity: usize, expiry_windows: u32) -> Self {
+    /// `coarse` is how many of the `most` series the overflow may take.
+    pub fn new((most, coarse): (usize, usize), expiry_windows: u32) -> Self {
+        let capacity = most - coarse;
         let (counters, overflow) = Default::default();
         Series { counters, overflow, capacity, expiry_windows }
     }
@@ -115,7 +117,7 @@ mod tests {
 
     #[test]
     fn a_full_set_admits_an_incident_and_forgets_the_dead() {
-        let series = &mut Series::new(2, 3);
+        let series = &mut Series::new((3, 1), 3);
         assert_eq!(window(series, &[("a", 5), ("b", 4), ("c", 3)]), ["a=5", "b=4", "rest=3"]);
         assert_eq!(window(series, &[("a", 5), ("b", 4), ("c", 6)]), ["a=10", "b=8", "rest=9"]);
         assert_eq!(window(series, &[("a", 5), ("big", 99)]), ["a=15", "big=99", "rest=9"]);

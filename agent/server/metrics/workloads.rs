@@ -1,19 +1,22 @@
 //! The metrics that are labelled by workload, and so have to be bounded.
 
 use std::collections::BTreeSet;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use strum::VariantArray;
 
 use super::exposition::Exposition;
 use super::series::{Labels, Series};
 use crate::finding::Finding;
-use crate::profile::{Basis, Identity, Profile, Resource, View, WorkloadId, counter};
+use crate::profile::{Basis, Identity, Profile, Resource, Table, View, WorkloadId, counter};
 
 const MAX_LOST_SERIES: usize = 1000;
 const MAX_COUNTER_SERIES: usize = 500;
 const MAX_FINDING_SERIES: usize = 200;
 const MAX_INFO_SERIES: usize = 1000;
+const MAX_EVENTS: usize = 32;
 const MAX_LABEL_BYTES: usize = 512;
 const OTHER: &str = "(other)";
 
@@ -51,10 +54,11 @@ type Who = [Arc<str>; 2];
 impl Workloads {
     pub fn new(expiry_windows: u32) -> Self {
         Workloads {
-            lost: Series::new(MAX_LOST_SERIES, expiry_windows),
-            counters: COUNTERS.map(|_| Series::new(MAX_COUNTER_SERIES, expiry_windows)),
-            events: Series::new(MAX_LOST_SERIES, expiry_windows),
-            denied: Series::new(MAX_FINDING_SERIES, expiry_windows),
+            // One for each resource, basis and source.
+            lost: Series::new((MAX_LOST_SERIES, Resource::ALL.len() * 6), expiry_windows),
+            counters: COUNTERS.map(|_| Series::new((MAX_COUNTER_SERIES, 1), expiry_windows)),
+            events: Series::new((MAX_LOST_SERIES, MAX_EVENTS), expiry_windows),
+            denied: Series::new((MAX_FINDING_SERIES, Table::VARIANTS.len()), expiry_windows),
             findings: BTreeSet::new(),
             identities: Vec::new(),
         }
@@ -82,7 +86,7 @@ impl Workloads {
         for (series, (name, ..)) in self.counters.iter_mut().zip(COUNTERS) {
             series.add_window(counted(name), without_workloads);
         }
-        let events = perf_events(window).into_iter().flat_map(|event| {
+        let events = perf_events(window).into_iter().take(MAX_EVENTS).flat_map(|event| {
             let mut amounts = counted(event);
             amounts.iter_mut().for_each(|(labels, _)| labels.push(("event", value(event))));
             amounts
@@ -127,11 +131,13 @@ impl Workloads {
     }
 }
 
-/// Keeps the end of a long text, which is what tells cgroups apart.
+/// Of a long text it keeps the end, and a hash, so that those which differ stay apart.
 fn value(text: &str) -> Arc<str> {
     let start = text.len().saturating_sub(MAX_LABEL_BYTES);
+    let start = if start > 0 { start + 9 } else { 0 };
     let kept = (start..).find_map(|start| text.get(start..)).unwrap_or_default();
-    kept.replace(char::is_control, "\u{fffd}").into()
+    let hash = if start > 0 { format!("{:08x}~", FxBuildHasher.hash_one(text) as u32) } else { String::new() };
+    (hash + &kept.replace(char::is_control, "\u{fffd}")).into()
 }
 
 fn without_workloads(mut labels: Labels) -> Labels {
@@ -204,7 +210,7 @@ fn finding_labels(findings: &[Finding], who: &[Who]) -> impl Iterator<Item = Lab
         finding.victims.iter().map(find).chain(no_victim).map(move |victim| {
             let mut labels = parties(victim, culprit);
             labels
-                .extend([("id", finding.id.into()), ("severity", finding.severity.name().into())]);
+                .extend([("id", (*finding.id).into()), ("severity", finding.severity.name().into())]);
             labels
         })
     })

@@ -6,7 +6,8 @@ use std::time::Instant;
 use super::harness::*;
 use crate::support::*;
 
-const DATA_ROUTES: [&str; 5] = [
+const DATA_ROUTES: [&str; 6] = [
+    "/api/v1/episodes",
     "/api/v1/report",
     "/api/v1/profile?format=kprof",
     "/api/v1/profile?from=x",

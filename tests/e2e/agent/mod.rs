@@ -2,6 +2,7 @@
 
 mod api;
 mod durability;
+mod episodes;
 pub mod harness;
 mod prometheus;
 mod pyroscope;

@@ -4,6 +4,7 @@ mod agent;
 mod disk;
 mod overhead;
 mod peers;
+mod tables;
 
 use std::time::Instant;
 

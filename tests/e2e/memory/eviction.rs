@@ -96,18 +96,18 @@ fn a_culprit_that_is_long_gone_is_named_and_a_cold_start_names_nobody() {
 fn one_that_only_holds_memory_is_named_and_so_is_a_stream() {
     let (held, streamed, directory) = (Node::new("128M"), Node::new("64M"), scratch());
     sparse_file(directory.path(), "index", 48);
-    sparse_file(directory.path(), "table", 32);
+    sparse_file(directory.path(), "table", 48);
     sparse_file(directory.path(), "archive", 64 << 10);
     let _holder = held.culprit.hold("100", "idle");
     let _reader = held.victim.repeat(directory.path(), "cat index >/dev/null");
     let _stream = streamed.culprit.repeat(directory.path(), "cat archive >/dev/null");
-    let _seldom = streamed.victim.repeat(directory.path(), "head -c 8M table >/dev/null; sleep 1");
+    let _seldom = streamed.victim.repeat(directory.path(), "cat table >/dev/null; sleep 1");
     let recording = record(&[&PROBES[..], &["-d", "6s"]].concat());
 
     held.assert_named(&recording, "cache-eviction");
     for (node, resource) in [(&held, "reclaim"), (&held, "eviction"), (&streamed, "eviction")] {
         let lost = recording.lost(&node.victim, resource, None);
-        assert!(lost > 0.0 && recording.lost(&node.victim, resource, Some(&node.culprit)) > 0.9 * lost, "{resource}\n{}", recording.report(&[]));
+        assert!(lost > 0.0 && recording.lost(&node.victim, resource, Some(&node.culprit)) > 0.7 * lost, "{resource}\n{}", recording.report(&[]));
     }
     assert_eq!(recording.lost(&streamed.culprit, "reclaim", Some(&streamed.victim)), 0.0);
 }

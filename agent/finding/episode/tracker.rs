@@ -1,0 +1,279 @@
+//! Judges a moving span over windows as they come, and joins neighbouring spans into episodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::signal::{Signal, Times};
+use super::{SECOND, Topic};
+use crate::finding::{Finding, Severity, judge_with, sides, zombie_cgroups};
+use crate::profile::reduce::{self, Merger, SizeLimit, follows};
+use crate::profile::{Builder, Profile};
+
+const SPAN_NS: u64 = 9 * SECOND / 2;
+const HOP_NS: u64 = 3 * SECOND / 2;
+/// A shorter profile is one span.
+pub const LEAST_TRACKED_NS: u64 = 8 * SECOND;
+/// The span for a drip that no short one notices.
+const LONG_SPAN_NS: u64 = 300 * SECOND;
+/// An episode ends after this long with no sign of it.
+const PATIENCE_NS: u64 = 10 * SECOND;
+/// For this long after its last warning, a mere mention is such a sign.
+const HYSTERESIS_NS: u64 = 60 * SECOND;
+const MAX_OPEN: usize = 64;
+const SLICES_AT_ONCE: usize = 16;
+const EPISODE_SIZE: SizeLimit = SizeLimit { slices: 32, workloads: 200, lines: 600, ..SizeLimit::NONE };
+const LONG_SPAN_SIZE: SizeLimit = SizeLimit { slice_ns: 60 * SECOND, workloads: 1000, lines: 1500, ..SizeLimit::NONE };
+
+/// An episode as it stands now. It replaces all earlier updates of the same serial.
+pub struct Update {
+    pub serial: u64,
+    pub is_new: bool,
+    pub is_over: bool,
+    /// More than one where the same culprit holds several locks, say.
+    pub findings: Vec<Finding>,
+}
+
+struct Episode {
+    serial: u64,
+    /// The verdict on its worst span.
+    worst: Finding,
+    times: Times,
+    cgroups: BTreeSet<String>,
+    /// On the tracker's clock, as is the next.
+    warned_at: u64,
+    seen_at: u64,
+    /// What concerns it, from its start up to the tracker's tail or its own end.
+    evidence: Profile,
+    /// The end of the last slice in `evidence`.
+    gathered_until: u64,
+    /// The lull since, which joins the evidence if the episode goes on.
+    lull: Profile,
+    is_told: bool,
+    has_news: bool,
+}
+
+/// The episodes that spans of one length show.
+#[derive(Default)]
+struct Open(BTreeMap<Topic, Episode>);
+
+#[derive(Default)]
+pub struct Tracker {
+    /// The time recorded so far, which never steps.
+    clock: u64,
+    serials: u64,
+    /// The last slices, with which the next spans begin.
+    tail: Profile,
+    is_tail_judged: bool,
+    short: Open,
+    long: Open,
+    long_span: Option<(Merger<'static>, u64)>,
+    /// What short spans have shown within the long one.
+    shown: BTreeSet<Topic>,
+    /// Episodes that found no room.
+    pub dropped: u64,
+}
+
+fn joined(profiles: [&Profile; 2]) -> Profile {
+    let mut builder = Builder::default();
+    profiles.into_iter().filter(|it| !it.slices.is_empty()).for_each(|it| builder.absorb(it));
+    builder.finish()
+}
+
+/// The first of the slices before `end` that together last this long.
+fn reach_back(profile: &Profile, end: usize, length_ns: u64) -> Option<usize> {
+    let mut covered = 0u64;
+    (0..end).rfind(|&index| {
+        covered = covered.saturating_add(profile.slices[index].duration_ns);
+        covered >= length_ns
+    })
+}
+
+impl Tracker {
+    /// The episodes of a whole profile, as good as its slices allow.
+    pub fn over(profile: &Profile) -> Vec<Finding> {
+        let mut tracker = Tracker::default();
+        let mut updates = tracker.add(profile);
+        updates.extend(tracker.finish());
+        updates.into_iter().filter(|it| it.is_over).flat_map(|it| it.findings).collect()
+    }
+
+    /// Takes the window that follows those given so far.
+    pub fn add(&mut self, window: &Profile) -> Vec<Update> {
+        let (mut updates, mut first) = (Vec::new(), 0);
+        for run in window.slices.chunk_by(|a, b| follows(a.end_unix_ns(), b.start_unix_ns)) {
+            if self.tail.slices.last().is_some_and(|last| !follows(last.end_unix_ns(), run[0].start_unix_ns)) {
+                // Nobody knows what happened in a gap, so nothing goes on across it.
+                updates.extend(self.finish());
+            }
+            for chunk in run.chunks(SLICES_AT_ONCE) {
+                let part = (chunk.len() < window.slices.len()).then(|| window.part(first..first + chunk.len()));
+                self.advance(part.as_ref().unwrap_or(window), &mut updates);
+                first += chunk.len();
+            }
+        }
+        for episode in self.short.0.values_mut().chain(self.long.0.values_mut()).filter(|it| it.has_news) {
+            updates.push(episode.tell(false));
+        }
+        updates
+    }
+
+    /// Ends every episode. More windows may follow, as after a gap.
+    pub fn finish(&mut self) -> Vec<Update> {
+        let (tail, mut updates) = (std::mem::take(&mut self.tail), Vec::new());
+        if !std::mem::take(&mut self.is_tail_judged) && !tail.slices.is_empty() {
+            self.judge(&tail, self.clock, false);
+            self.short.gather(&tail);
+        }
+        self.judge_long_span(&mut updates);
+        updates.extend([&mut self.short, &mut self.long].into_iter().flat_map(|open| open.close(u64::MAX)));
+        updates
+    }
+
+    fn advance(&mut self, fresh: &Profile, updates: &mut Vec<Update>) {
+        let (recent, known) = (joined([&self.tail, fresh]), self.tail.slices.len());
+        let mut ends = vec![recent.slices.len()];
+        while let Some(end) = reach_back(&recent, ends[ends.len() - 1], HOP_NS).filter(|&end| end > known) {
+            ends.push(end);
+        }
+        self.clock = self.clock.saturating_add(fresh.duration_ns());
+        for end in ends.into_iter().rev() {
+            let Some(start) = reach_back(&recent, end, SPAN_NS) else { continue };
+            // The first span takes in all before it.
+            let start = if self.is_tail_judged { start } else { 0 };
+            let later = crate::profile::total(recent.slices[end..].iter().map(|it| it.duration_ns));
+            let now = self.clock.saturating_sub(later);
+            self.judge(&recent.part(start..end), now, false);
+            self.is_tail_judged = true;
+            if self.short.0.values().any(|it| it.is_over(now)) {
+                self.short.gather(&recent.part(0..end));
+                updates.extend(self.short.close(now));
+            }
+        }
+        self.short.gather(&recent);
+        let kept = reach_back(&recent, recent.slices.len(), SPAN_NS).unwrap_or(0);
+        self.tail = recent.part(kept..recent.slices.len());
+
+        let (span, length_ns) = self.long_span.get_or_insert_with(|| (Merger::new(LONG_SPAN_SIZE), 0));
+        span.add(fresh);
+        *length_ns = length_ns.saturating_add(fresh.duration_ns());
+        if *length_ns >= LONG_SPAN_NS {
+            self.judge_long_span(updates);
+        }
+    }
+
+    fn judge_long_span(&mut self, updates: &mut Vec<Update>) {
+        // What is left of one at the end of a recording is judged with the whole range.
+        if let Some((span, _)) = self.long_span.take().filter(|&(_, length_ns)| length_ns >= LONG_SPAN_NS) {
+            let span = span.finish();
+            self.judge(&span, self.clock, true);
+            self.long.gather(&span);
+            updates.extend(self.long.close(self.clock));
+        }
+        self.shown = self.short.0.keys().cloned().collect();
+    }
+
+    fn judge(&mut self, span: &Profile, now: u64, is_long: bool) {
+        let lasting: &[fn(&Profile) -> Vec<Finding>] = if is_long { &[zombie_cgroups::evaluate] } else { &[] };
+        for finding in judge_with(span, lasting) {
+            let (topic, is_warning) = (Topic::of(&finding), finding.severity > Severity::Info);
+            let open = if is_long { &mut self.long.0 } else { &mut self.short.0 };
+            let goes_on = open.get(&topic).is_some_and(|it| now.saturating_sub(it.warned_at) <= HYSTERESIS_NS);
+            if !(is_warning || goes_on) || (is_long && self.shown.contains(&topic)) {
+                continue;
+            }
+            let peak = open.get(&topic).map_or(0.0, |it| it.times.peak);
+            let Some(times) = Signal::of(span, &finding).times(span, peak).or_else(|| is_warning.then(|| Signal::of(span, &finding).times(span, 0.0))?) else {
+                continue;
+            };
+            if !is_long {
+                self.shown.insert(topic.clone());
+            }
+            if open.len() >= MAX_OPEN && !open.contains_key(&topic) {
+                self.dropped += 1;
+                continue;
+            }
+            let episode = open.entry(topic).or_insert_with(|| {
+                self.serials += 1;
+                Episode::new(self.serials, &finding, times)
+            });
+            episode.extend(finding, times, now);
+        }
+    }
+}
+
+impl Open {
+    fn gather(&mut self, recent: &Profile) {
+        self.0.values_mut().for_each(|episode| episode.gather(recent));
+    }
+
+    fn close(&mut self, now: u64) -> Vec<Update> {
+        let over = self.0.values_mut().filter(|it| it.is_over(now));
+        let updates = over.map(|episode| episode.tell(true)).collect();
+        self.0.retain(|_, episode| !episode.is_over(now));
+        updates
+    }
+}
+
+impl Episode {
+    fn new(serial: u64, finding: &Finding, times: Times) -> Self {
+        Episode {
+            serial,
+            worst: finding.clone(),
+            times,
+            cgroups: BTreeSet::new(),
+            warned_at: 0,
+            seen_at: 0,
+            evidence: Profile::default(),
+            gathered_until: times.start,
+            lull: Profile::default(),
+            is_told: false,
+            has_news: true,
+        }
+    }
+
+    fn extend(&mut self, finding: Finding, times: Times, now: u64) {
+        (self.times, self.seen_at, self.has_news) = (self.times.join(times), now, true);
+        self.cgroups.extend(finding.cgroups().cloned());
+        if finding.severity > Severity::Info {
+            self.warned_at = now;
+        }
+        if (finding.severity, finding.lost_ns) > (self.worst.severity, self.worst.lost_ns) {
+            self.worst = finding;
+        }
+    }
+
+    fn is_over(&self, now: u64) -> bool {
+        // A span still shows it for its own length after its end.
+        now.saturating_sub(self.seen_at) > PATIENCE_NS - SPAN_NS
+    }
+
+    fn gather(&mut self, recent: &Profile) {
+        let is_involved: Vec<bool> = recent.workloads.iter().map(|it| self.cgroups.contains(&it.identity.cgroup)).collect();
+        let known_until = self.lull.slices.last().map_or(self.gathered_until, |it| it.end_unix_ns());
+        let first = recent.slices.partition_point(|it| it.start_unix_ns.saturating_add(it.duration_ns / 2) < known_until);
+        let pending = joined([&self.lull, &recent.focus_on(&is_involved).part(first..recent.slices.len())]);
+        let inside = pending.slices.partition_point(|it| it.start_unix_ns.saturating_add(it.duration_ns / 2) < self.times.end);
+        if inside > 0 {
+            self.evidence = reduce::fit(joined([&self.evidence, &pending.part(0..inside)]), EPISODE_SIZE);
+            self.gathered_until = pending.slices[inside - 1].end_unix_ns();
+        }
+        self.lull = pending.part(inside..pending.slices.len());
+    }
+
+    fn tell(&mut self, is_over: bool) -> Update {
+        let topic = Topic::of(&self.worst);
+        let mut findings = judge_with(&self.evidence, &[zombie_cgroups::evaluate]);
+        findings.retain(|it| Topic::of(it) == topic);
+        let lesser = findings.split_off(findings.len().min(1)).into_iter().filter(|it| it.severity > Severity::Info);
+        // Lulls may have watered it down below the rule's bar.
+        let chief = findings.pop().unwrap_or_else(|| self.worst.clone());
+        let mut findings = vec![Finding { severity: self.worst.severity, ..chief }];
+        findings.extend(lesser.map(|it| Finding { severity: it.severity.min(self.worst.severity), ..it }));
+        for finding in &mut findings {
+            self.times.stamp(finding);
+            sides::describe(&self.evidence, finding);
+            finding.particulars.goes_on = !is_over && self.lull.duration_ns() < HOP_NS;
+        }
+        self.has_news = findings[0].particulars.goes_on;
+        Update { serial: self.serial, is_new: !std::mem::replace(&mut self.is_told, true), is_over, findings }
+    }
+}

@@ -1,0 +1,115 @@
+//! A finding as data. History and profile files store the names of the fields, as JSON.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Basis, Resource, Table, cgroup_path};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Info,
+    Warning,
+    Critical,
+}
+
+/// The text fields hold names from containers as they came: escape them on the way out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub id: Cow<'static, str>,
+    pub severity: Severity,
+    /// A cgroup path, as are `victims`.
+    pub culprit: Option<String>,
+    pub victims: Vec<String>,
+    pub summary: String,
+    pub evidence: Vec<String>,
+    pub fix: String,
+    pub resource: Option<Resource>,
+    pub basis: Basis,
+    /// What the victims lost together, where that is known.
+    pub lost_ns: Option<u64>,
+    #[serde(flatten)]
+    pub particulars: Particulars,
+}
+
+/// What only some rules know, and what is added once a rule has spoken.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Particulars {
+    /// The file, directory, device or setting that is fought over.
+    pub object: Option<String>,
+    pub table: Option<Table>,
+    /// How often the victims were refused or killed.
+    pub denied: Option<u64>,
+    /// The trouble behind this one: the culprit's own first, then that of its culprit.
+    pub chain: Vec<Link>,
+    /// From its first moment in the range to its last.
+    pub start_unix_ns: u64,
+    pub end_unix_ns: u64,
+    pub worst_unix_ns: u64,
+    pub occurrences: u32,
+    /// Whether it reaches past the range's start, and past its end or up to now.
+    pub began_earlier: bool,
+    pub goes_on: bool,
+    pub processes: Vec<Process>,
+    /// The heaviest of each side, root first.
+    pub victim_stack: Vec<String>,
+    pub culprit_stack: Vec<String>,
+}
+
+/// One workload's own trouble.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Link {
+    pub workload: String,
+    pub resource: Resource,
+    /// May be the workload itself.
+    pub culprit: Option<String>,
+    pub basis: Basis,
+    pub summary: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Culprit,
+    Victim,
+}
+
+/// All of one name on one side. The last three fields are of the application's own frame.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub role: Role,
+    pub name: String,
+    /// On the host. `None` where no one process did most of it.
+    pub pid: Option<u32>,
+    pub share: f64,
+    pub function: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}
+
+impl Severity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Severity::Info => "info",
+            Severity::Warning => "warning",
+            Severity::Critical => "critical",
+        }
+    }
+}
+
+impl Finding {
+    pub fn cgroups(&self) -> impl Iterator<Item = &String> {
+        self.victims.iter().chain(&self.culprit)
+    }
+
+    /// Whether either side is this cgroup or lies beneath it.
+    pub fn involves(&self, cgroup: &str) -> bool {
+        self.cgroups().any(|it| cgroup_path::is_within(it, cgroup))
+    }
+
+    pub fn overlaps(&self, from_unix_ns: u64, to_unix_ns: u64) -> bool {
+        self.particulars.start_unix_ns < to_unix_ns && self.particulars.end_unix_ns > from_unix_ns
+    }
+}

@@ -1,0 +1,58 @@
+//! Keeps one agent to a data directory, even if that is deleted under it.
+
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use rustix::fs::{Access, FlockOperation};
+use rustix::io::Errno;
+use tracing::warn;
+
+use super::Store;
+use super::database::FILE_NAME;
+
+/// Locks the directory itself, which needs no space and ends with the process, however it ends.
+pub fn claim(directory: &Path) -> Result<File> {
+    let open = || -> std::io::Result<File> {
+        // Stacks show what tenants run.
+        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+        rustix::fs::access(directory, Access::WRITE_OK)?;
+        File::open(directory)
+    };
+    let shown = directory.display();
+    let handle = open().with_context(|| {
+        format!("cannot keep history in {shown} (give a writable directory as --data-dir)")
+    })?;
+    match rustix::fs::flock(&handle, FlockOperation::NonBlockingLockExclusive) {
+        Err(Errno::WOULDBLOCK) => {
+            bail!(
+                "another kprof agent is already using {shown}; stop it, or give another --data-dir"
+            )
+        }
+        locked => {
+            locked.with_context(|| format!("cannot lock {shown} (give a local --data-dir)"))?
+        }
+    }
+    Ok(handle)
+}
+
+impl Store {
+    /// Takes a directory that has gone back, with the history that is still open. Call it often: until
+    /// then, another agent could take it.
+    pub fn tend(&self) -> Result<()> {
+        let mut state = self.lock();
+        let identity = |it: fs::Metadata| (it.dev(), it.ino());
+        let held = state.claim.as_ref().and_then(|it| it.metadata().ok()).map(identity);
+        if held != fs::metadata(&self.directory).ok().map(identity) {
+            state.claim = Some(claim(&self.directory)?);
+        }
+        if let Some(database) = state.database.as_ref().filter(|_| !self.directory.join(FILE_NAME).exists()) {
+            database.copy_to(&self.directory)?;
+            state.database = None;
+            self.run(&mut state, |_| Ok(()))?;
+            warn!("the history in {} was deleted, and has been written there again", self.directory.display());
+        }
+        Ok(())
+    }
+}
