@@ -14,8 +14,12 @@ existingTokenSecret: ""
 owners: true
 
 # Perf events need SYS_ADMIN where kernel.perf_event_paranoid is above 2, as on Debian. Turn this
-# off if your nodes have 2 or less.
+# off if your nodes have 2 or less, at the price of the conntrack and neighbour tables.
 sysAdmin: true
+
+# With sysAdmin, lets the agent list a full conntrack table. Without it, a holder is named only while
+# it goes on making entries.
+netAdmin: false
 
 # Where each node keeps its history.
 dataDir: /var/lib/kprof

@@ -4,6 +4,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use super::setting;
+use crate::agent::harness::Agent;
 use crate::support::*;
 
 const CGROUPS: usize = 500;

@@ -82,6 +82,9 @@ spec:
                 {{- if .Values.sysAdmin }}
                 - SYS_ADMIN
                 {{- end }}
+                {{- if .Values.netAdmin }}
+                - NET_ADMIN
+                {{- end }}
           volumeMounts:
             - {name: token, mountPath: /etc/kprof, readOnly: true}
             - {name: history, mountPath: /var/lib/kprof}
