@@ -1,96 +1,90 @@
 // One victim and culprit: where the first waited, beside what the second was doing.
 
-import { card, empty, h, swatch } from "./dom.js";
+import { button, card, empty, h, swatch } from "./dom.js";
+import { basisTag, findingCard } from "./findings.js";
 import { flamegraph } from "./flamegraph.js";
 import { count, duration, percent, printable } from "./format.js";
-import { UNKNOWN_CULPRIT } from "./matrix.js";
-import { basisTag, findingCard } from "./overview.js";
-import { pick } from "./paths.js";
-import { NOBODY, ledger } from "./profile.js";
+import { nameTag } from "./names.js";
+import { ofTable, pick } from "./paths.js";
+import { findingsIn, ledger, whyNoLoss } from "./profile.js";
 import { culpritView, inWords } from "./resources.js";
-import { get, go, link, searchBox } from "./state.js";
+import { UNKNOWN_CULPRIT, isSelected, lineFilter, members } from "./selection.js";
+import { go, link, searchBox } from "./state.js";
 import { isCode, sourcePosition } from "./symbols.js";
 import { bar, table } from "./table.js";
 import { resourceChips, timeline } from "./timeline.js";
 import { CallNode } from "./tree.js";
 
+/** @typedef {import("./main.js").Scene} Scene */
 /** @typedef {import("./profile.js").Span} Span */
 /** @typedef {import("./profile.js").Blame} Blame */
 
 /** A frame in one of these is the way into the kernel, not the line that anyone would change. */
 const RUNTIME_MODULE = /(^|\/)(libc|libpthread|libstdc\+\+|ld-linux|ld-musl)[-.]|vdso/;
 const UNNAMED = /(^|\+)0x[0-9a-f]+$/;
-const RUNTIME_FUNCTION = /^(<?(std|core)::|(internal\/)?(runtime|syscall|os|poll)[./])/;
+const RUNTIME_FUNCTION =
+  /^(<?&?(std|core|alloc|rustix)::|__|_IO_|(internal\/)?(runtime|syscall|os|poll)[./])/;
 
-/** @param {import("./main.js").Scene} scene */
-export function blame({ span }) {
-  const { profile } = span;
-  const [victimPath, culpritPath, resource] = [get("victim"), get("culprit"), get("resource")];
-  const victim = profile.ids.get(victimPath);
-  const culprit = culpritPath === UNKNOWN_CULPRIT ? NOBODY : profile.ids.get(culpritPath);
-  const missing = (victim === undefined && victimPath) || (culprit === undefined && culpritPath);
+/** @param {Scene} scene */
+export function blame(scene) {
+  const { span, whole, selection } = scene;
+  const [{ profile }, { victims, culprit, resource, table }] = [span, selection];
+  /** @param {string} path */
+  const nameOf = (path) =>
+    [profile, whole.profile].flatMap((it) => it.workloads[it.ids.get(path) ?? -1]?.name ?? [])[0];
+  const missing = [...victims, culprit].find(
+    (path) => path && path !== UNKNOWN_CULPRIT && !nameOf(path),
+  );
   if (missing)
     return [
+      h("h1", {}, "Not recorded"),
       empty(
         `${printable(missing)} is not in this recording. `,
         link({ tab: "overview" }, {}, "Back to the overview"),
       ),
     ];
 
-  /** @type {(one: number, other: number) => boolean} */
-  const isPair = (one, other) => (victim ?? one) === one && (culprit ?? other) === other;
-  const isResource = (/** @type {string} */ name) => !resource || name === resource;
-  const keep = (/** @type {Blame} */ line) => isPair(line.victim, line.culprit);
+  const isLine = lineFilter(profile, selection);
   const lines = ledger(
     span,
     (it) =>
-      keep(it) &&
-      isResource(it.resource) &&
+      !table &&
+      isLine(it.victim, it.culprit, it.resource) &&
       [it.victim, it.culprit, it.resource, it.inferred, it.detail].join(),
   );
-  const lost = lines.reduce((sum, line) => sum + line.lost, 0);
-
-  const victimName = victim === undefined ? "Workloads" : profile.nameOf(victim);
-  const culpritName =
-    culprit === undefined
-      ? ""
-      : culprit === NOBODY
-        ? "an unknown culprit"
-        : profile.nameOf(culprit);
-  const to = culprit === undefined ? "" : ` to ${culprit === victim ? "itself" : culpritName}`;
-  const headline = `${victimName} lost ${lost ? duration(lost) : "no measured time"}${to} in ${duration(span.durationNs)}`;
-  const findings = profile.report.findings.filter(
-    (it) =>
-      resource &&
-      it.resource === resource &&
-      (it.culprit ?? "") === culpritPath &&
-      (!victimPath || it.victims.includes(victimPath)),
+  const denials = profile.denials.filter(
+    (it) => span.has[it.slice] && it.table === table && isLine(it.victim, it.culprit),
   );
+  const total = table
+    ? denials.reduce((sum, it) => sum + it.events, 0)
+    : lines.reduce((sum, it) => sum + it.lost, 0);
 
-  const waiting = side(span, {
-    title: `Where ${victim === undefined ? "the victims" : victimName} waited`,
-    zoomKey: "zoom",
-    workload: victim,
-    view: "wait",
-    keep: (one, peer, name) => isPair(one, peer) && isResource(name),
-    fallback: "cpu",
-  });
-  const title = `What ${culpritName || "the culprits"} did meanwhile`;
-  const causing =
-    culprit === NOBODY
-      ? card(
-          "The culprit is not known",
-          null,
-          empty("The kernel did not show who caused these waits, and kprof does not guess."),
-        )
-      : side(span, {
-          title,
-          zoomKey: "zoom2",
-          workload: culprit,
-          view: "cause",
-          keep: (one, peer, name) => isPair(peer, one) && isResource(name),
-          fallback: culpritView(resource) === "cause" ? "cpu" : culpritView(resource),
-        });
+  const victimNames =
+    victims.length > 2 ? `${victims.length} workloads` : victims.map(nameOf).join(" and ");
+  const culpritName = culprit === UNKNOWN_CULPRIT ? "an unknown culprit" : nameOf(culprit);
+  const other = victims.length === 1 && victims[0] === culprit ? "itself" : culpritName;
+  const harm = table
+    ? `had ${count(total)} ${table === "memory" ? `process${total === 1 ? "" : "es"} killed` : `refused by ${table}`}${other ? ` because of ${other}` : ""}`
+    : `lost ${total ? duration(total) : "no measured time"}${other ? ` to ${other}` : ""}`;
+  const headline = `${victimNames || (culprit ? "Others" : "Workloads")} ${harm} in ${duration(span.durationNs)}`;
+  const isOutside =
+    victims.length > 0 &&
+    victims.every((path) => profile.workloads[profile.ids.get(path) ?? -1]?.selected === false);
+  const none = table
+    ? "Nothing was denied in this range."
+    : isOutside
+      ? "It is outside the recording's targets, so its losses were not measured."
+      : whyNoLoss(span, resource);
+
+  /** @type {import("./timeline.js").Keep} */
+  const keep = (profile) => {
+    const isPair = lineFilter(profile, selection);
+    return (line) => isPair(line.victim, line.culprit);
+  };
+  const findings = findingsIn(span).filter(
+    (it) => (victims.length || culprit) && isSelected(it, selection),
+  );
+  const names = { victim: victimNames || "the victims", culprit: culpritName || "the culprits" };
   return [
     h(
       "div",
@@ -98,78 +92,118 @@ export function blame({ span }) {
       h(
         "div",
         { class: "title" },
-        h("h1", {}, headline),
+        h("h1", { "data-total": total }, headline),
         resource && h("p", { class: "hint" }, `${resource}: ${inWords(resource)}`),
       ),
       searchBox("Search functions (regex)"),
     ),
-    resourceChips(span, keep, true),
-    h("div", { class: "pair" }, waiting, causing),
-    ...findings
-      .slice(0, 2)
-      .map((finding) => findingCard(finding, { isLinked: false, isOpen: true })),
-    card("Ledger", null, ledgerTable(span, lines)),
-    timeline(span, { keep }),
+    !table && resourceChips(span, keep(profile), resource),
+    ...findings.slice(0, 2).map((finding, rank) => findingCard(finding, { isOpen: rank === 0 })),
+    // A storm is a finding even before anyone loses time to it.
+    total || findings.length ? h("div", { class: "pair" }, sides(scene, names)) : empty(none),
+    lines.length > 0 && card("Ledger", null, ledgerTable(span, lines)),
+    timeline(scene, { keep }),
   ];
 }
 
 /**
- * @param {Span} span
- * @param {object} options
- * @param {string} options.title
- * @param {"zoom" | "zoom2"} options.zoomKey
- * @param {number | undefined} options.workload
- * @param {string} options.view
- * @param {import("./paths.js").Filter["keep"]} options.keep
- * @param {string} options.fallback The view to show when the first has no stacks.
+ * @param {Scene} scene
+ * @param {{victim: string, culprit: string}} names
  */
-function side(span, { title, zoomKey, workload, view, keep, fallback }) {
-  const { profile } = span;
-  const rootName =
-    workload === undefined ? (/** @type {number} */ id) => profile.nameOf(id) : undefined;
-  let root = CallNode.root(pick({ span, view, keep, rootName }));
-  let hint = "Each box is a function, called by the one above. Wider means more time lost.";
-  if (!root.weight && workload !== undefined) {
-    hint = `No ${view} stacks were recorded for this, so these are all of its ${fallback} stacks.`;
-    view = fallback;
-    root = CallNode.root(pick({ span, view, keep: (id) => id === workload }));
-  }
+function sides({ span, selection }, names) {
+  const [{ profile }, { victims, culprit, resource, table }] = [span, selection];
+  const [isLine, isCulprit] = [lineFilter(profile, selection), members(profile, culprit, false)];
+  /** @type {(view: string, workload: string | undefined, keep: import("./paths.js").Filter["keep"]) => Side} */
+  const stacks = (view, workload, keep) => {
+    const paths = pick({
+      span,
+      view,
+      keep,
+      rootName: workload ? undefined : (id) => profile.nameOf(id),
+    });
+    return { view, workload, root: CallNode.root(table ? ofTable(paths, table) : paths) };
+  };
+  const waiting = stacks(selection.view, victims.length === 1 ? victims[0] : undefined, isLine);
+  const first = side(`Where ${names.victim} ${table ? "was denied" : "waited"}`, waiting, "zoom");
+  if (culprit === UNKNOWN_CULPRIT)
+    return [
+      first,
+      card(
+        "The culprit is not known",
+        null,
+        empty("The kernel did not show who caused this, and kprof does not guess."),
+      ),
+    ];
+  let causing = table
+    ? stacks("growth", culprit, isCulprit)
+    : stacks("cause", culprit, (one, peer, name) => isLine(peer, one, name));
+  if (!causing.root.weight && culprit && !table)
+    causing = stacks(culpritView(resource), culprit, (id, _, name) => isCulprit(id) && !name);
+  return [first, side(`What ${names.culprit} did meanwhile`, causing, "zoom2")];
+}
+
+/** @typedef {{view: string, workload: string | undefined, root: CallNode}} Side */
+
+/**
+ * @param {string} title
+ * @param {Side} side
+ * @param {"zoom" | "zoom2"} zoomKey
+ */
+function side(title, { view, workload, root }, zoomKey) {
   if (!root.weight) return card(title, null, empty("No stacks were recorded for this."));
-  const cgroup = workload === undefined ? null : profile.workloads[workload].cgroup;
   const inspect = (/** @type {string} */ key) =>
-    go({ tab: "stacks", view, workload: cgroup, function: key });
+    go({ tab: "stacks", view, workload, function: key });
+  const hint = "Each box is a function, called by the one above. Wider means more.";
   return card(title, hint, hotSpot(root, inspect), flamegraph(root, { view, zoomKey, inspect }));
 }
 
 /**
- * The heaviest path in one line, for those who do not read flamegraphs.
+ * The application's function with the most weight, by whatever path, for those who do not read
+ * flamegraphs.
  * @param {CallNode} root
  * @param {(key: string) => void} inspect
  */
-function hotSpot(root, inspect) {
-  const path = root.hotPath.filter((node) => isCode(node.func) && node.func.kind !== "marker");
-  const user = path.filter(({ func }) => func.kind !== "kernel" && !UNNAMED.test(func.name));
-  const isOwn = (/** @type {CallNode} */ { func, site }) =>
-    !RUNTIME_MODULE.test(site?.module ?? "") && !RUNTIME_FUNCTION.test(func.name);
-  const spot =
-    user.findLast((node) => node.func.kind === "interpreted") ??
-    user.findLast(isOwn) ??
-    user.at(-1) ??
-    path.at(-1);
-  if (!spot) return null;
-  const name = h(
-    "button",
-    { type: "button", class: "function", title: "Show its callers and callees" },
-    spot.func.name,
-  );
-  name.addEventListener("click", () => inspect(spot.func.key));
-  const { site } = spot;
-  const place = site && (sourcePosition(site) || site.module);
+function hotSpot({ paths: { symbols, starts, sites, after }, weight }, inspect) {
+  /** Higher is nearer to what someone would change. @param {number} site */
+  const rank = (site) => {
+    const [func, { module }] = [symbols.funcs[symbols.funcOf[site]], symbols.sites[site]];
+    if (!isCode(func) || func.kind === "marker") return 0;
+    if (func.kind === "kernel" || UNNAMED.test(func.name)) return 1;
+    return func.kind === "interpreted"
+      ? 4
+      : RUNTIME_MODULE.test(module) || RUNTIME_FUNCTION.test(func.name)
+        ? 2
+        : 3;
+  };
+  /** @type {number[]} */
+  const ranks = [];
+  /** @type {Map<number, number>[]} */
+  const [bySite, byFunction] = [new Map(), new Map()];
+  after.forEach((value, row) => {
+    let best = -1;
+    for (const site of sites.subarray(starts[row], starts[row + 1]))
+      if ((ranks[site] ??= rank(site)) >= (ranks[best] ?? 1)) best = site;
+    if (best < 0) return;
+    bySite.set(best, (bySite.get(best) ?? 0) + value);
+    byFunction.set(symbols.funcOf[best], (byFunction.get(symbols.funcOf[best]) ?? 0) + value);
+  });
+  /** @param {[number, number][]} weights */
+  const heaviest = (weights) => weights.sort((a, b) => b[1] - a[1])[0];
+  if (!byFunction.size) return null;
+  const [id, own] = heaviest([...byFunction]);
+  const [func, site] = [
+    symbols.funcs[id],
+    symbols.sites[heaviest([...bySite].filter(([site]) => symbols.funcOf[site] === id))[0]],
+  ];
+  const place = sourcePosition(site) || site.module;
   return h(
     "p",
     { class: "hot-spot" },
-    `${percent(spot.weight / root.weight)} in `,
-    name,
+    `${percent(own / weight)} in `,
+    button(func.name, () => inspect(func.key), {
+      class: "function",
+      title: "Show its callers and callees",
+    }),
     place && h("span", { class: "hint", title: place }, place.split("/").at(-1)),
   );
 }
@@ -180,7 +214,7 @@ function hotSpot(root, inspect) {
  */
 function ledgerTable({ profile }, lines) {
   const pathOf = (/** @type {number} */ id) => profile.workloads[id]?.cgroup ?? UNKNOWN_CULPRIT;
-  /** @type {(line: Blame, text: string) => HTMLElement} */
+  /** @type {(line: Blame, text: import("./dom.js").Child) => HTMLElement} */
   const narrow = ({ victim, culprit, resource }, text) =>
     link({ tab: "blame", victim: pathOf(victim), culprit: pathOf(culprit), resource }, {}, text);
   const culpritName = (/** @type {Blame} */ line) =>
@@ -195,13 +229,14 @@ function ledgerTable({ profile }, lines) {
       {
         title: "Victim",
         isText: true,
-        cell: (it) => narrow(it, profile.nameOf(it.victim)),
+        cell: (it) => narrow(it, nameTag(profile, it.victim)),
         order: (it) => profile.nameOf(it.victim),
       },
       {
         title: "Culprit",
         isText: true,
-        cell: (it) => narrow(it, culpritName(it)),
+        cell: (it) =>
+          narrow(it, it.culprit === it.victim ? "itself" : nameTag(profile, it.culprit)),
         order: culpritName,
       },
       {
@@ -215,6 +250,6 @@ function ledgerTable({ profile }, lines) {
       { title: "Basis", isText: true, cell: (it) => basisTag(it.inferred) },
     ],
     () => lines,
-    { page: 12, none: "No time was booked here in this range." },
+    { name: "Ledger", page: 12, none: "No time was booked here in this range." },
   );
 }

@@ -61,7 +61,7 @@ export function changedFindings(sides) {
     );
     return involved.map((finding) => ({
       ...finding,
-      key: `${finding.id} ${names[id(finding.culprit ?? finding.victims[0])]}`,
+      key: `${finding.id} ${finding.table} ${names[id(finding.culprit ?? finding.victims[0])]}`,
     }));
   });
   /** @type {(findings: {key: string}[], finding: {key: string}) => boolean} */

@@ -1,12 +1,14 @@
 // What changed: between two profiles, two ranges of one, or two workloads.
 
 import { change, changedFindings, changedLines, pairedNames, stackScale } from "./changes.js";
-import { card, empty, h, swatch, unknown } from "./dom.js";
-import { currentView, explorer, shapeControls, viewPicker, workloadPicker } from "./explorer.js";
-import { dateTime, duration, printable, signed } from "./format.js";
+import { button, card, empty, h, swatch, unknown } from "./dom.js";
+import { belowToggle, explorer, shapeControls, viewPicker, workloadPicker } from "./explorer.js";
+import { duration, period, printable, signed } from "./format.js";
 import { earlierPicker } from "./history.js";
 import { pick } from "./paths.js";
+import { extent } from "./profile.js";
 import { culpritView } from "./resources.js";
+import { members } from "./selection.js";
 import { get, go } from "./state.js";
 import { bar, table } from "./table.js";
 import { timeline } from "./timeline.js";
@@ -15,67 +17,50 @@ import { timeline } from "./timeline.js";
 /** @typedef {import("./changes.js").Line} Line */
 
 /** @param {import("./main.js").Scene} scene */
-export function compare({ span, pair, mode }) {
-  const [workload, versus] = [get("workload"), get("versus")];
-  const isOwnRest = !pair && !versus;
-  const spans = pair?.map((profile) => profile.span()) ?? [
-    span.profile.span(get("range"), isOwnRest),
-    span,
+export function compare(scene) {
+  const { span, whole, selection, info } = scene;
+  const { view, workload, versus, range } = selection;
+  const baseline = scene.baseline instanceof Error ? undefined : scene.baseline;
+  const isOwnRest = !baseline && !versus;
+  const spans = isOwnRest
+    ? [whole.profile.span(range, true), whole]
+    : [baseline?.span() ?? span, span];
+  const profiles = spans.map((it) => it.profile);
+  const top = [
+    h("h1", { class: "unseen" }, "Compare"),
+    timeline(scene, { isCompact: true }),
+    h(
+      "div",
+      { class: "toolbar" },
+      viewPicker(view, ...profiles),
+      workloadPicker("Workload", versus ? [profiles[1]] : profiles, "workload", "All workloads"),
+      belowToggle(profiles, selection),
+      workloadPicker("Against", [profiles[0]], "versus", "The same"),
+      info.mode === "agent" && earlierPicker(selection),
+      shapeControls(),
+    ),
   ];
-  const [before, after] = spans.map((it) => it.profile);
-  const toolbar = h(
-    "div",
-    { class: "toolbar" },
-    viewPicker(before, after),
-    workloadPicker("Workload", after, "workload", "All workloads"),
-    workloadPicker("Against", before, "versus", "The same"),
-    mode === "agent" && earlierPicker(),
-    shapeControls(),
-  );
-  const chart = !pair && timeline(span, { isCompact: true });
-  if (!spans[0].durationNs || !spans[1].durationNs || (versus && !workload)) {
-    const ways = `choose a workload and another to hold it against, drag across the timeline to compare that range with the rest, or ${mode === "agent" ? "choose an earlier range" : "run kprof view BEFORE AFTER"}`;
+  if (scene.baseline instanceof Error)
     return [
-      toolbar,
-      chart,
+      ...top,
       empty(
-        pair && !versus ? "Nothing was recorded in one of the two ranges." : `To compare, ${ways}.`,
+        `The baseline could not be loaded: ${scene.baseline.message} `,
+        button("Drop the baseline", () => go({ earlier: null })),
       ),
     ];
+  if (!spans[0].durationNs || (versus && !workload)) {
+    const ways = `choose a workload and another to hold it against, drag across the timeline to compare that range with the rest, or ${info.mode === "agent" ? "choose an earlier range" : "run kprof view BEFORE AFTER"}`;
+    return [...top, empty(`To compare, ${ways}.`)];
   }
 
-  const names = pair
-    ? pairedNames(before, after)
-    : spans.map(() => after.workloads.map((it) => it.name));
-  const [chosen, rival] = [after.ids.get(workload) ?? -1, before.ids.get(versus) ?? -1];
-  const chosenName = names[1][chosen];
-  // Two different workloads are compared as if they were one.
-  if (versus && rival >= 0) names[0][rival] = chosenName;
-  /** @type {Side[]} */
-  const sides = [
-    {
-      span: spans[0],
-      names: names[0],
-      keep: (id) =>
-        !workload || (versus ? id === rival : pair ? names[0][id] === chosenName : id === chosen),
-      scale: spans[1].durationNs / spans[0].durationNs,
-    },
-    {
-      span: spans[1],
-      names: names[1],
-      keep: (id) => !workload || (pair && !versus ? names[1][id] === chosenName : id === chosen),
-      scale: 1,
-    },
-  ];
-
-  const findings = pair ? changedFindings(sides) : [];
+  const sides = sidesOf(spans, selection);
+  const findings = baseline ? changedFindings(sides) : [];
   const telling = findings.find((it) => it.change !== "still" && it.culprit)?.resource;
   if (telling && !get("view")) {
     // Start on the stacks behind the worst finding that came or went.
     queueMicrotask(() => go({ view: culpritView(telling) }, { replace: true }));
-    return [];
+    return top;
   }
-  const view = currentView();
   const filters = sides.map(({ span, keep, names }, index) => ({
     span,
     view,
@@ -85,19 +70,21 @@ export function compare({ span, pair, mode }) {
     baselineScale: index === 0 ? stackScale(sides, view) : undefined,
   }));
 
-  const describe = (/** @type {number} */ index) => {
+  /** @param {number} index */
+  const describe = (index) => {
     const { profile, durationNs } = spans[index];
-    const who = versus ? `${profile.nameOf(index ? chosen : rival)}, ` : "";
-    const when = pair
-      ? ` on ${printable(profile.report.host.name)} from ${dateTime(profile.slices[0][0])}`
+    const who = versus
+      ? `${profile.nameOf(profile.ids.get(index ? workload : versus) ?? -1)}, `
+      : "";
+    const when = baseline
+      ? ` on ${printable(profile.report.host.name)}, ${period(extent(spans[index]))}`
       : "";
     return `${who}${duration(durationNs)}${when}${isOwnRest ? [" outside the range", " inside it"][index] : ""}`;
   };
   const scaled =
     Math.abs(sides[0].scale - 1) < 0.02 ? "" : `, scaled to ${duration(spans[1].durationNs)}`;
   return [
-    toolbar,
-    chart,
+    ...top,
     h(
       "p",
       { class: "sides" },
@@ -106,9 +93,45 @@ export function compare({ span, pair, mode }) {
       h("b", {}, " → After "),
       describe(1),
     ),
-    h("div", { class: pair && "pair" }, pair && findingList(findings), blameChanges(sides)),
-    ...explorer(pick(...filters), true),
+    h("div", { class: baseline && "pair" }, baseline && findingList(findings), blameChanges(sides)),
+    ...explorer(pick(...filters), selection),
   ];
+}
+
+/**
+ * As `Comparison` in `agent/export/diff` has them.
+ * @param {import("./profile.js").Span[]} spans
+ * @param {import("./selection.js").Selection} selection
+ * @returns {Side[]}
+ */
+function sidesOf(spans, { workload, versus, below }) {
+  const profiles = spans.map((it) => it.profile);
+  const names = pairedNames(profiles[0], profiles[1]);
+  /** The first of a side's workloads that lies in a cgroup. @type {(side: number, cgroup: string) => number} */
+  const find = (side, cgroup) => {
+    const isInside = members(profiles[side], cgroup, below);
+    return names[side].findIndex((_, id) => isInside(id));
+  };
+  // Its path may be known on one side only, where it was restarted or came or went.
+  const paths = [0, 1].map((side) => {
+    if (versus) return side ? workload : versus;
+    const counterpart =
+      find(side, workload) < 0 && names[side].indexOf(names[1 - side][find(1 - side, workload)]);
+    return counterpart === false
+      ? workload
+      : (profiles[side].workloads[counterpart]?.cgroup ?? workload);
+  });
+  return spans.map((span, side) => {
+    const [keep, isRival] = [side, 1 - side].map((it) => members(span.profile, paths[it], below));
+    /** @type {(name: string, id: number) => string} */
+    const asOne = (name, id) => (keep(id) ? "this one" : isRival(id) ? "the other one" : name);
+    return {
+      span,
+      keep,
+      names: versus ? names[side].map(asOne) : names[side],
+      scale: spans[1].durationNs / span.durationNs,
+    };
+  });
 }
 
 /** @param {ReturnType<typeof changedFindings>} changes */
@@ -155,7 +178,7 @@ function blameChanges(sides) {
       },
     ],
     () => rows,
-    { page: 4, none: "Time lost did not change." },
+    { name: "Changes", page: 4, none: "Time lost did not change." },
   );
   return card("Time lost that changed most", null, changes);
 }

@@ -2,8 +2,9 @@
 
 import { button, card, empty, h, picker, swatch } from "./dom.js";
 import { flamegraph } from "./flamegraph.js";
-import { BUILT_IN_VIEWS, amount, percent, signed, viewTitle } from "./format.js";
-import { around, inverted, pattern, weigh } from "./paths.js";
+import { BUILT_IN_VIEWS, amount, percent, printable, signed, viewTitle } from "./format.js";
+import { around, inverted, matcher, weigh } from "./paths.js";
+import { isWithin } from "./selection.js";
 import { get, go, link, searchBox } from "./state.js";
 import { bar, table } from "./table.js";
 import { CallNode } from "./tree.js";
@@ -14,10 +15,11 @@ import { CallNode } from "./tree.js";
 
 export const UNZOOMED = { zoom: null, zoom2: null };
 
-export const currentView = () => get("view") || "cpu";
-
-/** @param {Profile[]} profiles */
-export function viewPicker(...profiles) {
+/**
+ * @param {string} chosen
+ * @param {Profile[]} profiles
+ */
+export function viewPicker(chosen, ...profiles) {
   const recorded = profiles.flatMap((profile) => profile.views());
   const views = [...new Set([...BUILT_IN_VIEWS, ...recorded])];
   const text = (/** @type {string} */ view) =>
@@ -25,23 +27,47 @@ export function viewPicker(...profiles) {
   return picker(
     "View",
     views.map((view) => [view, text(view)]),
-    currentView(),
+    chosen,
     (view) => go({ view, ...UNZOOMED }),
   );
 }
 
 /**
  * @param {string} label
- * @param {Profile} profile
+ * @param {Profile[]} profiles
  * @param {"workload" | "versus"} key
  * @param {string} none What an empty choice means.
  */
-export function workloadPicker(label, profile, key, none) {
-  const sorted = profile.workloads.toSorted((a, b) => (a.name < b.name ? -1 : 1));
+export function workloadPicker(label, profiles, key, none) {
+  const names = new Map(profiles.flatMap((it) => it.workloads).map((it) => [it.cgroup, it.name]));
+  const namesakes = Map.groupBy(names.values(), (name) => name);
   /** @type {[string, string][]} */
-  const options = sorted.map(({ cgroup, name }) => [cgroup, name]);
+  const options = [...names].map(([cgroup, name]) => [
+    cgroup,
+    namesakes.get(name)?.[1] ? `${name} (${printable(cgroup)})` : name,
+  ]);
+  options.sort((a, b) => (a[1] < b[1] ? -1 : 1));
   return picker(label, [["", none], ...options], get(key), (cgroup) =>
     go({ [key]: cgroup, ...UNZOOMED }),
+  );
+}
+
+/**
+ * Only for a workload that has descendants.
+ * @param {Profile[]} profiles
+ * @param {import("./selection.js").Selection} selection
+ */
+export function belowToggle(profiles, { workload, below }) {
+  const hasAny =
+    workload &&
+    profiles.some((it) =>
+      it.workloads.some(({ cgroup }) => cgroup !== workload && isWithin(cgroup, workload)),
+    );
+  return (
+    hasAny &&
+    button("With descendants", () => go({ below: below ? null : "1", ...UNZOOMED }), {
+      "aria-pressed": below,
+    })
   );
 }
 
@@ -58,30 +84,31 @@ export function shapeControls() {
 
 /**
  * @param {Paths} paths
- * @param {boolean} isDiff
+ * @param {import("./selection.js").Selection} selection
  */
-export function explorer(paths, isDiff) {
-  const view = currentView();
+export function explorer(paths, { view, tab, invert, function: chosen }) {
+  const isDiff = tab === "compare";
+  const all = paths.after.reduce((sum, value) => sum + value, 0);
   if (!paths.after.length)
     return [empty(`No ${view} stacks were recorded here. Try another view, workload or range.`)];
   const inspect = (/** @type {string} */ key) => go({ function: key, ...UNZOOMED });
-  /** @type {(shaped: Paths, zoomKey: "zoom" | "zoom2") => HTMLElement} */
-  const graph = (shaped, zoomKey) =>
-    flamegraph(CallNode.root(shaped), { view, zoomKey, inspect, isDiff });
+  /** @type {(shaped: Paths, zoomKey: "zoom" | "zoom2", isUpward: boolean) => HTMLElement} */
+  const graph = (shaped, zoomKey, isUpward) =>
+    flamegraph(CallNode.root(shaped), { view, zoomKey, inspect, isDiff, isUpward, all });
   const functions = card(
     isDiff ? "Functions that changed most" : "Functions",
     "Choose one to see its callers and callees.",
-    functionTable(paths, isDiff),
+    functionTable(paths, view, isDiff),
   );
 
-  if (get("function")) {
-    const func = paths.symbols.byKey.get(get("function")) ?? -1;
+  if (chosen) {
+    const func = paths.symbols.byKey.get(chosen) ?? -1;
     const close = button("✕ Back to the whole graph", () => go({ function: null, ...UNZOOMED }));
     return [
       h(
         "div",
-        { class: "toolbar" },
-        h("h1", { class: "title" }, h("code", {}, get("function").slice(2))),
+        { class: "toolbar", "data-key": "function" },
+        h("h1", { class: "title" }, h("code", {}, chosen.slice(2))),
         close,
       ),
       h(
@@ -90,39 +117,39 @@ export function explorer(paths, isDiff) {
         card(
           "Callers",
           "Each box called the one above.",
-          graph(around(paths, func, "callers"), "zoom"),
+          graph(around(paths, func, "callers"), "zoom", true),
         ),
         card(
           "Callees",
           "Each box was called by the one above.",
-          graph(around(paths, func, "callees"), "zoom2"),
+          graph(around(paths, func, "callees"), "zoom2", false),
         ),
       ),
       functions,
     ];
   }
-  const reading = get("invert")
+  const reading = invert
     ? "Each box is a function, which called the one above."
     : "Each box is a function, called by the one above.";
   const width = isDiff
     ? "Width is both sides together; colour is the change."
     : "Wider means more.";
-  const shaped = get("invert") ? inverted(paths) : paths;
+  const shaped = invert ? inverted(paths) : paths;
   const flame = card(
     isDiff ? "Differential flamegraph" : "Flamegraph",
     `${reading} ${width} Click to zoom.`,
-    graph(shaped, "zoom"),
+    graph(shaped, "zoom", invert),
   );
   return [h("div", { class: "explorer" }, flame, functions)];
 }
 
 /**
  * @param {Paths} paths
+ * @param {string} view
  * @param {boolean} isDiff
  */
-function functionTable(paths, isDiff) {
-  const size = (/** @type {number} */ value) =>
-    amount(currentView(), value).replace(/ [a-z]{3,}$/, "");
+function functionTable(paths, view, isDiff) {
+  const size = (/** @type {number} */ value) => amount(view, value).replace(/ [a-z]{3,}$/, "");
   const change = (/** @type {Weight} */ it) => it.after - it.before;
   // As in `kprof diff`: a path that vanished outranks the `main` above it.
   const salience = (/** @type {Weight} */ it) => change(it) ** 2 / Math.max(it.before, it.after);
@@ -145,11 +172,7 @@ function functionTable(paths, isDiff) {
       const share = value(it) / all;
       if (isDiff)
         return bar(signed(value(it), size), Math.abs(share), share > 0 ? "grew" : "shrank");
-      return h(
-        "span",
-        { title: amount(currentView(), value(it)) },
-        bar(percent(share), share, it.kind),
-      );
+      return h("span", { title: amount(view, value(it)) }, bar(percent(share), share, it.kind));
     },
   });
   const figures = isDiff
@@ -172,13 +195,12 @@ function functionTable(paths, isDiff) {
       kind === "kernel" ? `${name} [k]` : name,
     );
   const found = () => {
-    const expression = pattern(get("search"));
-    return get("search") ? weights.filter((it) => expression.test(it.name)) : weights;
+    return get("search") ? weights.filter(matcher(get("search"))) : weights;
   };
   const none = isDiff ? "No function that matches has changed." : "No function matches.";
   return table(
     [...figures, { title: "Function", isText: true, cell: name, order: (it) => it.name }],
     found,
-    { page: 20, none },
+    { name: "Functions", isSearched: true, page: 20, none },
   );
 }

@@ -4,7 +4,7 @@ import { button, empty, fill, h, swatch } from "./dom.js";
 import { amount, percent, signed } from "./format.js";
 import { ROW_HEIGHT, paint } from "./paint.js";
 import { match } from "./paths.js";
-import { follow, get, go } from "./state.js";
+import { follow, get, go, widget } from "./state.js";
 import { isCode, sourcePosition } from "./symbols.js";
 import { layOut } from "./tree.js";
 
@@ -31,6 +31,8 @@ const KINDS = {
  * @property {"zoom" | "zoom2"} zoomKey
  * @property {(key: string) => void} inspect Shows a function's callers and callees.
  * @property {boolean} [isDiff]
+ * @property {boolean} [isUpward] Each box is the caller of the one above.
+ * @property {number} [all] The whole, where the graph shows only the stacks through one function.
  */
 
 /**
@@ -38,7 +40,12 @@ const KINDS = {
  * @param {Options} options
  */
 export function flamegraph(root, options) {
-  return root.weight > 0 ? new Flamegraph(root, options).element : empty("No stacks here.");
+  if (!(root.weight > 0)) return empty("No stacks here.");
+  return widget(
+    options.zoomKey,
+    () => new Flamegraph(root, options),
+    (graph) => graph.show(root, options),
+  );
 }
 
 class Flamegraph {
@@ -48,11 +55,13 @@ class Flamegraph {
   #pointed;
   /** @type {{search: string, matches?: boolean[], share?: number}} */
   #found = { search: "" };
-  #crumbs = h("nav", { class: "crumbs", "aria-label": "Zoom" });
+  #crumbs = h("div", { class: "crumbs" });
   #status = h("span", { class: "matched", role: "status" });
   #legend = h("div", { class: "legend" });
   #cursor = h("div", { class: "cursor", hidden: true });
   #tooltip = h("div", { class: "tooltip", role: "tooltip", "aria-live": "polite", hidden: true });
+  /** Where the pointer last was. @type {MouseEvent | undefined} */
+  #pointer;
   #root;
   #top;
   #options;
@@ -75,13 +84,13 @@ class Flamegraph {
     });
     this.#canvas = canvas;
     const bar = h("div", { class: "flame-bar" }, this.#crumbs, this.#status);
-    const stage = h("div", { class: "stage" }, canvas, this.#cursor);
+    const stage = h("div", { class: "scroll" }, h("div", { class: "stage" }, canvas, this.#cursor));
     this.element = h("div", { class: "flamegraph" }, bar, stage, this.#legend, this.#tooltip);
 
     canvas.addEventListener("pointermove", (event) =>
-      this.#point(this.#nodeAt(event), event.clientX),
+      this.#point(this.#nodeAt((this.#pointer = event)), event.clientX),
     );
-    canvas.addEventListener("pointerleave", () => this.#point(undefined));
+    canvas.addEventListener("pointerleave", () => this.#point((this.#pointer = undefined)));
     canvas.addEventListener("blur", () => this.#point(undefined));
     canvas.addEventListener("click", (event) => {
       const node = this.#nodeAt(event);
@@ -90,7 +99,15 @@ class Flamegraph {
     canvas.addEventListener("keydown", (event) => this.#press(event));
     new ResizeObserver(
       () => canvas.clientWidth !== this.#rows[0]?.[0].width && this.#draw(),
-    ).observe(this.element);
+    ).observe(canvas);
+  }
+
+  /**
+   * @param {CallNode} root
+   * @param {Options} options
+   */
+  show(root, options) {
+    [this.#root, this.#options, this.#found] = [root, options, { search: "" }];
     follow(() => this.#refine());
   }
 
@@ -114,7 +131,11 @@ class Flamegraph {
         this.#canvas.focus({ preventScroll: true });
       };
       return [
-        button(node.func.name, zoom, { title: node.func.name, "aria-current": node === top }),
+        button(node.func.name, zoom, {
+          title: node.func.name,
+          "aria-current": node === top,
+          "data-key": depth,
+        }),
       ];
     });
     const { isDiff, view, inspect } = this.#options;
@@ -126,8 +147,19 @@ class Flamegraph {
       isCode(top.func) &&
         button("Callers and callees", () => inspect(top.func.key), { class: "small" }),
     );
-    this.#point(undefined);
+    // For the tests that hold the screen against its exports.
+    Object.assign(this.element.dataset, { before: top.before, after: top.after });
+    const byKeyboard = !this.#pointer && this.#pointed?.address;
     this.#draw();
+    const again = this.#pointer
+      ? this.#nodeAt(this.#pointer)
+      : byKeyboard
+        ? this.#root.find(byKeyboard)
+        : undefined;
+    this.#point(
+      again && again.depth >= top.depth ? again : undefined,
+      this.#pointer?.clientX ?? null,
+    );
   }
 
   #draw() {
@@ -137,10 +169,11 @@ class Flamegraph {
     paint(this.#canvas, this.#rows, { isDiff, matches: this.#found.matches });
     const kinds = new Set(this.#rows.flatMap((row) => row.map((box) => box.node.func.kind)));
     const entries = isDiff
-      ? Object.entries({ grew: "grew", workload: "unchanged", shrank: "shrank" })
-      : Object.entries(KINDS).filter(
-          ([kind]) => kinds.has(kind) && kind !== "workload" && kind !== "process",
+      ? Object.entries({ grew: "new", workload: "unchanged", shrank: "gone; in between, a blend" })
+      : Object.entries({ ...KINDS, process: "workload or process" }).filter(
+          ([kind]) => kinds.has(kind) && kind !== "workload",
         );
+    if (this.#found.matches) entries.push(["match", "matches; the rest is faded"]);
     const isCut =
       this.#rows.length === MAX_ROWS && h("span", {}, "Deeper frames show when you zoom in.");
     fill(
@@ -158,7 +191,9 @@ class Flamegraph {
   }
 
   /** @param {MouseEvent} event */
-  #nodeAt({ offsetX, offsetY }) {
+  #nodeAt({ clientX, clientY }) {
+    const corner = this.#canvas.getBoundingClientRect();
+    const [offsetX, offsetY] = [clientX - corner.left, clientY - corner.top];
     const row = this.#rows[Math.floor(offsetY / ROW_HEIGHT)];
     return row?.find(({ left, width }) => offsetX >= left && offsetX < left + width)?.node;
   }
@@ -168,7 +203,7 @@ class Flamegraph {
     if (event.altKey || event.ctrlKey || event.metaKey) return;
     const top = this.#top;
     const node = this.#pointed ?? top;
-    const row = this.#rows[node.depth - top.depth].map((box) => box.node);
+    const row = this.#rows[node.depth - top.depth]?.map((box) => box.node) ?? [];
     const below = this.#rows[node.depth - top.depth + 1]?.find(
       (box) => box.node.parent === node,
     )?.node;
@@ -183,14 +218,16 @@ class Flamegraph {
       Escape: () => this.#zoom(this.#root),
       c: () => isCode(node.func) && this.#options.inspect(node.func.key),
     };
-    const action = actions[event.key];
+    // With nothing to zoom out of, Escape is the page's.
+    const action = event.key === "Escape" && top === this.#root ? undefined : actions[event.key];
+    if (action) this.#pointer = undefined;
     if (action) event.preventDefault();
     action?.();
   }
 
   /**
    * @param {CallNode | undefined} node
-   * @param {number} [pointerX] Absent when the keyboard points.
+   * @param {number | null} [pointerX] Absent when a key has just been pressed.
    */
   #point(node, pointerX) {
     const row = node ? node.depth - this.#top.depth : -1;
@@ -214,13 +251,13 @@ class Flamegraph {
 
   /** @param {CallNode} node */
   #describe(node) {
-    const { view, isDiff } = this.#options;
+    const { view, isDiff, isUpward, all = this.#root.after } = this.#options;
     const size = (/** @type {number} */ value) => amount(view, value);
     const { func, site, before, after } = node;
     const own = node.children.reduce((rest, child) => rest - child.after, after);
     const figures = isDiff
       ? `${size(before)} → ${size(after)} (${signed(after - before, size)})`
-      : `${size(after)}, ${percent(after / this.#root.after)} of all${isCode(func) ? `; ${size(own)} in itself` : ""}`;
+      : `${size(after)}, ${percent(after / all)} of all${isCode(func) && !isUpward ? `; ${size(own)} in itself` : ""}`;
     const where = site && [
       KINDS[func.kind],
       site.inlined && "inlined",

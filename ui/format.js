@@ -64,6 +64,25 @@ export function dateTime(unixMs) {
   return Number.isNaN(local.getTime()) ? "" : local.toISOString().slice(0, 19).replace("T", " ");
 }
 
+/**
+ * The browser's zone at that time, such as `UTC+01:00`.
+ * @param {number} unixMs
+ */
+export function zone(unixMs) {
+  const minutes = -new Date(unixMs).getTimezoneOffset();
+  const offset = new Date(Math.abs(minutes || 0) * 60_000).toISOString().slice(11, 16);
+  return minutes ? `UTC${minutes < 0 ? "-" : "+"}${offset}` : "UTC";
+}
+
+/**
+ * Such as `2024-05-01 03:12:00 to 03:12:05 UTC`.
+ * @param {number[]} range In Unix milliseconds.
+ */
+export function period([from, to]) {
+  const isOneDay = dateTime(from).slice(0, 10) === dateTime(to).slice(0, 10);
+  return `${dateTime(from)} to ${(isOneDay ? clock : dateTime)(to)} ${zone(to)}`;
+}
+
 /** @param {number} unixMs */
 export function clock(unixMs) {
   return dateTime(unixMs).slice(11);

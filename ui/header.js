@@ -1,11 +1,10 @@
 // The bar above every screen: tabs, gaps in the recording, exports, the theme and the keys.
 
-import { button, fill, h, picker } from "./dom.js";
-import { currentView } from "./explorer.js";
-import { dateTime, duration, printable } from "./format.js";
-import { wantedRange } from "./history.js";
+import { button, h, picker } from "./dom.js";
+import { exportItems } from "./exports.js";
+import { period, printable } from "./format.js";
 import { gaps, recording } from "./overview.js";
-import { download } from "./source.js";
+import { extent } from "./profile.js";
 import { get, go, link } from "./state.js";
 
 /** @typedef {import("./main.js").Scene} Scene */
@@ -19,15 +18,6 @@ const TABS = Object.entries({
   compare: "Compare",
 });
 
-const EXPORTS = [
-  ["html", "html", "This whole view, as one HTML file"],
-  ["kprof", "kprof", "Profile file"],
-  ["json", "json", "JSON report"],
-  ["svg", "svg", "SVG flamegraph"],
-  ["pprof", "pb.gz", "pprof"],
-  ["folded", "folded", "Folded stacks"],
-];
-
 const KEYS = [
   ["1 – 5", "Go to a screen"],
   ["/", "Search"],
@@ -35,7 +25,7 @@ const KEYS = [
   ["Enter", "Zoom in; select the range"],
   ["Shift + arrows", "Extend the range"],
   ["Backspace", "Zoom out one step"],
-  ["Escape", "Zoom all the way out; clear the range"],
+  ["Escape", "Zoom all the way out; leave callers; clear the range"],
   ["c", "Callers and callees of the frame"],
   ["?", "This list"],
 ];
@@ -46,13 +36,20 @@ const KEYS = [
  * @param {Scene | undefined} scene
  */
 export function header(tab, info, scene) {
-  const profile = scene?.span.profile;
-  const start = profile?.slices[0]?.[0];
+  const profile = scene?.whole.profile;
   const about =
-    profile &&
-    start !== undefined &&
-    `${printable(profile.report.host.name)} · ${dateTime(start)} · ${duration(profile.report.duration_ns)}`;
-  const [before = "", after = ""] = (info?.files ?? []).map((name) => `: ${printable(name)}`);
+    profile?.slices[0] &&
+    `${printable(profile.report.host.name)} · ${period(extent(profile.span()))}`;
+  const [before = "", after = ""] = (info?.files ?? []).map(
+    (name) => name && `: ${printable(name)}`,
+  );
+  // A range belongs to one file, and a comparison's to the later.
+  const isBefore = get("file") === "0";
+  /** @param {string} name */
+  const target = (name) => ({
+    tab: name,
+    ...(isBefore && name === "compare" && { file: null, range: null }),
+  });
   const files = picker(
     "Showing",
     [
@@ -75,12 +72,12 @@ export function header(tab, info, scene) {
     h(
       "nav",
       { "aria-label": "Screens" },
-      TABS.map(([name, text]) => link({ tab: name }, { "aria-current": name === tab }, text)),
+      TABS.map(([name, text]) => link(target(name), { "aria-current": name === tab }, text)),
     ),
     h("span", { class: "hint about" }, about),
-    scene?.pair && scene.mode !== "agent" && tab !== "compare" && files,
+    info?.files?.length === 2 && tab !== "compare" && files,
     profile && gaps(profile) && menu("gaps", `⚠ ${gaps(profile)}`, recording(profile)),
-    info && scene && info.mode !== "export" && exportMenu(tab, info, scene),
+    scene && menu("export", "Export", ...exportItems(scene)),
     button("◐", switchTheme, { title: "Light or dark", "aria-label": "Light or dark" }),
     menu("keys", "Keys", keys),
   ];
@@ -97,59 +94,7 @@ function menu(id, label, ...children) {
     { type: "button", popovertarget: id, class: id, "data-key": id },
     label,
   );
-  return h("span", {}, opener, h("div", { id, popover: "auto" }, children));
-}
-
-/**
- * @param {string} tab
- * @param {Info} info
- * @param {Scene} scene
- */
-function exportMenu(tab, info, { span, pair }) {
-  const isDiff = Boolean(pair) && info.mode === "file" && tab === "compare";
-  const isBlame = tab === "blame";
-  /** @type {Record<string, string>} */
-  const query = {
-    view: isBlame ? "wait" : currentView(),
-    cgroup: get(isBlame ? "victim" : "workload"),
-  };
-  if (pair && info.mode === "file" && !isDiff) query.file = get("file") || "1";
-  const chosen = span.profile.slices
-    .filter((_, slice) => span.has[slice])
-    .map(([start, length]) => (start + length / 2) / 1000);
-  if (info.mode === "agent") [query.from, query.to] = wantedRange(info).map(String);
-  if (!span.isWhole && !isDiff && chosen.length) {
-    // A slice is taken if it overlaps the range at all, so the range runs from middle to middle.
-    const [from, to] = [chosen[0], chosen[chosen.length - 1] + 0.001];
-    [query.from, query.to] = (
-      info.mode === "agent" ? [Math.floor(from), Math.ceil(to)] : [from, to]
-    ).map(String);
-  }
-  const status = h("p", { class: "hint", role: "status" });
-  const items = EXPORTS.filter(([format]) => !(isDiff && format === "kprof")).map(
-    ([format, extension, text]) =>
-      button(text, async () => {
-        fill(status, "Preparing…");
-        const name = `${isDiff ? "diff" : "profile"}.${extension}`;
-        await download({ ...query, format }, name).then(
-          () => fill(status, `Saved ${name}`),
-          (error) =>
-            fill(status, error.message || "The token is no longer accepted. Reload the page."),
-        );
-      }),
-  );
-  const scope = [
-    isDiff ? "The comparison" : span.isWhole ? "All of this time" : "The selected range",
-    `${query.view} stacks`,
-    printable(query.cgroup),
-  ];
-  return menu(
-    "export",
-    "Export",
-    h("p", { class: "hint" }, scope.filter(Boolean).join(", ")),
-    ...items,
-    status,
-  );
+  return h("span", { "data-key": id }, opener, h("div", { id, popover: "auto" }, children));
 }
 
 /** @param {KeyboardEvent} event */
@@ -159,6 +104,9 @@ export function shortcut(event) {
   if (isTyping || event.altKey || event.ctrlKey || event.metaKey) return;
   const tab = TABS[Number(event.key) - 1];
   if (tab) go({ tab: tab[0] });
+  const isFree = !event.defaultPrevented && !document.querySelector(":popover-open");
+  if (event.key === "Escape" && isFree && get("function"))
+    go({ function: null, zoom: null, zoom2: null });
   if (event.key === "?") document.getElementById("keys")?.togglePopover();
   const search = document.querySelector("input[type=search]");
   if (event.key === "/" && search instanceof HTMLInputElement) {

@@ -1,10 +1,10 @@
 // The agent's time controls: live mode, a fixed range, and an earlier range to compare with.
 
 import { button, h, picker } from "./dom.js";
-import { dateTime } from "./format.js";
-import { get, go } from "./state.js";
+import { dateTime, zone } from "./format.js";
+import { go } from "./state.js";
 
-/** @typedef {import("./source.js").Info} Info */
+/** @typedef {import("./selection.js").Selection} Selection */
 
 /** @type {[seconds: string, text: string][]} */
 const LENGTHS = [
@@ -14,92 +14,101 @@ const LENGTHS = [
   ["3600", "1 hour"],
   ["21600", "6 hours"],
   ["86400", "1 day"],
+  ["604800", "1 week"],
 ];
-const USUAL_LENGTH = "300";
+/** Data that is older than this many windows has stopped coming. */
+const STALE_WINDOWS = 3;
 
-/** Live mode follows the newest data; a fixed range stays. */
-export function isLive() {
-  return !(Number(get("from")) && Number(get("to")));
-}
+/** @param {number[]} range */
+const fix = ([from, to]) => go({ from: String(from), to: String(to), range: null });
 
 /**
- * The range that the URL asks for, in Unix seconds.
- * @param {Info} info
- * @returns {[from: number, to: number]}
+ * @param {import("./source.js").Info} info
+ * @param {Selection} selection
+ * @param {boolean} hasFailed
  */
-export function wantedRange(info) {
-  if (!isLive()) return [Number(get("from")), Number(get("to"))];
-  // The agent's clock counts, since the browser's may differ.
-  const newest = Math.ceil(info.newest_unix ?? Date.now() / 1000);
-  return [newest - (Number(get("last")) || Number(USUAL_LENGTH)), newest];
-}
-
-/** @param {Info} info */
-export function timeControls(info) {
-  const [from, to] = wantedRange(info);
-  const fix = (/** @type {number[]} */ [from, to]) =>
-    go({ from: String(from), to: String(to), range: null });
-  const resume = (/** @type {string} */ last) => go({ last, from: null, to: null, range: null });
-  const local = (/** @type {number | null} */ seconds) =>
-    seconds && dateTime(seconds * 1000).replace(" ", "T");
-  const inputs = Object.entries({ From: from, To: to }).map(([label, seconds]) =>
-    h("input", {
-      type: "datetime-local",
-      step: 1,
-      required: true,
-      value: local(seconds),
-      "aria-label": label,
-      "data-key": label,
-    }),
-  );
-  const form = h(
-    "form",
-    { class: "field" },
-    inputs[0],
-    "to",
-    inputs[1],
-    h("button", { "data-key": "Show" }, "Show"),
-  );
-  form.addEventListener("input", () => inputs[1].setCustomValidity(""));
-  form.addEventListener("submit", (event) => {
-    event.preventDefault();
-    const range = inputs.map((input) => Math.floor(new Date(input.value).getTime() / 1000));
-    if (range[0] < range[1]) return fix(range);
-    inputs[1].setCustomValidity("The end must come after the start.");
-    form.reportValidity();
-  });
-  const live = isLive()
-    ? button("● Live", () => fix([from, to]), {
-        "aria-pressed": true,
+export function timeControls(info, selection, hasFailed) {
+  const { from, to, isLive } = selection;
+  /** @param {string} last */
+  const resume = (last) => go({ last, from: null, to: null, range: null });
+  const age = (info.now_unix ?? 0) - (info.newest_unix ?? Infinity);
+  const isFrozen = hasFailed || age > STALE_WINDOWS * (info.window_seconds ?? 0) + 5;
+  const live = isLive
+    ? button(isFrozen ? "○ Not updating" : "● Live", () => fix([from, to]), {
+        "aria-pressed": !isFrozen,
         title: "Pause",
         "data-key": "live",
       })
-    : button("Go live", () => resume(get("last")), { "aria-pressed": false, "data-key": "live" });
-  const lengths = picker(
-    "Last",
-    isLive() ? LENGTHS : [["", "…"], ...LENGTHS],
-    isLive() ? get("last") || USUAL_LENGTH : "",
-    resume,
-  );
-  const kept = info.oldest_unix
-    ? `History goes back to ${dateTime(info.oldest_unix * 1000)}`
-    : "No history yet";
+    : button("Go live", () => go({ from: null, to: null, range: null }), {
+        "aria-pressed": false,
+        "data-key": "live",
+      });
+  const oldest = info.oldest_unix && info.oldest_unix * 1000;
   return h(
     "div",
-    { class: "toolbar history" },
+    { class: "history toolbar" },
     live,
-    lengths,
-    form,
-    h("span", { class: "hint" }, kept),
+    picker(
+      "Last",
+      isLive ? LENGTHS : [["", "…"], ...LENGTHS],
+      isLive ? String(to - from) : "",
+      resume,
+    ),
+    rangeForm(selection),
+    h(
+      "span",
+      { class: "hint" },
+      oldest ? `History goes back to ${dateTime(oldest)} ${zone(oldest)}` : "No history yet",
+    ),
     info.storage_error &&
       h("b", { role: "alert" }, `History is not being saved: ${info.storage_error}`),
   );
 }
 
-export function earlierPicker() {
+/** What is typed here stays until the range is changed. @param {Selection} selection */
+function rangeForm({ from, to, isLive }) {
+  const [first, last] = Object.entries({ From: from, To: to }).map(([label, seconds]) =>
+    h("input", {
+      type: "datetime-local",
+      step: 1,
+      required: true,
+      value: dateTime(seconds * 1000).replace(" ", "T"),
+      "aria-label": label,
+    }),
+  );
+  /** @type {import("./dom.js").Handler} */
+  const submit = (event) => {
+    event.preventDefault();
+    const inputs = [...event.target.querySelectorAll("input")];
+    const range = inputs.map((input) => Math.floor(new Date(input.value).getTime() / 1000));
+    if (range[0] < range[1]) return fix(range);
+    inputs[1].setCustomValidity("The end must come after the start.");
+    event.target.reportValidity();
+  };
+  /** @type {import("./dom.js").Handler} */
+  const input = (event) => event.currentTarget.elements[1].setCustomValidity("");
+  const key = isLive ? "live" : `${from}-${to}`;
+  return h(
+    "form",
+    { class: "field", "data-key": key, submit, input },
+    first,
+    "to",
+    last,
+    h("span", {}, zone(to * 1000)),
+    h("button", {}, "Show"),
+  );
+}
+
+/** @param {Selection} selection */
+export function earlierPicker({ from, to, earlier }) {
   /** @type {[string, string][]} */
-  const offsets = LENGTHS.map(([seconds, text]) => [seconds, `${text} earlier`]);
-  return picker("Baseline", [["", "This range"], ...offsets], get("earlier"), (earlier) =>
-    go({ earlier }),
+  const offsets = LENGTHS.filter(([seconds]) => Number(seconds) > to - from).map(
+    ([seconds, text]) => [seconds, `${text} earlier`],
+  );
+  return picker(
+    "Baseline",
+    [["", "This range"], [String(to - from), "Just before"], ...offsets],
+    String(earlier || ""),
+    (earlier) => go({ earlier }),
   );
 }

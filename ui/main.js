@@ -3,11 +3,14 @@
 import { blame } from "./blame.js";
 import { compare } from "./compare.js";
 import { button, empty, fill, h } from "./dom.js";
+import { duration, period } from "./format.js";
 import { header, shortcut } from "./header.js";
-import { isLive, timeControls } from "./history.js";
+import { timeControls } from "./history.js";
 import { overview } from "./overview.js";
+import { extent } from "./profile.js";
 import { learnResources } from "./resources.js";
-import { NeedsToken, loadInfo, loadProfiles, setToken } from "./source.js";
+import { readSelection } from "./selection.js";
+import { NeedsToken, forgetProfiles, loadInfo, loadProfiles, setToken } from "./source.js";
 import { stacks } from "./stacks.js";
 import { forgetScreen, get, go, watch } from "./state.js";
 import { workloads } from "./workloads.js";
@@ -15,13 +18,15 @@ import { workloads } from "./workloads.js";
 /**
  * What a screen is built from.
  * @typedef {object} Scene
- * @property {import("./profile.js").Span} span The profile on show, within the selected range.
- * @property {import("./profile.js").Profile[] | undefined} pair Before and after, if there are two.
- * @property {import("./source.js").Info["mode"]} mode
+ * @property {import("./selection.js").Selection} selection
+ * @property {import("./profile.js").Span} span The selected range. Every figure comes from this.
+ * @property {import("./profile.js").Span} whole All of the source's time, with the range marked.
+ * @property {import("./source.js").Loaded["baseline"]} baseline
+ * @property {import("./source.js").Info} info
  */
 
-/** @type {Map<string, (scene: Scene) => import("./dom.js").Child[]>} */
-const SCREENS = new Map(Object.entries({ overview, blame, workloads, stacks, compare }));
+/** @type {Record<string, (scene: Scene) => import("./dom.js").Child[]>} */
+const SCREENS = { overview, blame, workloads, stacks, compare };
 const MIN_REFRESH_SECONDS = 2;
 
 const [headerElement, mainElement] = ["header", "main"].map(
@@ -30,90 +35,129 @@ const [headerElement, mainElement] = ["header", "main"].map(
 
 /** @type {import("./source.js").Info | undefined} */
 let info;
-/** @type {import("./profile.js").Profile[]} */
-let profiles = [];
+/** @type {import("./source.js").Loaded | undefined} */
+let loaded;
 /** @type {Error | undefined} */
 let failure;
-/** The part of the state that the latest load was for. @type {string | undefined} */
-let loadedFor;
+/** What the latest load was for: its source, and all that it depends on. @type {string[]} */
+let loadedFor = [];
+let isLoading = false;
 /** Counts loads, so that a slow answer cannot replace a newer one. */
 let loads = 0;
 /** While this stays the same, a new screen keeps its scroll position. */
 let shownSubject = "";
 
-async function load() {
+/** @param {boolean} isAfresh Whether to ask for the source again too. */
+async function load(isAfresh) {
   const serial = ++loads;
   try {
-    const newInfo = await loadInfo();
-    info = newInfo;
-    const loaded = await loadProfiles(newInfo);
+    const newInfo = isAfresh || !info ? await loadInfo() : info;
     if (serial !== loads) return;
-    loaded.forEach((profile) => learnResources(profile.resources));
-    [profiles, failure] = [loaded, undefined];
+    if (isAfresh) forgetProfiles();
+    info = newInfo;
+    const profiles = await loadProfiles(newInfo, readSelection(newInfo));
+    if (serial !== loads) return;
+    learnResources(profiles.whole.resources);
+    [loaded, failure] = [profiles, undefined];
   } catch (error) {
     if (serial !== loads) return;
     failure = error instanceof Error ? error : new Error(String(error));
+    if (isLoading) loaded = undefined;
   }
+  isLoading = false;
   show();
-  if (info?.mode === "agent" && isLive() && !(failure instanceof NeedsToken)) refreshLater(serial);
+  if (info?.mode === "agent" && readSelection(info).isLive && !(failure instanceof NeedsToken))
+    refreshLater(serial);
 }
 
 /** @param {number} serial */
 function refreshLater(serial) {
   const refresh = () => {
     if (serial !== loads) return;
-    // New data must not pull a control away from under the user's hands.
+    // The figures hold still while they are being pressed, picked from or copied.
     const isBusy =
       document.hidden ||
-      document.querySelector(":is(select:open, form input:focus, :popover-open, .plot:active)");
+      document.querySelector("main :active") ||
+      getSelection()?.isCollapsed === false;
     if (isBusy) refreshLater(serial);
-    else load();
+    else load(true);
   };
   setTimeout(refresh, 1000 * Math.max(info?.window_seconds ?? 0, MIN_REFRESH_SECONDS));
 }
 
 function show() {
-  const pair = profiles.length === 2 ? profiles : undefined;
-  const tab = SCREENS.has(get("tab"))
-    ? get("tab")
-    : pair && info?.mode !== "agent"
-      ? "compare"
-      : "overview";
-  const profile = pair && get("file") === "0" ? pair[0] : profiles.at(-1);
-  const scene = info && profile && { span: profile.span(get("range")), pair, mode: info.mode };
-  const focused = document.activeElement?.getAttribute("data-key");
-  const subject = [tab, get("function"), get("victim"), get("culprit")].join();
-  const scrolled = subject === shownSubject ? scrollY : 0;
-  shownSubject = subject;
-  const unfolded = new Set(
-    [...document.querySelectorAll("details")].flatMap((it) => (it.open ? [it.dataset.key] : [])),
-  );
+  // Until a range's data has come, the last screen stays, and says that it is out of date.
+  mainElement.ariaBusy = String(isLoading);
+  if (isLoading && loaded) return;
+  const selection = readSelection(info);
+  const { tab, range } = selection;
+  const whole = loaded?.whole.span(range);
+  const scene = info &&
+    loaded &&
+    whole && {
+      selection,
+      span: loaded.part?.span() ?? whole,
+      whole,
+      baseline: loaded.baseline,
+      info,
+    };
 
   forgetScreen();
-  document.title = ["kprof", profile?.report.host.name, tab].filter(Boolean).join(" · ");
+  document.title = ["kprof", loaded?.whole.report.host.name, tab].filter(Boolean).join(" · ");
   fill(headerElement, header(tab, info, scene));
   if (failure instanceof NeedsToken) {
     fill(mainElement, tokenForm(failure.message));
     return mainElement.querySelector("input")?.focus();
   }
-  const loading =
-    !scene && !failure && h("p", { class: "notice", role: "status" }, "Loading the profile…");
-  const nothing = [empty("Nothing was recorded in this time.")];
-  const screen = scene && (profile.slices.length ? SCREENS.get(tab)?.(scene) : nothing);
+  const hadFocus = mainElement.contains(document.activeElement);
   fill(
     mainElement,
-    info?.mode === "agent" && timeControls(info),
+    info?.mode === "agent" && timeControls(info, selection, Boolean(failure)),
     failure && failureNotice(failure, Boolean(scene)),
-    loading,
-    screen,
+    !scene && !failure && h("p", { class: "notice", role: "status" }, "Loading the profile…"),
+    scene && scope(scene),
+    scene && (scene.span.durationNs ? SCREENS[tab](scene) : nothing(range)),
   );
+  const subject = [tab, get("function"), get("victim"), get("culprit")].join();
+  if (subject !== shownSubject) scrollTo(0, 0);
+  shownSubject = subject;
+  if (hadFocus && !mainElement.contains(document.activeElement))
+    (mainElement.querySelector("canvas") ?? mainElement).focus({ preventScroll: true });
+}
 
-  document.querySelectorAll("details").forEach((it) => (it.open = unfolded.has(it.dataset.key)));
-  // A flamegraph has no height until its first frame is drawn, so hold the page open until then.
-  mainElement.style.minHeight = scrolled ? `${scrolled + innerHeight}px` : "";
-  scrollTo(0, scrolled);
-  const again = focused && document.querySelector(`[data-key="${CSS.escape(focused)}"]`);
-  if (again instanceof HTMLElement) again.focus({ preventScroll: true });
+/** @param {string} range */
+function nothing(range) {
+  return [
+    h("h1", {}, "No data"),
+    empty(`Nothing was recorded in this ${range ? "range" : "time"}.`),
+  ];
+}
+
+/** Says, above all figures, what they are for where that is not everything. @param {Scene} scene */
+function scope({ selection: { range }, span }) {
+  const label = span.durationNs
+    ? `${period(extent(span))}, ${duration(span.durationNs)}`
+    : "An empty range";
+  const notes = [
+    span.profile.isNarrowed &&
+      "This page holds only what concerns some workloads, so other figures are parts, not totals.",
+    !span.isWhole &&
+      "CPU time and counters are shared out. Each finding has the figures of its whole episode.",
+  ];
+  return (
+    (range || notes[0]) &&
+    h(
+      "div",
+      { class: "scope toolbar" },
+      range &&
+        button(`Range: ${label} ✕`, () => go({ range: null }), {
+          class: "chosen",
+          "data-key": "clear",
+          title: "Clear the range",
+        }),
+      h("span", { class: "hint" }, notes.filter(Boolean).join(" ")),
+    )
+  );
 }
 
 /**
@@ -124,13 +168,11 @@ function failureNotice(error, isStale) {
   const text = isStale
     ? "Showing the last data that loaded. "
     : "The profile could not be loaded. ";
-  const giveUp = get("earlier") && button("Drop the baseline", () => go({ earlier: null }));
   return h(
     "p",
-    { class: "card failure", role: "alert" },
+    { class: "failure card", role: "alert" },
     h("span", {}, h("b", {}, text), error.message),
-    button("Try again", load),
-    giveUp,
+    button("Try again", () => load(true)),
   );
 }
 
@@ -143,9 +185,15 @@ function tokenForm(complaint) {
     autocomplete: "off",
     "aria-label": "Token",
   });
-  const form = h(
+  /** @type {import("./dom.js").Handler} */
+  const submit = (event) => {
+    event.preventDefault();
+    setToken(event.target.querySelector("input").value);
+    load(true);
+  };
+  return h(
     "form",
-    { class: "card token" },
+    { class: "token card", submit },
     h("h1", {}, "This agent needs its token"),
     h(
       "p",
@@ -155,20 +203,22 @@ function tokenForm(complaint) {
     h("div", { class: "field" }, input, h("button", {}, "Open")),
     complaint && h("p", { role: "alert" }, complaint),
   );
-  form.addEventListener("submit", (event) => {
-    event.preventDefault();
-    setToken(input.value);
-    load();
-  });
-  return form;
 }
 
 addEventListener("keydown", shortcut);
 watch(() => {
-  const wanted = [get("last"), get("from"), get("to"), get("earlier")].join();
-  if (wanted !== loadedFor) {
-    [loadedFor, profiles, failure] = [wanted, [], undefined];
-    load();
+  const source = [get("last"), get("from"), get("to")].join();
+  const wanted = [
+    source,
+    get("file"),
+    get("range"),
+    get("earlier"),
+    readSelection(info).tab === "compare",
+  ].join();
+  if (wanted !== loadedFor[1]) {
+    const isAfresh = source !== loadedFor[0];
+    [loadedFor, isLoading, failure] = [[source, wanted], true, undefined];
+    load(isAfresh);
   }
   show();
 });

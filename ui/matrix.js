@@ -1,9 +1,11 @@
 // Victims against culprits, shaded by time lost.
 
-import { card, empty, h } from "./dom.js";
+import { card, empty, h, scroller } from "./dom.js";
 import { count, duration } from "./format.js";
-import { NOBODY, ledger } from "./profile.js";
-import { get, link } from "./state.js";
+import { nameTag } from "./names.js";
+import { NOBODY, ledger, whyNoLoss } from "./profile.js";
+import { UNKNOWN_CULPRIT } from "./selection.js";
+import { link } from "./state.js";
 import { resourceChips } from "./timeline.js";
 
 const MAX_VICTIMS = 10;
@@ -11,13 +13,9 @@ const MAX_CULPRITS = 6;
 /** A column for what workloads lost to themselves, so that it never reads as a neighbour's fault. */
 const ITSELF = -2;
 
-/** How the URL names a culprit that is not known. */
-export const UNKNOWN_CULPRIT = "?";
-
-/** @param {import("./profile.js").Span} span */
-export function matrix(span) {
+/** @param {import("./main.js").Scene} scene */
+export function matrix({ span, selection: { resource } }) {
   const { profile } = span;
-  const resource = get("resource");
   /** @typedef {import("./profile.js").Blame} Blame */
   const column = (/** @type {Blame} */ line) =>
     line.culprit === line.victim ? ITSELF : line.culprit;
@@ -25,16 +23,10 @@ export function matrix(span) {
   const sums = (keyOf) =>
     ledger(span, (line) => (!resource || line.resource === resource) && keyOf(line));
 
-  const filter = resourceChips(span, () => true, true);
+  const filter = resourceChips(span, () => true, resource);
   const title = "Who slowed whom";
   const allVictims = sums((line) => line.victim);
-  if (!allVictims.length)
-    return card(
-      title,
-      null,
-      filter,
-      empty(`No time was lost${resource ? ` on ${resource}` : ""} in this range.`),
-    );
+  if (!allVictims.length) return card(title, null, filter, empty(whyNoLoss(span, resource)));
   const victims = allVictims.slice(0, MAX_VICTIMS);
   const shown = new Set(victims.map((line) => line.victim));
   const allColumns = sums((line) => shown.has(line.victim) && column(line)).map(column);
@@ -75,8 +67,11 @@ export function matrix(span) {
   };
   /** @type {(id: number, side: "victim" | "culprit") => HTMLElement} */
   const name = (id, side) => {
-    const { name, cgroup } = profile.workloads[id];
-    return link({ tab: "blame", [side]: cgroup, resource }, { title: name }, name);
+    return link(
+      { tab: "blame", [side]: profile.workloads[id].cgroup, resource },
+      {},
+      nameTag(profile, id),
+    );
   };
 
   const headings = columns.map((id) =>
@@ -119,9 +114,9 @@ export function matrix(span) {
   );
   return card(
     title,
-    "Choose a cell to see the code on both sides.",
+    "Choose a cell to see its finding, its fix and the code on both sides.",
     filter,
-    h("div", { class: "table" }, grid),
+    scroller("Victims against culprits", grid),
     legend,
   );
 }

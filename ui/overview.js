@@ -2,7 +2,9 @@
 
 import { card, h } from "./dom.js";
 import { count, percent, printable } from "./format.js";
+import { findingCard } from "./findings.js";
 import { matrix } from "./matrix.js";
+import { findingsIn } from "./profile.js";
 import { link } from "./state.js";
 import { suffering } from "./suffering.js";
 import { timeline } from "./timeline.js";
@@ -13,89 +15,41 @@ import { timeline } from "./timeline.js";
 const OPEN_FINDINGS = 3;
 
 /** @param {import("./main.js").Scene} scene */
-export function overview({ span }) {
+export function overview(scene) {
+  const { span } = scene;
   const { profile } = span;
-  const cards = profile.report.findings.map((finding, rank) =>
-    findingCard(finding, { isLinked: true, isOpen: rank === 0 }),
+  const cards = findingsIn(span).map((finding, rank) =>
+    findingCard(finding, { from: span, isOpen: rank === 0 }),
   );
   const rest = cards.slice(OPEN_FINDINGS);
   const findings = h(
     "section",
     { class: "findings", "aria-label": "Findings" },
-    profile.headline.length > 0 && outlook(profile),
-    suffering(profile),
     cards.slice(0, OPEN_FINDINGS),
     rest.length > 0 &&
       h(
         "details",
-        { "data-key": "rest" },
+        {},
         h("summary", {}, `${rest.length} more`),
         h("div", { class: "findings" }, rest),
       ),
-    !span.isWhole &&
-      h("p", { class: "hint" }, "Findings cover the whole recording, not just the selected range."),
   );
   return [
+    h("h1", { class: "unseen" }, "Overview"),
     h(
       "div",
       { class: "overview" },
-      findings,
-      h("div", { class: "column" }, matrix(span), timeline(span)),
-      recording(profile),
+      h(
+        "div",
+        { class: "column" },
+        span.isWhole && profile.headline.length > 0 && outlook(profile),
+        suffering(span),
+        timeline(scene),
+        cards.length > 0 && findings,
+      ),
+      h("div", { class: "column" }, matrix(scene), recording(profile)),
     ),
   ];
-}
-
-/**
- * @param {import("./profile.js").Finding} finding
- * @param {{isLinked: boolean, isOpen: boolean}} options
- */
-export function findingCard(
-  { id, severity, summary, evidence, fix, basis, culprit, victims, resource },
-  { isLinked, isOpen },
-) {
-  const victim = victims.length === 1 || !culprit ? victims[0] : null;
-  const sentence = printable(summary).replace(` (${basis})`, "");
-  const body = h(
-    "div",
-    { class: "body" },
-    evidence.length > 0 && h("pre", {}, evidence.map(printable).join("\n")),
-    h("p", {}, h("b", {}, "Fix: "), printable(fix)),
-  );
-  const target = { tab: "blame", victim, culprit, resource };
-  return h(
-    "article",
-    { class: `card finding ${severity}` },
-    h(
-      "div",
-      { class: "tags" },
-      h("span", { class: "severity" }, severity),
-      basisTag(basis === "inferred"),
-      h("span", { class: "hint" }, id),
-      isLinked && link(target, { class: "onward" }, "Show the code →"),
-    ),
-    h("h2", {}, isLinked ? link(target, { tabindex: -1 }, sentence) : sentence),
-    isOpen
-      ? body
-      : h(
-          "details",
-          { "data-key": [id, culprit, victim].join() },
-          h("summary", {}, "Evidence and fix"),
-          body,
-        ),
-  );
-}
-
-/** @param {boolean} isInferred */
-export function basisTag(isInferred) {
-  const title = isInferred
-    ? "Concluded from rates and shares"
-    : "The kernel showed who held or ran";
-  return h(
-    "span",
-    { class: isInferred ? "basis inferred" : "basis", title },
-    isInferred ? "inferred" : "measured",
-  );
 }
 
 /** @param {Profile} profile */
@@ -103,10 +57,10 @@ function outlook({ headline: [whole, ...limits], report }) {
   const isCalm = report.outlook === "calm";
   return h(
     "article",
-    { class: `card finding ${isCalm ? "clear" : "info"}` },
+    { class: `outlook card finding ${isCalm ? "clear" : "info"}` },
     h("h2", {}, whole),
     isCalm && h("p", {}, link({ tab: "stacks" }, {}, "See where CPU time went →")),
-    h("p", { class: "hint" }, limits.join(" ")),
+    limits.length > 0 && h("p", { class: "hint" }, limits.join(" ")),
   );
 }
 

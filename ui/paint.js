@@ -42,8 +42,7 @@ export function paint(canvas, rows, { isDiff, matches }) {
         cover("workload", fade);
         cover(change > 0 ? "grew" : "shrank", Math.abs(change) * fade);
       } else {
-        // A slight, steady difference in shade sets neighbours apart.
-        cover(kind, (0.76 + ((node.id * 7) % 5) * 0.06) * fade);
+        cover(kind, fade);
       }
       if (width < MIN_LABEL_WIDTH) continue;
       const label = kind === "kernel" ? `${name} [k]` : name;

@@ -118,6 +118,18 @@ function reshape(paths, walk) {
   return next;
 }
 
+/**
+ * The stacks of one table in the denied and growth views, which end in its name.
+ * @param {Paths} paths
+ * @param {string} table
+ */
+export function ofTable(paths, table) {
+  const { funcs, funcOf } = paths.symbols;
+  return reshape(paths, (start, end) =>
+    funcs[funcOf[paths.sites[end - 1]]].name === `[${table}]` ? [start, end] : null,
+  );
+}
+
 /** @param {Paths} paths */
 export function inverted(paths) {
   return reshape(paths, (start, end) => [end - 1, start - 1]);
@@ -169,15 +181,23 @@ export function weigh({ symbols: { funcs, funcOf }, starts, sites, before, after
 }
 
 /**
- * A search as a pattern. Text that is no regular expression, like `operator(`, is taken as it is.
+ * Text that is no regular expression, like `operator(`, is taken as it is. So is a kernel function as
+ * it is shown or exported, `name [k]` or `name_[k]`.
  * @param {string} search
+ * @returns {(func: import("./symbols.js").Func) => boolean}
  */
-export function pattern(search) {
+export function matcher(search) {
+  const bare = search.trim().replace(/[ _]\[k\]$/, "");
+  const [isKernel, literal] = [bare !== search.trim(), bare.toLowerCase()];
+  let expression = /(?!)/;
   try {
-    return new RegExp(search, "i");
+    expression = new RegExp(bare, "i");
   } catch {
-    return new RegExp(search.replace(/[^\w\s]/g, "\\$&"), "i");
+    // The literal reading is left.
   }
+  return ({ name, kind }) =>
+    (!isKernel || kind === "kernel") &&
+    (expression.test(name) || name.toLowerCase().includes(literal));
 }
 
 /**
@@ -186,8 +206,7 @@ export function pattern(search) {
  * @param {string} search
  */
 export function match({ symbols: { funcs, funcOf }, starts, sites, before, after }, search) {
-  const expression = pattern(search);
-  const matches = funcs.map((func) => expression.test(func.name));
+  const matches = funcs.map(matcher(search));
   let [matched, all] = [0, 0];
   for (let row = 0; row < after.length; row++) {
     let at = starts[row];

@@ -32,25 +32,26 @@ import { printable } from "./format.js";
  * @property {string[]} evidence
  * @property {string} fix
  * @property {string | null} resource
+ * @property {string | null} table
  * @property {string} basis
- */
-
-/**
- * @typedef {object} Sufferer
- * @property {string} cgroup
- * @property {string} name
- * @property {boolean} badly_hit
- * @property {number} lost_ns
- * @property {number | null} lost_share
- * @property {{resource: string, culprit: string | null, culprit_name: string, lost_ns: number, share: number | null}[]} parts
+ * @property {number | null} lost_ns
+ * @property {number} start_unix_ns
+ * @property {number} end_unix_ns
+ * @property {number} worst_unix_ns
+ * @property {number} occurrences
+ * @property {boolean} began_earlier
+ * @property {boolean} goes_on
+ * @property {{summary: string}[]} chain
+ * @property {{role: string, name: string, pid: number | null, share: number}[]} processes
  */
 
 /**
  * @typedef {object} Report
  * @property {number} duration_ns
  * @property {{name: string, kernel: string, cpus: number}} host
- * @property {"calm" | "losses" | "trouble"} outlook
- * @property {Sufferer[]} sufferers
+ * @property {"calm" | "losses" | "gaps" | "trouble"} outlook
+ * @property {{cgroup: string, badly_hit: boolean}[]} sufferers
+ * @property {{start_unix_ns: number, end_unix_ns: number, probe: string | null}[]} gaps
  * @property {Finding[]} findings
  * @property {Workload[]} workloads
  * @property {string[]} estimated_counters
@@ -63,6 +64,10 @@ import { printable } from "./format.js";
  * @typedef {object} Data
  * @property {Report} report
  * @property {string[]} headline
+ * @property {Finding[]} episodes
+ * @property {boolean} is_narrowed
+ * @property {[running: number | null, ownIo: number | null][]} work
+ * @property {number[]} denials
  * @property {import("./resources.js").Resource[]} resources
  * @property {[name: string, process: string][]} matches
  * @property {number | null} ns_per_sample
@@ -82,6 +87,7 @@ import { printable } from "./format.js";
  * @property {string} resource
  * @property {string} detail
  * @property {boolean} inferred
+ * @property {boolean} isExpected A wait that the workload would have on any host.
  * @property {number} lost
  * @property {number} events
  */
@@ -106,10 +112,13 @@ export const SAMPLE = {
 };
 const FRAME_WIDTH = 6;
 const BLAME_WIDTH = 8;
+const DENIAL_WIDTH = 5;
 
 export class Profile {
   /** @type {Blame[]} */
   blame = [];
+  /** @type {{slice: number, victim: number, culprit: number, table: string, events: number}[]} */
+  denials = [];
   /** @type {{starts: number[], sites: Int32Array} | undefined} */
   #stacks;
   #data;
@@ -123,6 +132,9 @@ export class Profile {
     this.symbols = symbols;
     this.report = data.report;
     this.headline = data.headline;
+    this.episodes = data.episodes;
+    this.isNarrowed = data.is_narrowed;
+    this.work = data.work;
     this.resources = data.resources;
     this.slices = data.slices;
     this.samples = data.samples;
@@ -132,7 +144,7 @@ export class Profile {
     this.workloads = data.report.workloads.map((it) => ({ ...it, name: printable(it.name) }));
     this.ids = new Map(this.workloads.map((workload, id) => [workload.cgroup, id]));
     for (let at = 0; at < data.blame.length; at += BLAME_WIDTH) {
-      const [slice, victim, culprit, resource, detail, inferred, lost, events] = data.blame.slice(
+      const [slice, victim, culprit, resource, detail, flags, lost, events] = data.blame.slice(
         at,
         at + BLAME_WIDTH,
       );
@@ -142,10 +154,15 @@ export class Profile {
         victim,
         culprit: culprit - 1,
         ...text,
-        inferred: inferred === 1,
+        inferred: Boolean(flags & 1),
+        isExpected: Boolean(flags & 2),
         lost,
         events,
       });
+    }
+    for (let at = 0; at < data.denials.length; at += DENIAL_WIDTH) {
+      const [slice, victim, culprit, table, events] = data.denials.slice(at, at + DENIAL_WIDTH);
+      this.denials.push({ slice, victim, culprit: culprit - 1, table: this.names[table], events });
     }
   }
 
@@ -202,15 +219,18 @@ export class Profile {
   }
 
   /**
-   * The slices whose middles lie in a range, or with `outside` the rest.
+   * The slices whose middles lie in a range, or failing any, those that overlap it. With `outside`,
+   * the rest.
    * @param {string} range `START-END` in Unix milliseconds; anything else is all time.
    * @returns {Span}
    */
   span(range = "", outside = false) {
     const [, from = 0, to = Infinity] = range.match(/^(\d+)-(\d+)$/)?.map(Number) ?? [];
-    const has = this.slices.map(
-      ([start, length]) => (start + length / 2 >= from && start + length / 2 <= to) !== outside,
+    const inside = this.slices.map(
+      ([start, length]) => start + length / 2 >= from && start + length / 2 <= to,
     );
+    const overlapping = this.slices.map(([start, length]) => start < to && start + length > from);
+    const has = (inside.includes(true) ? inside : overlapping).map((it) => it !== outside);
     const durationNs = this.slices.reduce(
       (sum, [, length], slice) => sum + (has[slice] ? length * 1e6 : 0),
       0,
@@ -240,4 +260,65 @@ export function ledger({ profile, has }, keyOf) {
     sums.set(key, sum);
   }
   return [...sums.values()].filter((sum) => sum.lost > 0).sort((a, b) => b.lost - a.lost);
+}
+
+/**
+ * The first and the last moment of a span, in Unix milliseconds.
+ * @param {Span} span
+ */
+export function extent({ profile, has }) {
+  const slices = profile.slices.filter((_, slice) => has[slice]);
+  return [
+    Math.min(...slices.map(([start]) => start)),
+    Math.max(...slices.map(([start, length]) => start + length)),
+  ];
+}
+
+/**
+ * For each workload, how much of a total lies in the span: by its samples of a view, or else by time.
+ * Only the one-file page needs it, as a server sends just the range.
+ * @param {Span} span
+ * @param {string} view
+ */
+export function shares({ profile, has, isWhole, durationNs }, view) {
+  if (isWhole) return profile.workloads.map(() => 1);
+  const { samples, names, workloads, report } = profile;
+  const [kept, all] = [0, 1].map(() => workloads.map(() => 0));
+  for (let at = 0; at < samples.length; at += SAMPLE.width) {
+    if (names[samples[at + SAMPLE.view]] !== view) continue;
+    const [id, value] = [samples[at + SAMPLE.workload], samples[at + SAMPLE.value]];
+    all[id] += value;
+    kept[id] += has[samples[at + SAMPLE.slice]] ? value : 0;
+  }
+  return all.map((total, id) => (total ? kept[id] / total : durationNs / report.duration_ns));
+}
+
+/**
+ * @param {Span} span
+ * @param {Finding[]} findings
+ */
+export function during(span, findings) {
+  const [from, to] = extent(span);
+  return findings.filter(
+    (it) => span.isWhole || (it.start_unix_ns / 1e6 < to - 1 && it.end_unix_ns / 1e6 > from + 1),
+  );
+}
+
+/** A story may have no occurrence in a part of its time. @param {Span} span */
+export function findingsIn(span) {
+  return span.isWhole ? span.profile.report.findings : during(span, span.profile.episodes);
+}
+
+/**
+ * Why a span shows no loss.
+ * @param {Span} span
+ * @param {string} resource
+ */
+export function whyNoLoss({ profile, has }, resource) {
+  if (!has.includes(true)) return "Nothing was recorded in this range.";
+  const wanted = resource ? [resource] : profile.resources.map((it) => it.name);
+  const on = resource ? ` on ${resource}` : "";
+  return wanted.some((it) => profile.measures(it))
+    ? `No time was lost${on} in this range.`
+    : `Time lost${on} was not measured.`;
 }

@@ -1,8 +1,7 @@
 // Where profiles come from: the page itself in an HTML export, else the server.
 
-import { wantedRange } from "./history.js";
 import { Profile } from "./profile.js";
-import { get } from "./state.js";
+import { sourceQuery } from "./selection.js";
 import { Symbols } from "./symbols.js";
 
 /**
@@ -11,12 +10,16 @@ import { Symbols } from "./symbols.js";
  * @property {number | null} oldest_unix
  * @property {number | null} newest_unix
  * @property {number | null} window_seconds
+ * @property {number} [now_unix]
  * @property {string[]} [files]
  * @property {string | null} [storage_error]
  */
 
 const TOKEN_KEY = "kprof-token";
-const embedded = document.getElementById("profiles");
+const TIME_LIMIT_MS = { info: 5000, profile: 45_000 };
+/** The fragment to open at, and the profiles. @type {[string, import("./profile.js").Data[]] | null} */
+const embedded = JSON.parse(document.getElementById("profiles")?.textContent ?? "null");
+if (embedded?.[0] && !location.hash) history.replaceState(null, "", `#${embedded[0]}`);
 
 export class NeedsToken extends Error {}
 
@@ -29,7 +32,7 @@ export function setToken(token) {
 }
 
 /**
- * @param {string} route Relative, so that the page also works behind a proxy's prefix.
+ * @param {"info" | "profile"} route Relative, so that the page also works behind a proxy's prefix.
  * @param {Record<string, string>} query
  */
 async function request(route, query = {}) {
@@ -41,6 +44,7 @@ async function request(route, query = {}) {
   const headers = new Headers(token ? { Authorization: `Bearer ${token}` } : {});
   const response = await fetch(`api/v1/${route}${parameters && "?"}${parameters}`, {
     headers,
+    signal: AbortSignal.timeout(TIME_LIMIT_MS[route]),
   }).catch(() => {
     throw new Error("The server does not answer. Check that kprof is still running.");
   });
@@ -53,36 +57,67 @@ async function request(route, query = {}) {
 /** @returns {Promise<Info>} */
 export async function loadInfo() {
   if (embedded)
-    return { mode: "export", oldest_unix: null, newest_unix: null, window_seconds: null };
+    return {
+      mode: "export",
+      files: embedded[1].map(() => ""),
+      oldest_unix: null,
+      newest_unix: null,
+      window_seconds: null,
+    };
   return (await request("info")).json();
 }
 
 /**
- * One profile, or a baseline and then the profile that is compared with it.
- * @param {Info} info
+ * @typedef {object} Loaded
+ * @property {Profile} whole All of the source's time.
+ * @property {Profile} [part] Just the range, with its own findings and counters.
+ * @property {Profile | Error} [baseline]
  */
-export async function loadProfiles(info) {
-  /** @type {import("./profile.js").Data[]} */
-  const loaded = embedded
-    ? JSON.parse(embedded.textContent ?? "[]")
-    : await Promise.all(
-        queries(info).map(async (query) =>
-          (await request("profile", { format: "ui", ...query })).json(),
-        ),
-      );
-  const symbols = new Symbols();
-  return loaded.map((data) => new Profile(data, symbols));
+
+let symbols = new Symbols();
+/** By query. Files never change, so what was loaded stays. @type {Map<string, Promise<Profile>>} */
+let cache = new Map();
+
+/** To be called before an agent is asked anew. */
+export function forgetProfiles() {
+  [symbols, cache] = [new Symbols(), new Map()];
+}
+
+/** @param {Record<string, string>} query */
+function loadProfile(query) {
+  const [key, own] = [JSON.stringify(query), symbols];
+  const data = async () =>
+    embedded?.[1][Number(query.file)] ??
+    (await request("profile", { format: "ui", ...query })).json();
+  const profile = cache.get(key) ?? data().then((it) => new Profile(it, own));
+  // Ranges come and go.
+  for (const other of cache.keys())
+    if (query.range && other.includes('"range"')) cache.delete(other);
+  cache.set(key, profile);
+  profile.catch(() => cache.delete(key));
+  return profile;
 }
 
 /**
  * @param {Info} info
- * @returns {Record<string, string>[]}
+ * @param {import("./selection.js").Selection} selection
+ * @returns {Promise<Loaded>}
  */
-function queries(info) {
-  if (info.mode !== "agent") return (info.files ?? [""]).map((_, file) => ({ file: String(file) }));
-  const [from, to] = wantedRange(info);
-  const offsets = Number(get("earlier")) ? [Number(get("earlier")), 0] : [0];
-  return offsets.map((offset) => ({ from: String(from - offset), to: String(to - offset) }));
+export async function loadProfiles(info, selection) {
+  const { from, to, range, earlier, tab } = selection;
+  const [isAgent, source] = [info.mode === "agent", sourceQuery(selection, info)];
+  const before = isAgent
+    ? earlier > 0 && sourceQuery({ ...selection, from: from - earlier, to: to - earlier }, info)
+    : info.files?.length === 2 && { file: "0" };
+  // All tabs that follow the present share one answer.
+  const [whole, part, baseline] = await Promise.all([
+    loadProfile(isAgent && selection.isLive ? { last: String(to - from) } : source),
+    range && !embedded ? loadProfile({ ...source, range }) : undefined,
+    before && tab === "compare"
+      ? loadProfile(before).catch((/** @type {Error} */ error) => error)
+      : undefined,
+  ]);
+  return { whole, part, baseline };
 }
 
 /**

@@ -1,22 +1,24 @@
 // All that the page shows is decided by the URL's fragment, so links, reload and Back just work.
 
-import { h } from "./dom.js";
+import { h, standIn } from "./dom.js";
 
 /**
  * @typedef {"tab" | "file" | "last" | "from" | "to" | "earlier" | "range" | "resource" | "victim"
  *   | "culprit" | "view" | "workload" | "versus" | "invert" | "function" | "zoom" | "zoom2"
- *   | "search" | "sort" | "theme"} Key
+ *   | "search" | "sort" | "more" | "below" | "table" | "theme"} Key
  * @typedef {Partial<Record<Key, string | null>>} Changes An empty value removes its key.
  */
 
 /** These outlive a move to another screen. @type {Key[]} */
 const SHARED = ["file", "last", "from", "to", "earlier", "range", "theme"];
 /** A screen follows these in place, without being built again. @type {Key[]} */
-const REFINING = ["zoom", "zoom2", "search", "sort", "theme"];
+const REFINING = ["zoom", "zoom2", "search", "sort", "more", "theme"];
 
 /** @type {(() => void)[]} */
 let refiners = [];
 let render = () => {};
+/** @type {Map<string, {element: HTMLElement}>[]} */
+let [widgets, earlierWidgets] = [new Map(), new Map()];
 
 const parameters = () => new URLSearchParams(location.hash.slice(1));
 
@@ -54,16 +56,29 @@ export function go(changes, { replace = false } = {}) {
  * @param {import("./dom.js").Child[]} children
  */
 export function link(changes, attributes, ...children) {
-  const element = h(
+  // The state may have been refined since the link was made.
+  /** @type {import("./dom.js").Handler} */
+  const renew = (event) => event.currentTarget.setAttribute("href", href(changes));
+  return h(
     "a",
-    { href: href(changes), "data-key": JSON.stringify(changes), ...attributes },
+    { href: href(changes), pointerdown: renew, focus: renew, click: renew, ...attributes },
     children,
   );
-  // The state may have been refined since the link was made.
-  for (const event of ["pointerdown", "focus", "click"]) {
-    element.addEventListener(event, () => element.setAttribute("href", href(changes)));
-  }
-  return element;
+}
+
+/**
+ * A part of the screen that keeps its own state, and so outlasts each building of that screen.
+ * @template {{element: HTMLElement}} Widget
+ * @param {string} key
+ * @param {() => Widget} create
+ * @param {(widget: Widget) => void} update
+ */
+export function widget(key, create, update) {
+  const made = /** @type {Widget} */ (earlierWidgets.get(key) ?? create());
+  made.element.dataset.widget = key;
+  widgets.set(key, made);
+  update(made);
+  return standIn(made.element);
 }
 
 /**
@@ -78,6 +93,7 @@ export function follow(refine) {
 /** To be called before a screen is built. */
 export function forgetScreen() {
   refiners = [];
+  [widgets, earlierWidgets] = [new Map(), widgets];
 }
 
 /** @param {() => void} rebuild Called at once, and for each change that needs a new screen. */
@@ -109,12 +125,13 @@ export function searchBox(placeholder) {
     "aria-label": placeholder,
     spellcheck: "false",
   };
-  const input = h("input", { ...attributes, "data-key": "search" });
-  input.addEventListener("input", () =>
-    go({ search: input.value }, { replace: Boolean(get("search")) }),
+  /** @type {import("./dom.js").Handler} */
+  const input = (event) =>
+    go({ search: event.target.value, more: null }, { replace: Boolean(get("search")) });
+  const create = () => ({ element: h("input", { ...attributes, input }) });
+  return widget(placeholder, create, ({ element }) =>
+    follow(() => {
+      if (element.value !== get("search")) element.value = get("search");
+    }),
   );
-  follow(() => {
-    if (input.value !== get("search")) input.value = get("search");
-  });
-  return input;
 }

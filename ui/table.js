@@ -1,8 +1,8 @@
 // A table that sorts by the `sort` key of the URL, and shows long lists a page at a time.
 
-import { button, empty, fill, h } from "./dom.js";
+import { button, empty, fill, h, scroller } from "./dom.js";
 import { count } from "./format.js";
-import { follow, get, go } from "./state.js";
+import { follow, get, go, widget } from "./state.js";
 
 /**
  * @template Row
@@ -18,17 +18,16 @@ import { follow, get, go } from "./state.js";
  * @template Row
  * @param {Column<Row>[]} columns
  * @param {() => Row[]} rowsNow In their natural order. Asked again when the search changes.
- * @param {{page: number, none: string}} options
+ * @param {{name: string, page: number, none: string, isSearched?: boolean}} options
  */
-export function table(columns, rowsNow, { page, none }) {
-  const element = h("div", { class: "table" });
-  let limit = page;
+export function table(columns, rowsNow, { name, page, none, isSearched }) {
   /** @type {string | undefined} */
   let drawnFor;
 
-  const draw = () => {
-    const focused =
-      element.contains(document.activeElement) && document.activeElement?.getAttribute("data-key");
+  /** @param {HTMLElement} element */
+  const draw = (element) => {
+    const asked = new URLSearchParams(get("more"));
+    const limit = Number(asked.get(name)) || page;
     const isReversed = get("sort").startsWith("-");
     const sorter = columns.find(
       (column) => column.order && column.title === get("sort").replace(/^-/, ""),
@@ -51,29 +50,31 @@ export function table(columns, rowsNow, { page, none }) {
       columns.map((it) => h("td", { class: it.isText && "text" }, it.cell(row)));
     const body = rows.slice(0, limit).map((row) => h("tr", {}, cells(row)));
     const more = () => {
-      limit *= 4;
-      draw();
+      asked.set(name, String(4 * limit));
+      go({ more: String(asked) }, { replace: true });
     };
     fill(
       element,
-      h("table", {}, h("thead", {}, h("tr", {}, headings)), h("tbody", {}, body)),
+      get("search") &&
+        isSearched &&
+        h("p", { class: "hint", role: "status" }, `${count(rows.length)} found`),
+      scroller(name, h("table", {}, h("thead", {}, h("tr", {}, headings)), h("tbody", {}, body))),
       rows.length > limit &&
         button(`Show more (${count(rows.length - limit)} left)`, more, {
           class: "small",
           "data-key": "more",
         }),
     );
-    [...element.querySelectorAll("button")]
-      .find((it) => it.dataset.key === focused)
-      ?.focus({ preventScroll: true });
   };
 
-  follow(() => {
-    const wanted = `${get("sort")}\n${get("search")}`;
-    if (wanted !== drawnFor) draw();
-    drawnFor = wanted;
-  });
-  return element;
+  const create = () => ({ element: h("div", { class: "rows" }) });
+  return widget(name, create, ({ element }) =>
+    follow(() => {
+      const wanted = [get("sort"), get("search"), get("more")].join("\n");
+      if (wanted !== drawnFor) draw(element);
+      drawnFor = wanted;
+    }),
+  );
 }
 
 /**

@@ -1,176 +1,394 @@
-// Time lost on each resource over time. Dragging across it narrows the screen to a range.
+// Time lost on each resource over all of the source's time, with its episodes, denials and gaps.
+// Dragging across it selects a range.
 
-import { button, fill, h, svg, swatch } from "./dom.js";
-import { clock, dateTime, duration } from "./format.js";
-import { ledger } from "./profile.js";
+import { fill, h, styled, svg, swatch } from "./dom.js";
+import { sentence, targetOf } from "./findings.js";
+import { clock, count, dateTime, duration, period, zone } from "./format.js";
+import { extent, ledger, whyNoLoss } from "./profile.js";
 import { RESOURCES, inWords } from "./resources.js";
-import { get, go, link } from "./state.js";
+import { UNKNOWN_CULPRIT } from "./selection.js";
+import { go, link, widget } from "./state.js";
+
+/** @typedef {import("./main.js").Scene} Scene */
+/** @typedef {import("./profile.js").Blame} Blame */
+/** @typedef {(profile: import("./profile.js").Profile) => (line: Blame) => boolean} Keep */
 
 /** The chart's own coordinates run from 0 to this in both directions. */
 const EXTENT = 1000;
+const MAX_LANES = 4;
+const MAX_MARKS = 60;
+const DAY_MS = 86_400_000;
 
 /**
- * @param {import("./profile.js").Span} span
- * @param {{keep?: (line: import("./profile.js").Blame) => boolean, isCompact?: boolean}} options
+ * @param {Scene} scene
+ * @param {{keep?: Keep, isCompact?: boolean}} options
  */
-export function timeline(span, { keep = () => true, isCompact = false } = {}) {
-  const { profile, has } = span;
-  const { slices } = profile;
-  const start = Math.min(...slices.map(([start]) => start));
-  const end = Math.max(...slices.map(([start, length]) => start + length));
-  const fraction = (/** @type {number} */ ms) => (ms - start) / (end - start || 1);
+export function timeline(scene, { keep = () => () => true, isCompact = false } = {}) {
+  const { whole, span, selection } = scene;
+  const { profile } = whole;
+  const gaps = profile.report.gaps.map((it) => ({
+    ...it,
+    time: [it.start_unix_ns / 1e6, it.end_unix_ns / 1e6],
+  }));
+  const times = [extent(profile.span()), ...gaps.map((it) => it.time)].flat();
+  const [start, end] = [Math.min(...times), Math.max(...times)];
+  const fraction = (/** @type {number} */ ms) =>
+    Math.max(0, Math.min(1, (ms - start) / (end - start || 1)));
+  /** @type {Place} */
+  const place = (element, [from, to]) =>
+    styled(element, {
+      left: `${100 * fraction(from)}%`,
+      width: `${100 * (fraction(to) - fraction(from))}%`,
+    });
 
-  const only = get("resource");
-  const order = [...RESOURCES.keys()];
-  const lines = ledger(
-    profile.span(),
-    (line) => keep(line) && (!only || line.resource === only) && `${line.slice} ${line.resource}`,
+  /** @param {import("./profile.js").Span} of */
+  const linesOf = (of) => {
+    const isKept = keep(of.profile);
+    return ledger(
+      of,
+      (it) =>
+        isKept(it) &&
+        (!selection.resource || it.resource === selection.resource) &&
+        `${it.slice} ${it.resource}`,
+    );
+  };
+  const [lines, peak] = [linesOf(profile.span()), stacked(span.profile, linesOf(span)).peak];
+  const usual = `${peak ? `Peak: ${duration(peak)} lost per second.` : whyNoLoss(span, selection.resource)} Drag to select a range.`;
+  const shaded = gaps.map(({ time, probe }) =>
+    place(
+      h("div", {
+        class: probe ? "gap shed" : "gap",
+        title: `${probe ? `The ${probe} probe was shed` : "Nothing was recorded"}: ${period(time)}`,
+      }),
+      time,
+    ),
   );
-  lines.sort((a, b) => order.indexOf(a.resource) - order.indexOf(b.resource));
-  // Slices differ in length, so heights are rates: nanoseconds lost in each second.
-  const rate = (/** @type {import("./profile.js").Blame} */ line) =>
-    (line.lost * 1000) / (slices[line.slice][1] || 1);
-  const heights = slices.map(() => 0);
-  const bars = lines.map((line) => ({ line, top: (heights[line.slice] += rate(line)) }));
-  const peak = Math.max(...heights);
+  const plot = widget(
+    "plot",
+    () => new Plot(),
+    (it) =>
+      it.show({
+        whole,
+        lines,
+        usual,
+        start,
+        end,
+        place,
+        layers: [chart(whole, lines, fraction), ...shaded],
+      }),
+  );
 
-  const chart = svg("svg", {
-    viewBox: `0 0 ${EXTENT} ${EXTENT}`,
-    preserveAspectRatio: "none",
-    "aria-hidden": true,
-  });
-  for (const { line, top } of bars) {
-    const [from, length] = slices[line.slice];
+  const ticks = [0, 0.25, 0.5, 0.75, 1].map((part) => start + part * (end - start));
+  const labels = ticks.map((time, at) =>
+    !at
+      ? `${dateTime(time)} ${zone(time)}`
+      : end - start > DAY_MS
+        ? dateTime(time).slice(5, 16)
+        : clock(time),
+  );
+  return h(
+    "section",
+    { class: `timeline card${isCompact ? " compact" : ""}`, "aria-label": "Timeline" },
+    plot,
+    h(
+      "div",
+      { class: "axis" },
+      labels.map((label) => h("span", {}, label)),
+    ),
+    !isCompact && [...episodeLanes(whole, place), denialMarks(whole, place)],
+    h(
+      "div",
+      { class: "legend" },
+      resourceChips(span, keep(span.profile)),
+      gaps.length > 0 && h("span", {}, h("span", { class: "swatch gap" }), "not watched"),
+    ),
+  );
+}
+
+/** @typedef {(element: HTMLElement, time: number[]) => HTMLElement} Place */
+
+/**
+ * Slices differ in length, so heights are rates: nanoseconds lost in each second.
+ * @param {import("./profile.js").Profile} profile
+ * @param {Blame[]} lines
+ */
+function stacked({ slices }, lines) {
+  const order = [...RESOURCES.keys()];
+  const heights = slices.map(() => 0);
+  const bars = lines
+    .toSorted((a, b) => a.slice - b.slice || order.indexOf(a.resource) - order.indexOf(b.resource))
+    .map((line) => {
+      const rate = (line.lost * 1000) / (slices[line.slice][1] || 1);
+      return { line, rate, top: (heights[line.slice] += rate) };
+    });
+  return { bars, peak: Math.max(0, ...heights) };
+}
+
+/**
+ * @param {import("./profile.js").Span} whole
+ * @param {Blame[]} lines
+ * @param {(ms: number) => number} fraction
+ */
+function chart({ profile, has }, lines, fraction) {
+  const { bars, peak } = stacked(profile, lines);
+  // A calm host must look calm.
+  const scale = EXTENT / Math.max(peak, 2e8);
+  const boxes = bars.map(({ line, rate, top }) => {
+    const [from, length] = profile.slices[line.slice];
     const width = (fraction(from + length) - fraction(from)) * EXTENT;
     const across = { x: fraction(from) * EXTENT, width: width - Math.min(width / 8, 1.5) };
-    const up = { y: EXTENT * (1 - top / peak), height: (EXTENT * rate(line)) / peak };
-    chart.append(
-      svg("rect", {
-        ...across,
-        ...up,
-        "data-kind": line.resource,
-        class: !has[line.slice] && "outside",
-      }),
-    );
-  }
+    return svg("rect", {
+      ...across,
+      y: EXTENT - top * scale,
+      height: rate * scale,
+      "data-kind": line.resource,
+      "data-outside": !has[line.slice],
+    });
+  });
+  return svg(
+    "svg",
+    { viewBox: `0 0 ${EXTENT} ${EXTENT}`, preserveAspectRatio: "none", "aria-hidden": true },
+    boxes,
+  );
+}
 
-  const brush = h("div", { class: "brush", hidden: true });
-  const usual = peak
-    ? `Peak: ${duration(peak)} lost per second. Drag to select a range.`
-    : "No time was lost. Drag to select a range.";
-  const readout = h("span", { class: "hint", "aria-live": "polite" }, usual);
-  const label =
-    "Timeline. Arrow keys move, Shift and an arrow extend, Enter selects, Escape clears.";
-  const plot = h(
+/**
+ * A row for each story, with a mark for each time that it happened.
+ * @param {import("./profile.js").Span} whole
+ * @param {Place} place
+ */
+function episodeLanes({ profile }, place) {
+  const warnings = profile.episodes.filter((it) => it.severity !== "info");
+  const stories = Map.groupBy(warnings, (it) =>
+    [it.id, it.table, it.culprit ?? it.victims[0]].join(),
+  );
+  return [...stories].slice(0, MAX_LANES).map(([key, episodes]) => {
+    const [{ id, culprit, victims }] = episodes;
+    const marks = episodes
+      .slice(0, MAX_MARKS)
+      .reverse()
+      .map((it) => {
+        const time = [it.start_unix_ns / 1e6, it.end_unix_ns / 1e6];
+        const text = `${it.severity}: ${sentence(it)}; ${period(time)}`;
+        return place(
+          link(
+            { range: null, ...targetOf(it, profile.span()) },
+            { class: `episode ${it.severity}`, title: text, "aria-label": text },
+          ),
+          time,
+        );
+      });
+    const names = [culprit, victims[0]].flatMap(
+      (path) => profile.workloads[profile.ids.get(path ?? "") ?? -1]?.name ?? [],
+    );
+    return h(
+      "div",
+      { class: "lane", "data-key": key },
+      h("span", { class: "hint" }, `${id}: ${[...new Set(names)].join(" → ")}`),
+      h("div", {}, marks),
+    );
+  });
+}
+
+/**
+ * @param {import("./profile.js").Span} whole
+ * @param {Place} place
+ */
+function denialMarks({ profile }, place) {
+  const kills = profile.denials.toSorted(
+    (a, b) => Number(b.table === "memory") - Number(a.table === "memory") || b.events - a.events,
+  );
+  const marks = [...Map.groupBy(kills, (it) => it.slice).values()]
+    .slice(0, MAX_MARKS)
+    .map(([{ slice, victim, culprit, table, events }]) => {
+      const [from, length] = profile.slices[slice];
+      const text = `${clock(from)}: ${profile.nameOf(victim)}, ${count(events)} ${table === "memory" ? "killed" : `refused by ${table}`}`;
+      const target = {
+        tab: "blame",
+        victim: profile.workloads[victim].cgroup,
+        culprit: profile.workloads[culprit]?.cgroup ?? UNKNOWN_CULPRIT,
+        table,
+        range: null,
+      };
+      return place(
+        link(
+          target,
+          { class: "denial", title: text, "aria-label": text },
+          table === "memory" ? "✕" : "▲",
+        ),
+        [from, from + length],
+      );
+    });
+  return (
+    marks.length > 0 &&
+    h(
+      "div",
+      { class: "lane", "data-key": "denials" },
+      h("span", { class: "hint" }, "✕ killed, ▲ refused"),
+      h("div", {}, marks),
+    )
+  );
+}
+
+/**
+ * @typedef {object} Drawing
+ * @property {import("./profile.js").Span} whole
+ * @property {Blame[]} lines
+ * @property {string} usual What it says while nothing is pointed at.
+ * @property {number} start
+ * @property {number} end
+ * @property {Place} place
+ * @property {Element[]} layers
+ */
+
+/** The chart's pointer and keyboard handling. */
+class Plot {
+  /** @type {Drawing | undefined} */
+  #drawing;
+  /** The slices at the two ends of the brush. */
+  #ends = [-1, -1];
+  /** Whether the brush is the user's, and not yet the selection. */
+  #isMoving = false;
+  #pointed = -1;
+  #layers = h("div", {});
+  #brush = h("div", { class: "brush", hidden: true });
+  #readout = h("span", { class: "hint readout" });
+  #plot = h(
     "div",
     {
       class: "plot",
       tabindex: 0,
       role: "application",
-      "aria-label": label,
-      "data-key": "timeline",
+      "aria-label":
+        "Timeline. Arrow keys move, Shift and an arrow extend, Enter selects, Escape clears.",
     },
-    chart,
-    brush,
+    this.#layers,
+    this.#brush,
+  );
+  element = h(
+    "div",
+    {},
+    h("div", { class: "heading" }, h("h2", {}, "Time lost"), this.#readout),
+    this.#plot,
   );
 
-  const chosen = span.isWhole ? [-1, -1] : [has.indexOf(true), has.lastIndexOf(true)];
-  let [anchor, head] = chosen;
-  const bounds = () => {
-    const [first, last] = [slices[Math.min(anchor, head)], slices[Math.max(anchor, head)]];
-    return [first[0], last[0] + last[1]];
-  };
-  const mark = (/** @type {number} */ from, /** @type {number} */ to) => {
-    [anchor, head] = [from, to];
-    brush.hidden = anchor < 0;
-    if (anchor < 0) return;
-    const [left, right] = bounds().map(fraction);
-    Object.assign(brush.style, { left: `${left * 100}%`, width: `${(right - left) * 100}%` });
-  };
-  const describe = (/** @type {number} */ slice) => {
+  constructor() {
+    const plot = this.#plot;
+    plot.addEventListener("pointerdown", (event) => {
+      if (event.button !== 0) return;
+      plot.setPointerCapture(event.pointerId);
+      this.#mark(this.#sliceAt(event), this.#sliceAt(event));
+    });
+    plot.addEventListener("pointermove", (event) => {
+      if (plot.hasPointerCapture(event.pointerId)) this.#mark(this.#ends[0], this.#sliceAt(event));
+      this.#describe(this.#sliceAt(event));
+    });
+    plot.addEventListener(
+      "pointerup",
+      (event) => plot.hasPointerCapture(event.pointerId) && this.#commit(),
+    );
+    plot.addEventListener("pointerleave", () => this.#describe(-1));
+    plot.addEventListener("blur", () => this.#markSelection());
+    plot.addEventListener("keydown", (event) => this.#press(event));
+  }
+
+  get #slices() {
+    return this.#drawing?.whole.profile.slices ?? [];
+  }
+
+  /** @param {Drawing} drawing */
+  show(drawing) {
+    this.#drawing = drawing;
+    fill(this.#layers, drawing.layers);
+    if (!this.#isMoving) this.#markSelection();
+    this.#describe(this.#pointed);
+  }
+
+  #markSelection() {
+    const { has = [], isWhole = true } = this.#drawing?.whole ?? {};
+    this.#mark(isWhole ? -1 : has.indexOf(true), has.lastIndexOf(true));
+    this.#isMoving = false;
+  }
+
+  #bounds() {
+    const [first, last] = [Math.min, Math.max].map((pick) => this.#slices[pick(...this.#ends)]);
+    return first && last && [first[0], last[0] + last[1]];
+  }
+
+  /**
+   * @param {number} anchor
+   * @param {number} head
+   */
+  #mark(anchor, head) {
+    [this.#ends, this.#isMoving] = [[anchor, anchor < 0 ? -1 : head], true];
+    const bounds = this.#bounds();
+    this.#brush.hidden = !bounds;
+    if (bounds) this.#drawing?.place(this.#brush, bounds);
+  }
+
+  #commit() {
+    const bounds = this.#bounds();
+    this.#isMoving = false;
+    if (bounds) go({ range: bounds.map(Math.round).join("-") });
+  }
+
+  /** @param {number} slice */
+  #describe(slice) {
+    const { lines = [], usual } = this.#drawing ?? {};
     const parts = lines
       .filter((line) => line.slice === slice)
       .map((line) => `${line.resource} ${duration(line.lost)}`);
-    fill(readout, `${clock(slices[slice][0])}: ${parts.join(", ") || "nothing lost"}`);
-  };
-  const commit = () => anchor >= 0 && go({ range: bounds().map(Math.round).join("-") });
-  mark(anchor, head);
+    const start = this.#slices[(this.#pointed = slice)]?.[0];
+    fill(
+      this.#readout,
+      start === undefined ? usual : `${clock(start)}: ${parts.join(", ") || "no loss was booked"}`,
+    );
+  }
 
   /** @param {PointerEvent} event */
-  const sliceAt = (event) => {
-    const { left, width } = plot.getBoundingClientRect();
+  #sliceAt(event) {
+    const { left, width } = this.#plot.getBoundingClientRect();
+    const { start = 0, end = 0 } = this.#drawing ?? {};
     const time = start + ((event.clientX - left) / width) * (end - start);
     return Math.max(
       0,
-      slices.findLastIndex(([from]) => from <= time),
+      this.#slices.findLastIndex(([from]) => from <= time),
     );
-  };
-  plot.addEventListener("pointerdown", (event) => {
-    if (event.button !== 0) return;
-    plot.setPointerCapture(event.pointerId);
-    mark(sliceAt(event), sliceAt(event));
-  });
-  plot.addEventListener("pointermove", (event) => {
-    if (plot.hasPointerCapture(event.pointerId)) mark(anchor, sliceAt(event));
-    describe(sliceAt(event));
-  });
-  plot.addEventListener(
-    "pointerup",
-    (event) => plot.hasPointerCapture(event.pointerId) && commit(),
-  );
-  plot.addEventListener("pointerleave", () => fill(readout, usual));
-  plot.addEventListener("blur", () => mark(chosen[0], chosen[1]));
-  plot.addEventListener("keydown", (event) => {
+  }
+
+  /** @param {KeyboardEvent} event */
+  #press(event) {
+    const [anchor, head] = this.#ends;
     const step = event.key === "ArrowLeft" ? -1 : event.key === "ArrowRight" ? 1 : 0;
     if (step && !event.altKey) {
-      const next = Math.max(0, Math.min(slices.length - 1, head + step));
-      mark(event.shiftKey && anchor >= 0 ? anchor : next, next);
-      describe(next);
+      const next = Math.max(0, Math.min(this.#slices.length - 1, head + step));
+      this.#mark(event.shiftKey && anchor >= 0 ? anchor : next, next);
+      this.#describe(next);
     }
-    if (event.key === "Enter") commit();
-    if (event.key === "Escape") go({ range: null });
-  });
-
-  const clear =
-    get("range") &&
-    button(`${duration(span.durationNs)} selected ✕`, () => go({ range: null }), {
-      class: "small chosen",
-      "data-key": "clear",
-      title: "Clear the range",
-    });
-  const ticks = [0, 0.25, 0.5, 0.75, 1].map((part) =>
-    (part ? clock : dateTime)(start + part * (end - start)),
-  );
-  const legend = resourceChips(span, keep, false);
-  return h(
-    "section",
-    { class: `card timeline${isCompact ? " compact" : ""}`, "aria-label": "Timeline" },
-    h("div", { class: "heading" }, h("h2", {}, "Time lost"), clear, readout, isCompact && legend),
-    plot,
-    h(
-      "div",
-      { class: "axis" },
-      ticks.map((tick) => h("span", {}, tick)),
-    ),
-    !isCompact && legend,
-  );
+    if (event.key === "Enter") this.#commit();
+    if (event.key === "Escape") {
+      event.preventDefault();
+      this.#markSelection();
+      go({ range: null });
+    }
+  }
 }
 
 /**
  * The time lost on each resource: a legend, or a filter.
  * @param {import("./profile.js").Span} span
  * @param {(line: import("./profile.js").Blame) => boolean} keep
- * @param {boolean} canFilter
+ * @param {string} [only] The chosen resource, where they are a filter.
  */
-export function resourceChips(span, keep, canFilter) {
-  const only = get("resource");
+export function resourceChips(span, keep, only) {
+  const canFilter = only !== undefined;
   const chips = ledger(span, (line) => keep(line) && line.resource).map(({ resource, lost }) => {
     const content = [swatch(resource), resource, h("b", {}, duration(lost))];
     const attributes = {
       class: "chip",
       title: inWords(resource),
       "data-key": resource,
-      "aria-current": canFilter && resource === only,
+      "aria-current": canFilter ? resource === only : null,
     };
     return canFilter
       ? link({ resource: resource === only ? null : resource }, attributes, ...content)

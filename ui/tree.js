@@ -113,14 +113,6 @@ export class CallNode {
     }
     return node;
   }
-
-  /** Follows the heaviest callee for as long as it holds a fair part of the weight. */
-  get hotPath() {
-    const path = [];
-    for (let node = this.children[0]; node?.weight >= this.weight / 10; node = node.children[0])
-      path.push(node);
-    return path;
-  }
 }
 
 /** @typedef {{node: CallNode, left: number, width: number}} Box In CSS pixels. */

@@ -2,7 +2,8 @@
 
 import { card, h, unknown } from "./dom.js";
 import { count, duration, percent, printable } from "./format.js";
-import { ledger } from "./profile.js";
+import { nameTag, workloadMatcher } from "./names.js";
+import { ledger, shares } from "./profile.js";
 import { RESOURCES, inWords } from "./resources.js";
 import { get, link, searchBox } from "./state.js";
 import { bar, table } from "./table.js";
@@ -12,9 +13,10 @@ import { timeline } from "./timeline.js";
 /** @typedef {import("./table.js").Column<Row>} Column */
 
 /** @param {import("./main.js").Scene} scene */
-export function workloads({ span }) {
-  const { profile } = span;
-  const { duration_ns: wholeNs, estimated_counters: estimates } = profile.report;
+export function workloads(scene) {
+  const { span } = scene;
+  const { profile, durationNs } = span;
+  const estimates = profile.report.estimated_counters;
   const losses = new Map(
     ledger(span, (it) => `${it.victim} ${it.resource}`).map((it) => [
       `${it.victim} ${it.resource}`,
@@ -48,40 +50,56 @@ export function workloads({ span }) {
   /** @type {(ns: number, kind: string, target: import("./state.js").Changes) => HTMLElement} */
   const time = (ns, kind, target) =>
     link({ tab: "blame", ...target }, {}, bar(duration(ns), ns / span.durationNs, kind));
-  const about = (/** @type {string} */ counter) => (estimates.includes(counter) ? "~" : "");
-  /** @type {(title: string, hint: string, counter: string) => Column} */
-  const rate = (title, hint, counter) =>
-    figure(
+  const about = (/** @type {string} */ counter) =>
+    estimates.includes(counter) || !span.isWhole ? "~" : "";
+  /** @type {(title: string, hint: string, counter: string, view: string) => Column} */
+  const rate = (title, hint, counter, view) => {
+    const inSpan = shares(span, view);
+    /** @param {Row} row */
+    const total = ({ counters, id }) =>
+      typeof counters[counter] === "number" ? counters[counter] * inSpan[id] : null;
+    return figure(
       title,
       hint,
-      (row) => row.counters[counter] ?? null,
-      (total) => about(counter) + count((total * 1e9) / wholeNs),
+      total,
+      (total) => about(counter) + count((total * 1e9) / durationNs),
     );
+  };
+  const ranInSpan = shares(span, "cpu");
+  const ranInAll = (/** @type {Row} */ row) => (row.cpu_user_ns ?? 0) + (row.cpu_kernel_ns ?? 0);
   const cpu = (/** @type {Row} */ row) =>
-    row.cpu_user_ns === null ? null : row.cpu_user_ns + (row.cpu_kernel_ns ?? 0);
+    row.cpu_user_ns === null ? null : ranInAll(row) * ranInSpan[row.id];
+  /** Of one outside a narrowed page's workloads, only a part is known. @param {Row} row */
+  const isPartial = (row) => profile.isNarrowed && !row.selected;
 
   /** @type {Column[]} */
   const columns = [
-    { title: "Workload", isText: true, order: (row) => row.name, cell: nameCell },
+    {
+      title: "Workload",
+      isText: true,
+      order: (row) => row.name,
+      cell: (row) => nameCell(profile, row),
+    },
     figure("CPU used", "Share of one core", cpu, (ns) =>
-      bar(percent(ns / wholeNs), ns / wholeNs, "user"),
+      bar(about("cpu_user_ns") + percent(ns / durationNs), ns / durationNs, "user"),
     ),
     figure(
       "In kernel",
       "Share of its CPU time",
-      (row) => row.cpu_kernel_ns && row.cpu_kernel_ns / (cpu(row) ?? 1),
+      (row) => row.cpu_kernel_ns && row.cpu_kernel_ns / ranInAll(row),
       percent,
     ),
     figure(
       "Caused",
       "Time that others lost to it",
-      (row) => caused.get(row.id) ?? (isAnyMeasured ? 0 : null),
+      (row) => (isPartial(row) ? null : (caused.get(row.id) ?? (isAnyMeasured ? 0 : null))),
       (ns, row) => time(ns, "grew", { culprit: row.cgroup }),
     ),
     figure(
       "Lost",
       "Time that it lost, in all",
-      (row) => lost.get(row.id) ?? (isAnyMeasured && row.selected ? 0 : null),
+      (row) =>
+        isPartial(row) ? null : (lost.get(row.id) ?? (isAnyMeasured && row.selected ? 0 : null)),
       (ns, row) => time(ns, "grew", { victim: row.cgroup }),
     ),
     ...resources
@@ -91,15 +109,19 @@ export function workloads({ span }) {
           `on ${resource}`,
           `Time lost: ${inWords(resource)}`,
           (row) =>
-            losses.get(`${row.id} ${resource}`) ?? (row.lost_ns[resource] === null ? null : 0),
+            isPartial(row)
+              ? null
+              : (losses.get(`${row.id} ${resource}`) ??
+                (row.lost_ns[resource] === null ? null : 0)),
           (ns, row) => time(ns, resource, { victim: row.cgroup, resource }),
         ),
       ),
-    rate("fadvise/s", "Calls of posix_fadvise", "fadvise_calls"),
+    rate("fadvise/s", "Calls of posix_fadvise", "fadvise_calls", "fadvise"),
     rate(
       "Neg. dentries/s",
       "Look-ups of missing files that left an entry behind",
       "negative_dentries",
+      "dentry",
     ),
     figure(
       "Branch miss",
@@ -133,23 +155,11 @@ export function workloads({ span }) {
   const rows = profile.workloads
     .map((workload, id) => ({ ...workload, id }))
     .sort((a, b) => weight(b) - weight(a));
-  const found = () => {
-    const words = get("search").toLowerCase().split(/\s+/);
-    return rows.filter((row) => {
-      const text = [row.name, row.cgroup, row.namespace, row.pod, row.container, row.container_id]
-        .join(" ")
-        .toLowerCase();
-      return words.every((word) => text.includes(word));
-    });
-  };
+  const found = () => rows.filter(workloadMatcher(get("search")));
   const idle = resources.filter((resource) => !lossy.has(resource));
   const notes = [
     ["Nothing was lost on", idle.filter((resource) => profile.measures(resource)).join(", ")],
     ["Not measured:", idle.filter((resource) => !profile.measures(resource)).join(", ")],
-    [
-      "Only time lost and caused follow the range;",
-      span.isWhole ? "" : "the rest covers the whole recording",
-    ],
   ].flatMap(([lead, list]) => (list ? [`${lead} ${list}.`] : []));
   return [
     h(
@@ -158,24 +168,32 @@ export function workloads({ span }) {
       h("h1", { class: "title" }, `${count(rows.length)} workload${rows.length === 1 ? "" : "s"}`),
       searchBox("Search pod, namespace, container or path"),
     ),
-    timeline(span, { isCompact: true }),
+    timeline(scene, { isCompact: true }),
     card(
       "Use and loss",
       "n/a is not measured; ~ is an estimate.",
-      table(columns, found, { page: 50, none: "No workload matches." }),
+      table(columns, found, {
+        name: "Workloads",
+        isSearched: true,
+        page: 50,
+        none: "No workload matches.",
+      }),
       h("p", { class: "hint" }, notes.join(" ")),
     ),
   ];
 }
 
-/** @param {Row} row */
-function nameCell({ name, cgroup, kind }) {
+/**
+ * @param {import("./profile.js").Profile} profile
+ * @param {Row} row
+ */
+function nameCell(profile, { id, cgroup, kind }) {
   const path = printable(cgroup);
   return h(
     "div",
     { class: "workload" },
-    link({ tab: "stacks", workload: cgroup }, { title: name }, name),
-    h("small", { title: path }, `${kind} · ${path}`),
+    link({ tab: "stacks", workload: cgroup }, {}, nameTag(profile, id)),
+    h("small", { title: `${kind} ${path}` }, h("bdi", {}, path)),
   );
 }
 

@@ -7,8 +7,8 @@ use anyhow::Result;
 
 use super::UsageError;
 use crate::atomic_file;
-use crate::export::{Format, Selection};
-use crate::profile::View;
+use crate::export::{Format, Selection, named};
+use crate::profile::{Resource, Table, View};
 
 #[derive(clap::Args)]
 pub struct OutputArgs {
@@ -18,9 +18,27 @@ pub struct OutputArgs {
     /// Which stacks: cpu, wait (victims'), cause (culprits'), fadvise, dentry, denied, growth or a counter's name
     #[arg(long, env = "KPROF_VIEW", default_value = "cpu")]
     view: String,
-    /// Keep only this cgroup and its descendants
-    #[arg(long, env = "KPROF_CGROUP", value_name = "PATH")]
+    /// Keep only this cgroup and its descendants: a path, a name in the report, a pod, a container or a PID
+    #[arg(long, env = "KPROF_CGROUP", value_name = "WORKLOAD", visible_aliases = ["pod", "container", "pid"])]
     cgroup: Option<String>,
+    /// Leave its descendants out
+    #[arg(long, requires = "cgroup")]
+    own: bool,
+    /// Keep only what this workload lost
+    #[arg(long, value_name = "WORKLOAD")]
+    victim: Vec<String>,
+    /// Keep only what was lost to this workload, or with ? to an unknown one
+    #[arg(long, value_name = "WORKLOAD")]
+    culprit: Option<String>,
+    /// Keep only the losses on this resource, such as lock or disk
+    #[arg(long, value_parser = named::<Resource>)]
+    resource: Option<Resource>,
+    /// Keep only the denials of this table, such as memory or pids
+    #[arg(long, value_parser = named::<Table>, conflicts_with = "resource")]
+    table: Option<Table>,
+    /// In an SVG, put the innermost functions at the root
+    #[arg(long)]
+    invert: bool,
     /// Write to this file, not to stdout
     #[arg(short, long, env = "KPROF_OUTPUT", value_name = "FILE")]
     output: Option<PathBuf>,
@@ -28,7 +46,9 @@ pub struct OutputArgs {
 
 impl OutputArgs {
     pub fn selection(&self) -> Selection {
-        Selection { view: View::from_name(self.view.trim()), cgroup: self.cgroup.clone() }
+        let &OutputArgs { own, resource, table, invert, .. } = self;
+        let (cgroup, victims, culprit) = (self.cgroup.clone(), self.victim.clone(), self.culprit.clone());
+        Selection { cgroup, own, victims, culprit, resource, table, invert, ..Selection::of(View::from_name(self.view.trim())) }
     }
 
     pub fn format(&self) -> Format {

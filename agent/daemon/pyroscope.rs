@@ -55,7 +55,7 @@ impl Pusher {
         let host = window.host.name.replace(|c| !is_plain(c), "_");
         for view in VIEWS {
             let name = format!("kprof{{host={host},view={}}}", view.name());
-            let selection = Selection { view, cgroup: None };
+            let selection = Selection::of(view);
             if selection.samples(window).next().is_none() {
                 continue;
             }

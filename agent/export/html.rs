@@ -7,12 +7,32 @@ use std::io::Write;
 use anyhow::{Context, Result};
 
 use super::assets::Assets;
-use super::{Excerpt, ui};
+use super::{Excerpt, Selection, ui};
+use crate::profile::{Profile, View};
 
 /// In `index.html`, the two marks around the links to other files.
 const LINKS_MARK: &str = "<!-- links -->";
 
-pub fn write(excerpts: &[Excerpt], out: &mut dyn Write) -> Result<()> {
+/// The fragment that shows a selection.
+pub fn state_of(profile: &Profile, selection: &Selection) -> String {
+    let Selection { view, own, victims, culprit, resource, invert, .. } = selection;
+    let has_sides = !victims.is_empty() || culprit.is_some();
+    let workload = selection.path_in(profile);
+    let flag = |is_on: bool| is_on.then(|| "1".to_owned());
+    let pairs = [
+        ("tab", (*view != View::Cpu || has_sides).then(|| if has_sides { "blame" } else { "stacks" }.into())),
+        ("view", (*view != View::Cpu).then(|| view.name().into())),
+        ("below", flag(workload.is_some() && !own)),
+        ("workload", workload),
+        ("resource", resource.map(|it| it.name().into())),
+        ("invert", flag(*invert)),
+    ];
+    let given = pairs.into_iter().filter_map(|(key, value)| Some(format!("{key}={}", escaped(&value?, b"&+="))));
+    given.collect::<Vec<_>>().join("&")
+}
+
+/// The page opens at the fragment `state`.
+pub fn write(excerpts: &[Excerpt], state: &str, out: &mut dyn Write) -> Result<()> {
     let page = text_of("index.html")?;
     let [head, _, rest] = page.split(LINKS_MARK).collect::<Vec<_>>()[..] else {
         anyhow::bail!("index.html has lost its marks");
@@ -21,12 +41,12 @@ pub fn write(excerpts: &[Excerpt], out: &mut dyn Write) -> Result<()> {
     let mut imports = BTreeMap::new();
     for name in Assets::iter().filter(|name| name.ends_with(".js")) {
         let source = text_of(&name)?.replace("from \"./", "from \"kprof/");
-        imports.insert(format!("kprof/{name}"), data_url(&source));
+        imports.insert(format!("kprof/{name}"), format!("data:text/javascript;charset=utf-8,{}", escaped(&source, b"")));
     }
     let imports = serde_json::json!({ "imports": imports });
     let data: Vec<ui::Data> = excerpts.iter().map(ui::Data::of).collect();
     // With no `<` left, no name can end the element or open a comment.
-    let data = serde_json::to_string(&data)?.replace('<', "\\u003c");
+    let data = serde_json::to_string(&(state, data))?.replace('<', "\\u003c");
     let nonce = format!("{:016x}", RandomState::new().hash_one(0));
     let style = text_of("style.css")?;
     Ok(write!(
@@ -44,12 +64,14 @@ fn text_of(name: &str) -> Result<String> {
     Ok(String::from_utf8(file.data.into_owned())?)
 }
 
-fn data_url(source: &str) -> String {
-    let mut url = String::from("data:text/javascript;charset=utf-8,");
-    for byte in source.bytes() {
-        match byte {
-            b'%' | b'#' | b'<' | b'?' | ..b' ' | b'~'.. => url.push_str(&format!("%{byte:02x}")),
-            _ => url.push(byte.into()),
+/// For a URL, with these bytes escaped too.
+fn escaped(text: &str, also: &[u8]) -> String {
+    let mut url = String::new();
+    for byte in text.bytes() {
+        if matches!(byte, b'%' | b'#' | b'<' | b'?' | ..b' ' | b'~'..) || also.contains(&byte) {
+            url.push_str(&format!("%{byte:02x}"));
+        } else {
+            url.push(byte.into());
         }
     }
     url

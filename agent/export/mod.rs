@@ -12,6 +12,7 @@ mod html;
 mod json;
 pub mod paths;
 mod pprof;
+mod request;
 mod selection;
 mod suffering;
 mod svg;
@@ -27,7 +28,8 @@ use anyhow::Result;
 use crate::profile::{Profile, file};
 use paths::Paths;
 use selection::Excerpt;
-pub use selection::Selection;
+pub use request::Request;
+pub use selection::{Selection, named};
 #[cfg(test)]
 pub use tests::write_every_format;
 pub use text::{provenance, when};
@@ -91,8 +93,8 @@ pub fn write(
         Format::Json => json::write(&json::Report::with_ledger(&excerpt()), out),
         Format::Folded => folded::write(&Paths::of(profile, selection), out),
         Format::Pprof => pprof::write(&[(profile, selection, 1.0)], out),
-        Format::Svg => svg::write(Paths::of(profile, selection), &selection.view, out),
-        Format::Html => html::write(&[excerpt()], out),
+        Format::Svg => svg::write(Paths::of(profile, selection), selection, out),
+        Format::Html => html::write(&[excerpt()], &html::state_of(profile, selection), out),
         Format::Kprof => file::encode(&selection.narrow(profile), out),
         Format::Ui => json::write_compact(&ui::Data::of(&excerpt()), out),
     }

@@ -1,28 +1,80 @@
-//! The part of a profile that an export is about.
+//! The part of a profile that an export is about. `ui/selection.js` is its twin, and a browser test
+//! holds the two together.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
+use serde::de::{DeserializeOwned, IntoDeserializer};
 
 use crate::finding::{self, Finding};
-use crate::profile::{Profile, Sample, View, cgroup_path};
-use crate::text;
+use crate::profile::counter::tally;
+use crate::profile::*;
+use crate::text::{self, printable};
 
-#[derive(Clone, Debug, PartialEq)]
+/// Stands for a culprit that is not known.
+const UNKNOWN: &str = "?";
+
+/// Workloads are given as people paste them: a path, a name, a pod, a container or a PID.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selection {
     pub view: View,
-    /// A path as people paste it. Descendants are included.
     pub cgroup: Option<String>,
+    /// Leaves its descendants out.
+    pub own: bool,
+    pub victims: Vec<String>,
+    /// With no victims, what it lost to itself is left out.
+    pub culprit: Option<String>,
+    pub resource: Option<Resource>,
+    pub table: Option<Table>,
+    pub invert: bool,
+    /// Keeps the stacks that pass through this function.
+    pub function: Option<String>,
+    /// Keeps those that begin so, or inverted, end so. Each name has a letter and a colon before it.
+    pub zoom: Vec<String>,
 }
 
-impl Default for Selection {
-    fn default() -> Self {
-        Selection { view: View::Cpu, cgroup: None }
-    }
+/// A selection's workloads in one profile.
+struct Parties<'a> {
+    selection: &'a Selection,
+    inside: Vec<bool>,
+    victims: Vec<Option<WorkloadId>>,
+    /// `Some(None)` is an unknown culprit, and one that the profile lacks is past its last workload.
+    culprit: Option<Option<WorkloadId>>,
+}
+
+pub fn named<T: DeserializeOwned>(name: &str) -> Result<T, String> {
+    let name = name.trim().to_lowercase();
+    T::deserialize(name.as_str().into_deserializer()).map_err(|error: serde::de::value::Error| error.to_string().replace("unknown variant", "there is no"))
 }
 
 impl Selection {
+    /// As in a URL.
+    pub const PARAMETERS: [&str; 10] = ["view", "cgroup", "own", "victim", "culprit", "resource", "table", "invert", "function", "zoom"];
+
+    pub fn of(view: View) -> Self {
+        Selection { view, ..Selection::default() }
+    }
+
+    /// Several victims, or the names of a zoom, are on a line each.
+    pub fn set(&mut self, parameter: &str, value: &str) -> Result<(), String> {
+        let (lines, is_on) = (value.lines().map(str::to_owned), !["0", "false"].contains(&value));
+        match parameter {
+            "view" => self.view = View::from_name(value),
+            "cgroup" => self.cgroup = Some(value.into()),
+            "own" => self.own = is_on,
+            "victim" => self.victims = lines.collect(),
+            "culprit" => self.culprit = Some(value.into()),
+            "resource" => self.resource = Some(named(value)?),
+            "table" => self.table = Some(named(value)?),
+            "invert" => self.invert = is_on,
+            "function" => self.function = Some(value.into()),
+            "zoom" => self.zoom = lines.collect(),
+            _ => return Err(format!("there is no parameter {parameter:?}")),
+        }
+        Ok(())
+    }
+
     /// Fails, with the alternatives, if the profile has no such cgroup or counter.
     pub fn check(&self, profile: &Profile) -> Result<()> {
         if let View::Counter(name) = &self.view
@@ -37,59 +89,171 @@ impl Selection {
                  dentry, denied, growth{counters}, or record a perf event with --counter"
             );
         }
-        let Some(path) = self.path_in(profile) else { return Ok(()) };
-        if profile.workloads_within(&path).contains(&true) || profile.episodes.iter().flatten().any(|it| it.involves(&path)) {
-            return Ok(());
-        }
-        let identities = || profile.workloads.iter().map(|workload| &workload.identity);
-        let named = identities().filter(|identity| identity.name == path[1..]);
-        let mut near: Vec<&str> = named.map(|identity| identity.cgroup.as_str()).take(3).collect();
-        if near.is_empty() {
-            near = cgroup_path::near_matches(&path, identities().map(|it| it.cgroup.as_str()));
-        }
-        if near.is_empty() {
-            bail!("the profile has no cgroup {path}; `--format json` lists those that it has");
-        }
-        bail!("the profile has no cgroup {path}; did you mean {}?", near.join(" or "))
+        let others = self.victims.iter().chain(&self.culprit).filter(|it| *it != UNKNOWN);
+        self.cgroup.iter().chain(others).try_for_each(|typed| check_workload(profile, &path_of(profile, typed)))
     }
 
     pub(super) fn path_in(&self, profile: &Profile) -> Option<String> {
-        let mut readings = cgroup_path::readings(self.cgroup.as_ref()?);
-        // `/sys/fs/cgroup/cpu` may read as `/`, which always matches, so the longer goes first.
-        let found = readings.iter().rposition(|it| profile.workloads_within(it).contains(&true));
-        Some(readings.swap_remove(found.unwrap_or(0)))
+        Some(path_of(profile, self.cgroup.as_ref()?))
+    }
+
+    fn parties(&self, profile: &Profile) -> Parties<'_> {
+        let id = |typed: &String| profile.workload_at(typed).or_else(|| profile.workload_at(&path_of(profile, typed)));
+        let inside = match self.path_in(profile) {
+            Some(path) if self.own => profile.workloads.iter().map(|it| it.identity.cgroup == path).collect(),
+            Some(path) => profile.workloads_within(&path),
+            None => vec![true; profile.workloads.len()],
+        };
+        let culprit = self.culprit.as_ref().map(|it| (it != UNKNOWN).then(|| id(it).unwrap_or(WorkloadId::MAX)));
+        Parties { selection: self, inside, victims: self.victims.iter().map(id).collect(), culprit }
+    }
+
+    /// For each workload, whether it is the cgroup's.
+    pub(super) fn inside(&self, profile: &Profile) -> Vec<bool> {
+        self.parties(profile).inside
+    }
+
+    fn picks_lines(&self) -> bool {
+        !self.victims.is_empty() || self.culprit.is_some() || self.resource.is_some() || self.table.is_some()
+    }
+
+    /// Whether its figures are only a part of each workload's.
+    pub(super) fn narrows(&self) -> bool {
+        self.cgroup.is_some() || self.picks_lines()
     }
 
     pub(super) fn narrow<'a>(&self, profile: &'a Profile) -> Cow<'a, Profile> {
-        self.path_in(profile).map_or(Cow::Borrowed(profile), |it| Cow::Owned(profile.focus(&it)))
+        let mut narrowed = Cow::Borrowed(profile);
+        if self.picks_lines() || self.function.is_some() || !self.zoom.is_empty() {
+            let (parties, cut) = (self.parties(profile), narrowed.to_mut());
+            cut.blame.retain(|Blame { cause, .. }| parties.has_line(cause.victim, cause.culprit, Some(cause.resource)) && self.table.is_none());
+            cut.denials.retain(|Denial { refusal, .. }| {
+                refusal.victim.is_some_and(|it| parties.has_line(it, refusal.culprit, None)) && self.table.is_none_or(|it| it == refusal.limit.table())
+            });
+            cut.samples.retain(|Sample { origin, .. }| parties.has_stack(profile, origin) && (origin.view != self.view || self.has_path(profile, origin)));
+        }
+        if let Some(path) = self.path_in(profile) {
+            let mut cut = narrowed.focus_on(&self.inside(profile));
+            cut.episodes.iter_mut().for_each(|all| all.retain(|it| it.involves(&path)));
+            narrowed = Cow::Owned(cut);
+        }
+        narrowed
     }
 
     /// The samples of the view whose stacks ran in the cgroup.
     pub fn samples<'a>(&self, profile: &'a Profile) -> impl Iterator<Item = &'a Sample> {
-        let inside = self.path_in(profile).map(|path| profile.workloads_within(&path));
+        let parties = self.parties(profile);
         profile.samples.iter().filter(move |Sample { origin, .. }| {
-            origin.view == self.view
-                && inside.as_ref().is_none_or(|inside| inside[origin.workload as usize])
+            origin.view == self.view && parties.inside[origin.workload as usize] && parties.has_stack(profile, origin) && self.has_path(profile, origin)
         })
+    }
+
+    fn has_path(&self, profile: &Profile, origin: &Origin) -> bool {
+        let frames = || profile.frames_of(origin.stack).map(|frame| &*frame.name);
+        if self.function.as_ref().is_some_and(|function| !frames().any(|name| printable(name) == *function)) {
+            return false;
+        }
+        if self.zoom.is_empty() {
+            return true;
+        }
+        let workload = self.zoom.iter().any(|it| it.starts_with("w:")).then(|| profile.workload(origin.workload).identity.name.as_str());
+        let mut names: Vec<&str> = workload.into_iter().chain([&*origin.process]).chain(frames()).collect();
+        if self.invert {
+            names.reverse();
+        }
+        names.len() >= self.zoom.len() && self.zoom.iter().zip(names).all(|(key, name)| key.get(2..) == Some(&printable(name)))
+    }
+
+    fn has_finding(&self, profile: &Profile, finding: &Finding) -> bool {
+        let has_path = |path: String| if self.own { finding.cgroups().any(|it| *it == path) } else { finding.involves(&path) };
+        let path = |typed: &String| path_of(profile, typed);
+        self.path_in(profile).is_none_or(has_path)
+            && (self.victims.is_empty() || self.victims.iter().any(|it| finding.victims.contains(&path(it))))
+            && self.culprit.as_ref().is_none_or(|it| finding.culprit == (it != UNKNOWN).then(|| path(it)))
+            && self.resource.is_none_or(|it| finding.resource == Some(it))
+            && self.table.is_none_or(|it| finding.particulars.table == Some(it))
     }
 }
 
-/// A profile narrowed to the selected cgroup, with the findings that involve it.
+impl Parties<'_> {
+    fn has_line(&self, victim: WorkloadId, culprit: Option<WorkloadId>, resource: Option<Resource>) -> bool {
+        let has_victim = if self.victims.is_empty() { self.culprit != Some(Some(victim)) } else { self.victims.contains(&Some(victim)) };
+        has_victim && self.culprit.is_none_or(|it| it == culprit) && self.selection.resource.is_none_or(|it| Some(it) == resource)
+    }
+
+    fn has_stack(&self, profile: &Profile, origin: &Origin) -> bool {
+        let &Origin { workload, peer, resource, .. } = origin;
+        let is_marked = |table: Table| profile.frames_of(origin.stack).next_back().is_some_and(|it| *it.name == table.marker());
+        let is_party = match (&origin.view, self.culprit) {
+            (View::Wait | View::Denied, _) => self.has_line(workload, peer, resource),
+            // A stack that was folded has lost its other side.
+            (View::Cause, _) => self.has_line(peer.unwrap_or(WorkloadId::MAX - 1), Some(workload), resource),
+            (_, Some(Some(culprit))) => workload == culprit,
+            _ => self.victims.is_empty() || self.victims.contains(&Some(workload)),
+        };
+        is_party && self.selection.table.is_none_or(is_marked)
+    }
+}
+
+/// A path that the profile has, if the text can be read as one.
+fn path_of(profile: &Profile, typed: &str) -> String {
+    let mut readings = cgroup_path::readings(typed);
+    // `/sys/fs/cgroup/cpu` may read as `/`, which always matches, so the longer goes first.
+    match readings.iter().rposition(|it| profile.workloads_within(it).contains(&true)) {
+        Some(found) => readings.swap_remove(found),
+        None => by_name(profile, typed.trim()).unwrap_or_else(|| readings.swap_remove(0)),
+    }
+}
+
+/// `None` too where it names several that are not one pod.
+fn by_name(profile: &Profile, name: &str) -> Option<String> {
+    let id = name.rsplit("://").next().unwrap_or(name);
+    let is_called = |Workload { identity: it, tallies, .. }: &&Workload| {
+        let pod = it.namespace.as_ref().zip(it.pod.as_ref()).map(|(namespace, pod)| format!("{namespace}/{pod}"));
+        let pids = tallies.get(tally::PROCESSES).into_iter().flat_map(|it| it.keys());
+        [Some(&it.name), pod.as_ref(), it.pod.as_ref(), it.pod_uid.as_ref(), it.container.as_ref()].contains(&Some(&name.to_owned()))
+            || (id.len() >= 4 && it.container_id.as_ref().is_some_and(|whole| whole.starts_with(id)))
+            || pids.filter_map(|label| label.split_once(' ')).any(|(pid, _)| pid == name)
+    };
+    let found: Vec<&Identity> = profile.workloads.iter().filter(is_called).map(|it| &it.identity).collect();
+    let first = found.first()?;
+    let is_one = found.len() == 1 || found.iter().all(|it| it.pod_uid.is_some() && it.pod_uid == first.pod_uid);
+    let mut above = std::path::Path::new(&first.cgroup).ancestors().filter_map(|it| it.to_str());
+    above.find(|path| is_one && found.iter().all(|it| cgroup_path::is_within(&it.cgroup, path))).map(Into::into)
+}
+
+fn check_workload(profile: &Profile, path: &str) -> Result<()> {
+    if profile.workloads_within(path).contains(&true) || profile.episodes.iter().flatten().any(|it| it.involves(path)) || profile.slices.is_empty() {
+        return Ok(());
+    }
+    let identities = || profile.workloads.iter().map(|workload| &workload.identity);
+    let named = identities().filter(|identity| identity.name == path[1..]);
+    let mut near: Vec<&str> = named.map(|identity| identity.cgroup.as_str()).take(3).collect();
+    if near.is_empty() {
+        near = cgroup_path::near_matches(path, identities().map(|it| it.cgroup.as_str()));
+    }
+    if near.is_empty() {
+        bail!("the profile has no cgroup {path}; `--format json` lists those that it has");
+    }
+    bail!("the profile has no cgroup {path}; did you mean {}?", near.join(" or "))
+}
+
+/// A profile narrowed to a selection, with the findings that involve it.
 pub struct Excerpt<'a> {
     pub profile: Cow<'a, Profile>,
     pub findings: Vec<Finding>,
     /// The same, with one for each time that it happened.
     pub occurrences: Vec<Finding>,
+    pub is_narrowed: bool,
 }
 
 impl<'a> Excerpt<'a> {
     pub fn of(profile: &'a Profile, selection: &Selection) -> Self {
         // The rules see the whole host, so that narrowing a report never changes a verdict.
         let mut occurrences = finding::occurrences(profile);
-        if let Some(path) = selection.path_in(profile) {
-            occurrences.retain(|finding| finding.involves(&path));
-        }
-        Excerpt { profile: selection.narrow(profile), findings: finding::stories(occurrences.clone()), occurrences }
+        occurrences.retain(|finding| selection.has_finding(profile, finding));
+        let findings = finding::stories(occurrences.clone());
+        Excerpt { profile: selection.narrow(profile), findings, occurrences, is_narrowed: selection.narrows() }
     }
 }
 

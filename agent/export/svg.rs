@@ -6,9 +6,9 @@ use anyhow::Result;
 use inferno::flamegraph::color::{MultiPalette, Palette};
 use inferno::flamegraph::{self, Options};
 
-use super::folded;
+use super::{Selection, folded};
 use super::paths::Paths;
-use crate::profile::{View, total};
+use crate::profile::total;
 use crate::text::printable;
 
 const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="600" height="60">
@@ -16,7 +16,8 @@ const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="600" heigh
 </svg>
 "#;
 
-pub fn write(mut paths: Paths, view: &View, out: &mut dyn Write) -> Result<()> {
+pub fn write(mut paths: Paths, selection: &Selection, out: &mut dyn Write) -> Result<()> {
+    let view = &selection.view;
     let sum = |side: usize| total(paths.rows.iter().map(|row| row.values[side]));
     let [first, second] = [0, 1].map(sum);
     // inferno adds the values up unchecked.
@@ -44,6 +45,7 @@ pub fn write(mut paths: Paths, view: &View, out: &mut dyn Write) -> Result<()> {
     options.count_name = view.unit().into();
     // This palette is the one that tells kernel frames from user frames.
     options.colors = Palette::Multi(MultiPalette::Java);
+    options.reverse_stack_order = selection.invert;
     options.deterministic = true;
     let mut drawn = Vec::new();
     flamegraph::from_lines(&mut options, std::str::from_utf8(&lines)?.lines(), &mut drawn)?;

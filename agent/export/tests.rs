@@ -14,7 +14,7 @@ pub fn write_every_format(profile: &Profile) {
 
 fn export(profile: &Profile, format: Format, view: View, cgroup: Option<&str>) -> String {
     let mut out = Vec::new();
-    write(profile, format, &Selection { view, cgroup: cgroup.map(Into::into) }, &mut out).unwrap();
+    write(profile, format, &Selection { cgroup: cgroup.map(Into::into), ..Selection::of(view) }, &mut out).unwrap();
     String::from_utf8(out).unwrap()
 }
 
@@ -58,7 +58,7 @@ fn text_says_when_nothing_is_wrong_and_what_it_could_not_see() {
 #[test]
 fn an_unknown_selection_offers_alternatives() {
     let message = |view, cgroup: Option<&str>| {
-        Selection { view, cgroup: cgroup.map(Into::into) }
+        Selection { cgroup: cgroup.map(Into::into), ..Selection::of(view) }
             .check(&incident())
             .unwrap_err()
             .to_string()

@@ -19,7 +19,11 @@ pub struct Data<'a> {
     /// The outlook in words.
     headline: Vec<String>,
     resources: Vec<About>,
-    /// The worst warnings, one for each time that it happened.
+    /// Whether it holds only a part of each workload's figures.
+    is_narrowed: bool,
+    /// For each workload: the CPU time that was not lost, and the time of its own I/O.
+    work: Vec<[Option<u64>; 2]>,
+    /// The worst findings, one for each time that it happened.
     episodes: Vec<&'a Finding>,
     /// For each workload, the keys under which it is looked for in another profile.
     matches: Vec<[String; 2]>,
@@ -32,7 +36,8 @@ pub struct Data<'a> {
     frames: Vec<u32>,
     /// For each stack: how many frames it shares with the last, how many follow, and those.
     stacks: Vec<u32>,
-    /// Rows of slice, victim, culprit + 1, resource, detail, whether inferred, time and events.
+    /// Rows of slice, victim, culprit + 1, resource, detail, flags, time and events. Flag 1 is
+    /// for inferred, and 2 for a wait that is no suffering.
     blame: Vec<u64>,
     /// Rows of slice, victim, culprit + 1, table and events.
     denials: Vec<u64>,
@@ -88,7 +93,7 @@ impl<'a> Data<'a> {
                     optional(cause.culprit),
                     names.add(cause.resource.name()).into(),
                     names.add_detail(&cause.detail).into(),
-                    (cause.basis == Basis::Inferred).into(),
+                    u64::from(cause.basis == Basis::Inferred) + 2 * u64::from(cause.detail.is_expected()),
                     *lost_ns,
                     *events,
                 ]
@@ -120,7 +125,9 @@ impl<'a> Data<'a> {
             headline: report.outlook.in_words(whole),
             report,
             resources: Resource::ALL.iter().map(|resource| resource.about()).collect(),
-            episodes: excerpt.occurrences.iter().filter(|it| it.severity > Severity::Info).take(MAX_EPISODES).collect(),
+            episodes: excerpt.occurrences.iter().take(MAX_EPISODES).collect(),
+            is_narrowed: excerpt.is_narrowed,
+            work: whole.workload_ids().zip(Losses::of(whole)).map(|(id, losses)| [losses.running_ns(whole, id), whole.counter(id, counter::DISK_SERVICE_NS)]).collect(),
             matches: whole.match_keys(),
             ns_per_sample: whole.ns_per_sample(),
             slices: profile.slices.iter().map(milliseconds).collect(),

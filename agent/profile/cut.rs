@@ -11,7 +11,22 @@ impl Profile {
         let overlaps = |_, slice: &Slice| {
             slice.start_unix_ns < to_unix_ns && slice.start_unix_ns.saturating_add(slice.duration_ns.max(1)) > from_unix_ns
         };
-        let mut cut = self.keep_slices(overlaps);
+        self.keep_slices(overlaps).clipped(from_unix_ns, to_unix_ns)
+    }
+
+    /// The slices whose middles lie in a range, or failing any, those that overlap it. With
+    /// `outside`, the rest.
+    pub fn around(&self, (from_unix_ns, to_unix_ns): (u64, u64), outside: bool) -> Profile {
+        let holds = |slice: &Slice| (from_unix_ns..=to_unix_ns).contains(&slice.start_unix_ns.saturating_add(slice.duration_ns / 2));
+        let overlaps = |slice: &Slice| slice.start_unix_ns < to_unix_ns && slice.end_unix_ns() > from_unix_ns;
+        let has_any = self.slices.iter().any(holds);
+        let cut = self.keep_slices(|_, slice| outside != if has_any { holds(slice) } else { overlaps(slice) });
+        let (first, last) = cut.extent();
+        if outside { Profile { episodes: None, ..cut } } else { cut.clipped(first, last) }
+    }
+
+    fn clipped(self, from_unix_ns: u64, to_unix_ns: u64) -> Profile {
+        let mut cut = self;
         for gap in &mut cut.gaps {
             (gap.start_unix_ns, gap.end_unix_ns) = (gap.start_unix_ns.max(from_unix_ns), gap.end_unix_ns.min(to_unix_ns));
         }

@@ -204,9 +204,10 @@ pub struct Origin {
     pub stack: StackId,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum View {
     /// CPU samples.
+    #[default]
     Cpu,
     /// Victims' stacks, in nanoseconds lost.
     Wait,

@@ -90,7 +90,7 @@ impl Resource {
                 row(7, "journal", "journal", "waiting for a journal", ["#882255", "#b8457e"])
             }
             Resource::Disk => {
-                row(11, "disk", "disk", "waiting for a busy disk", ["#117733", "#3fa860"])
+                row(11, "disk", "disk", "waiting for a busy disk", ["#8c510a", "#c08a3e"])
             }
             Resource::Writeback => {
                 row(12, "writeback", "writeback", "waiting for dirty pages", ["#cc6677"; 2])

@@ -15,9 +15,8 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{assets, guard};
-use crate::export::diff::Comparison;
-use crate::export::{self, Format, Selection};
-use crate::profile::{Profile, View};
+use crate::export::{self, Format, Request, Selection};
+use crate::profile::Profile;
 
 pub struct OpenFile {
     name: String,
@@ -36,16 +35,31 @@ impl OpenFile {
 
 type Files = Arc<Vec<OpenFile>>;
 
-#[derive(serde::Deserialize)]
-struct Request {
-    format: Option<Format>,
-    view: Option<String>,
-    cgroup: Option<String>,
+#[derive(Default)]
+struct Question {
+    request: Request,
     /// Unix seconds.
     from: Option<f64>,
     to: Option<f64>,
     /// Which of two files. Without it, the answer compares them.
     file: Option<usize>,
+}
+
+impl Question {
+    fn of(pairs: &[(String, String)]) -> Result<Self> {
+        let mut question = Question::default();
+        for (name, value) in pairs.iter().filter(|(_, value)| !value.is_empty()) {
+            let advice = || format!("{name} is no number");
+            match name.as_str() {
+                "from" => question.from = Some(value.parse().with_context(advice)?),
+                "to" => question.to = Some(value.parse().with_context(advice)?),
+                "file" => question.file = Some(value.parse().with_context(advice)?),
+                _ if Request::parameters().all(|known| known != name) => {}
+                _ => question.request.set(name, value).map_err(anyhow::Error::msg)?,
+            }
+        }
+        Ok(question)
+    }
 }
 
 /// Serves until SIGINT or SIGTERM, and calls `ready` once those are handled.
@@ -90,38 +104,37 @@ async fn info(State(files): State<Files>) -> Response {
 
 async fn profile(
     State(files): State<Files>,
-    request: Result<Query<Request>, QueryRejection>,
+    pairs: Result<Query<Vec<(String, String)>>, QueryRejection>,
 ) -> Response {
     let answer = async {
-        let Query(request) = request.map_err(|rejection| anyhow::anyhow!(rejection.body_text()))?;
-        let format = request.format.unwrap_or(Format::Json);
-        let body = tokio::task::spawn_blocking(move || render(&files, &request, format)).await??;
+        let Query(pairs) = pairs.map_err(|rejection| anyhow::anyhow!(rejection.body_text()))?;
+        let question = Question::of(&pairs)?;
+        let format = question.request.format;
+        let body = tokio::task::spawn_blocking(move || render(&files, &question)).await??;
         anyhow::Ok(([(header::CONTENT_TYPE, format.content_type())], body))
     };
     let refuse = |error| (StatusCode::BAD_REQUEST, Json(json!({ "error": format!("{error:#}") })));
     answer.await.map_err(refuse).into_response()
 }
 
-fn render(files: &[OpenFile], request: &Request, format: Format) -> Result<Bytes> {
-    let view = request.view.as_deref().map_or(View::Cpu, View::from_name);
-    let selection = Selection { view, cgroup: request.cgroup.clone() };
-    let mut body = Vec::new();
-    if let ([before, after], None) = (files, request.file) {
-        Comparison::new(&before.profile, &after.profile, &selection)?.write(format, &mut body)?;
-        return Ok(body.into());
-    }
-    let file = files.get(request.file.unwrap_or(0)).context("there is no such file")?;
-    let whole = &file.profile;
-    selection.check(whole)?;
+fn render(files: &[OpenFile], Question { request, from, to, file }: &Question) -> Result<Bytes> {
+    let (baseline, file) = match (files, file) {
+        ([before, after], None) => (Some(&before.profile), after),
+        _ => (None, files.get(file.unwrap_or(0)).context("there is no such file")?),
+    };
     let ns = |seconds: f64| (seconds * 1e9) as u64;
-    let profile = match (request.from, request.to) {
-        (None, None) if format == Format::Ui && request.cgroup.is_none() => {
+    let profile = match (from, to) {
+        (None, None) if baseline.is_none() && *request == (Request { format: Format::Ui, ..Request::default() }) => {
             return Ok(file.ui.clone());
         }
-        (None, None) => Cow::Borrowed(whole),
-        (from, to) => Cow::Owned(whole.between(from.map_or(0, ns), to.map_or(u64::MAX, ns))),
+        (None, None) => Cow::Borrowed(&file.profile),
+        _ => Cow::Owned(file.profile.between(from.map_or(0, ns), to.map_or(u64::MAX, ns))),
     };
-    export::write(&profile, format, &selection, &mut body)?;
+    if baseline.is_none() {
+        request.selection.check(&file.profile)?;
+    }
+    let mut body = Vec::new();
+    request.answer(baseline, &profile, &mut body)?;
     Ok(body.into())
 }
 

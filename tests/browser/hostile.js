@@ -21,7 +21,7 @@ await withPage(url, async (page) => {
     assert.equal(await page.locator(".tooltip code").innerText(), "a;b\\n\\u{1b}[2J\ufffd<b>");
     await card(page, "Functions").getByRole("link", { name: FUNCTION }).click();
     await card(page, "Callers").locator("canvas[width]").waitFor();
-    assert.equal(await page.locator("h1").innerText(), FUNCTION);
+    assert.equal(await page.locator("h1.title").innerText(), FUNCTION);
     assert.equal(await page.locator("img").count(), 0);
   }
   // The policy of the last page would object to the image's own script.

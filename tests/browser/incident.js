@@ -86,6 +86,7 @@ async function searchInvertAndCallers(page) {
 }
 
 async function keyboardOnly(page) {
+  await page.mouse.move(0, 0);
   await page.keyboard.press("4");
   await card(page, "Flamegraph").locator("canvas[width]").focus();
   for (const key of ["ArrowDown", "ArrowDown", "Enter"]) await page.keyboard.press(key);

@@ -31,7 +31,7 @@ await withPage(
     await card(page, "Timeline").waitFor();
     await saveExport(page, "Profile file", join(directory, "range.kprof"));
 
-    await page.goto(`${url}#from=${to - 1}&to=${to}&earlier=2`);
+    await page.goto(`${url}#from=${to - 1}&to=${to}&earlier=1`);
     await openTab(page, "Compare");
     await card(page, "Time lost that changed most").waitFor();
     await page.getByLabel("Baseline").selectOption("86400");

@@ -1,25 +1,33 @@
-// Drives the system's Chromium.
+// Drives the system's Chromium, or with KPROF_TEST_BROWSER=firefox-esr its Firefox.
 
 import assert from "node:assert/strict";
-import { existsSync } from "node:fs";
+import { copyFileSync, existsSync, mkdtempSync, readdirSync, rmSync, statSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { setTimeout as sleep } from "node:timers/promises";
 import { delimiter, join } from "node:path";
 
-import { chromium } from "playwright-core";
+import axe from "axe-core";
+import { chromium, firefox } from "playwright-core";
 
 /** As in `ui/paint.js`. */
 export const ROW_HEIGHT = 21;
+
+const downloadsPath = mkdtempSync(join(tmpdir(), "kprof-downloads-"));
+process.on("exit", () => rmSync(downloadsPath, { recursive: true, force: true }));
 
 /**
  * Runs `visit` in a fresh browser. It fails on any console error, dialog or request to another
  * host, except for the errors that match `expected`.
  */
 export async function withPage(url, visit, { expected = /^$/, ...options } = {}) {
-  const directories = process.env.PATH.split(delimiter);
-  const executablePath = directories
-    .map((directory) => join(directory, "chromium"))
+  const name = process.env.KPROF_TEST_BROWSER ?? "chromium";
+  const executablePath = process.env.PATH.split(delimiter)
+    .map((directory) => join(directory, name))
     .find(existsSync);
-  assert(executablePath, "chromium is not on PATH");
-  const browser = await chromium.launch({ executablePath });
+  assert(executablePath, `${name} is not on PATH`);
+  const browser = await (name === "chromium"
+    ? chromium.launch({ executablePath })
+    : firefox.launch({ executablePath, downloadsPath, channel: "moz-firefox" }));
   try {
     const page = await browser.newPage({ viewport: { width: 1280, height: 900 }, ...options });
     page.setDefaultTimeout(20_000);
@@ -77,13 +85,44 @@ export async function dragRange(page, from, to) {
   await page.mouse.up();
 }
 
+/** The driver gives no event for a download that is no navigation, but the file still comes. */
+async function firefoxDownload() {
+  for (let [tries, steady] = [0, 0]; tries < 400; tries++) {
+    await sleep(50);
+    const files = readdirSync(downloadsPath).map((name) => join(downloadsPath, name));
+    steady = files.length === 1 && !files[0].endsWith(".part") ? steady + 1 : 0;
+    // An empty file stands in for one that is on its way.
+    if (steady > (steady && statSync(files[0]).size ? 2 : 20))
+      return { saveAs: (path) => [copyFileSync(files[0], path), rmSync(files[0])] };
+  }
+  throw new Error("nothing was downloaded");
+}
+
 /** Saves one of the export menu's items. */
 export async function saveExport(page, item, path) {
   await page.getByRole("button", { name: "Export" }).click();
+  const isFirefox = page.context().browser().browserType() === firefox;
   const [download] = await Promise.all([
-    page.waitForEvent("download"),
+    isFirefox ? firefoxDownload() : page.waitForEvent("download"),
     page.getByRole("button", { name: item }).click(),
   ]);
   await download.saveAs(path);
   await page.keyboard.press("Escape");
+}
+
+/** Resolves once the screen shows what the URL says. */
+export async function settled(page) {
+  await page.evaluate(
+    () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve))),
+  );
+  await page.locator("main[aria-busy=false] h1").first().waitFor({ state: "attached" });
+}
+
+/** What axe-core finds wrong with the screen. */
+export async function violations(page) {
+  if (!(await page.evaluate(() => "axe" in globalThis))) await page.evaluate(axe.source);
+  const { violations } = await page.evaluate(() => globalThis.axe.run());
+  return violations.flatMap(({ id, nodes }) =>
+    nodes.map((it) => `${id}: ${it.html.slice(0, 150)} ${it.failureSummary}`),
+  );
 }

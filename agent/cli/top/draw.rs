@@ -144,7 +144,7 @@ fn stack_lines(profile: &Profile, id: WorkloadId, view: &View) -> Vec<Line<'stat
     let cgroup = &profile.workload(id).identity.cgroup;
     own.samples
         .retain(|row| own.workloads[row.origin.workload as usize].identity.cgroup == *cgroup);
-    let selection = Selection { view: view.clone(), cgroup: None };
+    let selection = Selection::of(view.clone());
     let mut paths = Paths::of(&own, &selection);
     if paths.rows.is_empty() {
         return vec![plain("No stacks in this view.")];

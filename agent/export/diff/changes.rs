@@ -213,7 +213,8 @@ fn blame<'a>(comparison: &'a Comparison) -> Vec<BlameChange<'a>> {
         let name = |id: WorkloadId| comparison.names[side][id as usize].as_str();
         for row in &profile.blame {
             let (victim, culprit) = (row.cause.victim, row.cause.culprit);
-            if is_inside(victim) || culprit.is_some_and(is_inside) {
+            let is_wanted = comparison.selections[side].resource.is_none_or(|it| it == row.cause.resource);
+            if is_wanted && (is_inside(victim) || culprit.is_some_and(is_inside)) {
                 let line = lines.entry((name(victim), culprit.map(name), row.cause.resource));
                 let lost = &mut line.or_default()[side];
                 *lost = total([*lost, row.lost_ns]);

@@ -28,8 +28,8 @@ impl<'a> Comparison<'a> {
         let (profiles, names) = ([before, after], before.paired_names(after));
         let selections = [0, 1].map(|side| {
             let holds = |side: usize| {
-                let inside = profiles[side].workloads_within(&selection.path_in(profiles[side])?);
-                inside.iter().position(|&inside| inside)
+                selection.cgroup.as_ref()?;
+                selection.inside(profiles[side]).iter().position(|&inside| inside)
             };
             let counterpart = holds(1 - side).filter(|_| holds(side).is_none()).and_then(|id| {
                 let id = names[side].iter().position(|name| *name == names[1 - side][id])?;
@@ -40,6 +40,21 @@ impl<'a> Comparison<'a> {
         Ok(Comparison { profiles, selections, names })
     }
 
+    /// Holds the selected workload against a rival, as if they were one before and after.
+    pub fn of_workloads(before: &'a Profile, after: &'a Profile, selection: &Selection, rival: &str) -> Result<Self> {
+        let selections = [Selection { cgroup: Some(rival.into()), ..selection.clone() }, selection.clone()];
+        let profiles = [before, after];
+        (0..2).try_for_each(|side| selections[side].check(profiles[side]))?;
+        let mut names = before.paired_names(after);
+        for (side, names) in names.iter_mut().enumerate() {
+            let [own, other] = [side, 1 - side].map(|it| selections[it].inside(profiles[side]));
+            for (id, name) in names.iter_mut().enumerate().filter(|&(id, _)| own[id] || other[id]) {
+                *name = if own[id] { "this one" } else { "the other one" }.into();
+            }
+        }
+        Ok(Comparison { profiles, selections, names })
+    }
+
     pub fn write(&self, format: Format, out: &mut dyn Write) -> Result<()> {
         let [before, after] = self.profiles;
         let [early, late] = &self.selections;
@@ -47,14 +62,14 @@ impl<'a> Comparison<'a> {
             Format::Text => text::write(&Changes::of(self), self, out),
             Format::Json => json::write(&Changes::of(self), out),
             Format::Folded => folded::write(&self.paths(), out),
-            Format::Svg => svg::write(self.paths(), self.view(), out),
+            Format::Svg => svg::write(self.paths(), late, out),
             Format::Pprof => pprof::write(
                 &[(before, early, -self.stack_scale(self.view())), (after, late, 1.0)],
                 out,
             ),
-            Format::Html => html::write(&self.excerpts(), out),
+            Format::Html => html::write(&self.excerpts(), &html::state_of(after, late).replace("tab=stacks", "tab=compare"), out),
             Format::Kprof | Format::Ui => {
-                bail!("a comparison is no profile; choose text, json, folded, pprof, svg or html")
+                bail!("a comparison is no profile; write it as text, json, folded, pprof, svg or html, or cut each side with `kprof report --format kprof`")
             }
         }
     }
@@ -65,8 +80,7 @@ impl<'a> Comparison<'a> {
 
     /// For each workload of one side, whether the selection takes it in.
     fn selected(&self, side: usize) -> Vec<bool> {
-        let profile = self.profiles[side];
-        profile.workloads_within(self.selections[side].path_in(profile).as_deref().unwrap_or("/"))
+        self.selections[side].inside(self.profiles[side])
     }
 
     fn excerpts(&self) -> [Excerpt<'a>; 2] {

@@ -9,7 +9,7 @@ use crate::profile::Builder;
 use crate::profile::synthetic::{any_profile, incident, large, seeded};
 
 fn compare<'a>(before: &'a Profile, after: &'a Profile, view: View) -> Comparison<'a> {
-    Comparison::new(before, after, &Selection { view, cgroup: None }).unwrap()
+    Comparison::new(before, after, &Selection::of(view)).unwrap()
 }
 
 proptest! {
@@ -45,7 +45,7 @@ fn a_workload_is_followed_to_its_new_cgroup() {
     after.workloads[1].identity.cgroup = "/moved".into();
     after.blame.clear();
     after.samples.retain(|sample| sample.origin.view != View::Cause || sample.slice == 0);
-    let selection = Selection { view: View::Cause, cgroup: Some("/batch/indexer".into()) };
+    let selection = Selection { cgroup: Some("/batch/indexer".into()), ..Selection::of(View::Cause) };
     let comparison = Comparison::new(&before, &after, &selection).unwrap();
     let changes = Changes::of(&comparison);
     assert_eq!((changes.paths[0].before, changes.paths[0].after), (3_200_000_000, 800_000_000));

@@ -12,7 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::query::{self, Question};
 use super::{Api, Failure};
-use crate::export::{self, Format};
+use crate::export::{Format, Request};
 use crate::finding::{self, Finding};
 use crate::profile::{Profile, cgroup_path};
 use crate::store::{Range, RangeTooLong, Store};
@@ -77,7 +77,7 @@ fn busy() -> Failure {
 
 pub async fn report(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response, Failure> {
     let question = question(&api, &uri)?;
-    if question.format != Format::Json {
+    if question.request.format != Format::Json {
         let message = "a report is JSON; /api/v1/profile has the other formats";
         return Err(Failure::new(StatusCode::BAD_REQUEST, message));
     }
@@ -95,7 +95,7 @@ pub async fn episodes(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response,
         question.range.from_unix_ns = 0;
     }
     let body = in_turn(api, move |api| {
-        let cgroup = question.selection.cgroup.as_deref().map(cgroup_path::normalize);
+        let cgroup = question.request.selection.cgroup.as_deref().map(cgroup_path::normalize);
         let mut found = api.store.episodes(question.range, cgroup.as_deref()).map_err(unreadable)?;
         cut_to_range(&api.store, &mut found.findings, question.range);
         found.findings.sort_by_key(|it| std::cmp::Reverse(it.particulars.start_unix_ns));
@@ -155,7 +155,7 @@ fn answer_live(api: &Api, question: &Question, length_ns: u64) -> Result<Bytes, 
         || {
             live.refresh(length_ns, |feed| {
                 let profile = checked(&api.store, api.store.read_latest(question.range, &mut feed.latest), question)?;
-                Ok(feed.answer.insert((end, render(&profile, question)?.into())).1.clone())
+                Ok(feed.answer.insert((end, render(None, &profile, question)?.into())).1.clone())
             })
         },
         Ok,
@@ -163,16 +163,12 @@ fn answer_live(api: &Api, question: &Question, length_ns: u64) -> Result<Bytes, 
 }
 
 async fn answer(api: Arc<Api>, question: Question) -> Result<Response, Failure> {
-    let (format, from_unix_ns) = (question.format, question.range.from_unix_ns);
-    let live_ns = question.last_ns.filter(|_| format == Format::Ui && question.selection.cgroup.is_none());
+    let (format, from_unix_ns) = (question.request.format, question.range.from_unix_ns);
+    let live_ns = question.last_ns.filter(|_| question.earlier_ns.is_none() && question.request == Request { format: Format::Ui, ..Request::default() });
     let standing = live_ns.and_then(|length| api.live.try_lock().ok()?.standing(length, question.range.to_unix_ns));
     let work = move |api: &Api| match live_ns {
         Some(length_ns) => answer_live(api, &question, length_ns),
-        None => {
-            let favoured = question.selection.cgroup.as_deref().map(cgroup_path::normalize);
-            let profile = checked(&api.store, api.store.read(question.range, favoured.as_deref()), &question)?;
-            api.capacity.hold(render(&profile, &question)?)
-        }
+        None => api.capacity.hold(read_and_render(&api.store, &question)?),
     };
     let body = match standing {
         Some(body) => body,
@@ -191,18 +187,38 @@ async fn answer(api: Arc<Api>, question: Question) -> Result<Response, Failure> 
     Ok((content_type, [(header::CONTENT_DISPOSITION, disposition)], body).into_response())
 }
 
+fn read_and_render(store: &Store, question: &Question) -> Result<Vec<u8>, Failure> {
+    let (request, whole) = (&question.request, question.range);
+    let favoured = request.selection.cgroup.as_deref().map(cgroup_path::normalize);
+    // Less time is read in more detail. Only a comparison with the rest needs it all.
+    let needs_the_rest = request.compare && request.versus.is_none() && question.earlier_ns.is_none();
+    let range = request.range.filter(|_| !needs_the_rest).map_or(whole, |(from_unix_ns, to_unix_ns)| Range { from_unix_ns, to_unix_ns, whole_windows: false });
+    let profile = match store.read(range, favoured.as_deref()) {
+        Ok(None) if request.range.is_some() => Profile::default(),
+        // The workload may be only in the baseline.
+        Ok(Some(profile)) if question.earlier_ns.is_some() => profile,
+        read => checked(store, read, question)?,
+    };
+    let baseline = question.earlier_ns.map(|ns| {
+        let earlier = Range { from_unix_ns: whole.from_unix_ns.saturating_sub(ns), to_unix_ns: whole.to_unix_ns.saturating_sub(ns), ..whole };
+        let read = store.read(earlier, favoured.as_deref()).map_err(unreadable)?;
+        read.ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, "nothing was recorded in the baseline's range"))
+    });
+    render(baseline.transpose()?.as_ref(), &profile, question)
+}
+
 fn unreadable(error: anyhow::Error) -> Failure {
     Failure::internal(format!("cannot read the history: {error:#}"))
 }
 
 fn checked(store: &Store, read: anyhow::Result<Option<Profile>>, question: &Question) -> Result<Profile, Failure> {
     match read {
-        Ok(Some(profile)) => match question.selection.check(&profile) {
+        Ok(Some(profile)) => match question.request.selection.check(&profile) {
             Ok(()) => Ok(profile),
             Err(error) => Err(Failure::new(StatusCode::NOT_FOUND, error)),
         },
         // The first window is still open.
-        Ok(None) if !question.is_dated && question.format == Format::Json => Ok(Profile::default()),
+        Ok(None) if !question.is_dated && question.request.format == Format::Json => Ok(Profile::default()),
         Ok(None) => {
             let history = store.status().extent.map_or("is still empty".into(), |(from, to)| {
                 format!("runs from {} to {}", timestamp(from), timestamp(to))
@@ -221,15 +237,15 @@ fn timestamp(unix_ns: u64) -> String {
     humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_nanos(unix_ns)).to_string()
 }
 
-fn render(profile: &Profile, question: &Question) -> Result<Vec<u8>, Failure> {
+fn render(baseline: Option<&Profile>, profile: &Profile, question: &Question) -> Result<Vec<u8>, Failure> {
     let mut out = Capped::default();
-    match export::write(profile, question.format, &question.selection, &mut out) {
+    match question.request.answer(baseline, profile, &mut out) {
         _ if out.overflowed => Err(Failure::new(
             StatusCode::UNPROCESSABLE_ENTITY,
             "the answer is over 48 MiB; give a cgroup, a shorter range or format=kprof",
         )),
         Ok(()) => Ok(out.bytes),
-        Err(error) => Err(Failure::internal(format!("{error:#}"))),
+        Err(error) => Err(Failure::new(StatusCode::BAD_REQUEST, format!("{error:#}"))),
     }
 }
 

@@ -127,6 +127,7 @@ async fn info(State(api): State<Arc<Api>>) -> Json<Value> {
         "version": env!("CARGO_PKG_VERSION"),
         "oldest_unix": status.extent.map(|(oldest, _)| oldest / SECOND),
         "newest_unix": status.extent.map(|(_, newest)| newest.div_ceil(SECOND)),
+        "now_unix": crate::time::now_unix_ns() / SECOND,
         "window_seconds": api.window.as_secs(),
         "storage_error": status.problem,
     }))

@@ -2,11 +2,9 @@
 
 use axum::extract::Query;
 use axum::http::Uri;
-use clap::ValueEnum;
 use jiff::tz::TimeZone;
 
-use crate::export::{Format, Selection};
-use crate::profile::View;
+use crate::export::Request;
 use crate::store::{Range, SECOND};
 use crate::time::{MOMENT_FORMS, parse_duration, parse_moment};
 
@@ -20,8 +18,9 @@ pub struct Question {
     pub is_dated: bool,
     /// The length of a range that ends with the newest window.
     pub last_ns: Option<u64>,
-    pub selection: Selection,
-    pub format: Format,
+    /// How much earlier the baseline is.
+    pub earlier_ns: Option<u64>,
+    pub request: Request,
 }
 
 /// A parameter left empty counts as absent. The error is a message for the client.
@@ -31,24 +30,30 @@ pub fn parse(uri: &Uri, now_unix_ns: u64, newest_unix_ns: Option<u64>) -> Result
     }
     let Query(pairs): Query<Vec<(String, String)>> =
         Query::try_from_uri(uri).map_err(|_| "the query is not URL-encoded")?;
-    const NAMES: [&str; 6] = ["from", "to", "last", "cgroup", "view", "format"];
-    let mut values = [None; NAMES.len()];
+    const TIMES: [&str; 4] = ["from", "to", "last", "earlier"];
+    let mut values = std::collections::BTreeMap::new();
     for (name, value) in &pairs {
-        let index = NAMES.iter().position(|known| known == name).ok_or_else(|| {
-            format!("there is no parameter {name:?}; choose from {}", NAMES.join(", "))
-        })?;
-        if !value.trim().is_empty() && values[index].replace(value.trim()).is_some() {
+        let known = || TIMES.into_iter().chain(Request::parameters());
+        if known().all(|it| it != name) {
+            return Err(format!("there is no parameter {name:?}; choose from {}", known().collect::<Vec<_>>().join(", ")));
+        }
+        if !value.trim().is_empty() && values.insert(name.as_str(), value.trim()).is_some() {
             return Err(format!("{name} is given twice"));
         }
     }
-    let [from, to, last, cgroup, view, format] = values;
+    let [from, to, last, earlier] = TIMES.map(|name| values.remove(name));
+    let mut request = Request::default();
+    values.into_iter().try_for_each(|(name, value)| request.set(name, value))?;
 
     let time = |name: &str, text: Option<&str>| {
         let read = |text| parse_moment(text, now_unix_ns, &TimeZone::system()).ok_or(text);
         text.map(read).transpose().map_err(|text| format!("{name}={text:?} is no time; {MOMENT_FORMS}"))
     };
     let (from, to) = (time("from", from)?, time("to", to)?);
-    let last_ns = last.map(parse_duration).transpose().map_err(|why| format!("for last, {why}"))?.map(|it| it.as_nanos() as u64);
+    let length = |name: &str, text: Option<&str>| {
+        text.map(|text| parse_duration(text).map(|it| it.as_nanos() as u64).map_err(|why| format!("for {name}, {why}"))).transpose()
+    };
+    let (last_ns, earlier_ns) = (length("last", last)?, length("earlier", earlier)?);
     if last_ns.is_some() && from.or(to).is_some() {
         return Err("give last, or from and to".into());
     }
@@ -58,18 +63,15 @@ pub fn parse(uri: &Uri, now_unix_ns: u64, newest_unix_ns: Option<u64>) -> Result
         return Err(format!("from must be earlier than {}", to.map_or("now", |_| "to")));
     }
     let is_dated = from.or(to).or(last_ns).is_some();
-    let format = format.map_or(Ok(Format::Json), |name| {
-        Format::from_str(name, true).map_err(|_| {
-            format!("there is no format {name:?}; choose from text, json, folded, pprof, svg, html, kprof")
-        })
-    })?;
-    let view = view.map_or(View::Cpu, View::from_name);
+    if earlier_ns.is_some_and(|earlier| earlier < to_unix_ns - from_unix_ns) {
+        return Err("the baseline would overlap the range; give a longer earlier".into());
+    }
     Ok(Question {
         range: Range { from_unix_ns, to_unix_ns, whole_windows: !is_dated },
         is_dated,
         last_ns,
-        selection: Selection { view, cgroup: cgroup.map(str::to_owned) },
-        format,
+        earlier_ns,
+        request,
     })
 }
 

@@ -1,4 +1,4 @@
-//! Serves profiles, and runs the scripts of `tests/browser` against them in Chromium.
+//! Serves profiles, and runs the scripts of `tests/browser` against them in Chromium and Firefox.
 
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -17,10 +17,43 @@ fn view(files: &[&Path]) -> (Process, String) {
     (server, line.split('/').nth(2).expect("kprof view did not start").to_owned())
 }
 
-fn run(script: &str, address: &str, args: &[&OsStr]) {
+fn run_in(browser: &str, script: &str, address: &str, args: &[&OsStr]) {
     let mut node = Command::new("node");
     node.arg(repository("tests/browser").join(script)).arg(format!("http://{address}/"));
-    stdout(node.args(args));
+    stdout(node.env("KPROF_TEST_BROWSER", browser).args(args));
+}
+
+fn run(script: &str, address: &str, args: &[&OsStr]) {
+    ["chromium", "firefox-esr"].iter().for_each(|browser| run_in(browser, script, address, args));
+}
+
+#[test]
+fn the_screen_and_every_export_agree_on_any_selection() {
+    let (profile, directory) = (demo_profile("lock"), scratch());
+    let (_server, address) = view(&[&profile]);
+    let program = kprof(&[]).get_program().to_owned();
+    for (browser, rounds) in [("chromium", "24"), ("firefox-esr", "4")] {
+        run_in(browser, "selection.js", &address, &[&program, profile.as_os_str(), directory.path().as_os_str(), rounds.as_ref()]);
+    }
+}
+
+#[test]
+fn every_screen_is_accessible_at_any_width() {
+    let (_server, address) = view(&[&demo_profile("lock")]);
+    run_in("chromium", "access.js", &address, &[]);
+}
+
+#[test]
+fn searches_find_what_people_paste() {
+    stdout(Command::new("node").arg(repository("tests/browser/search.js")));
+}
+
+#[test]
+fn the_live_view_holds_still_behind_a_proxy() {
+    let directory = scratch();
+    let agent = Agent::start(directory.path(), &["--probes", "cpu,sched"]);
+    agent.await_seconds(2);
+    run("still.js", &agent.address, &[TOKEN.as_ref()]);
 }
 
 #[test]

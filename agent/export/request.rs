@@ -1,0 +1,80 @@
+//! What a client asks of one profile or two. The agent and `kprof view` both answer through it.
+
+use std::borrow::Cow;
+use std::io::Write;
+
+use anyhow::{Result, bail};
+use clap::ValueEnum;
+
+use super::diff::Comparison;
+use super::{Excerpt, Format, Selection, html};
+use crate::profile::Profile;
+
+#[derive(Debug, PartialEq)]
+pub struct Request {
+    pub format: Format,
+    pub selection: Selection,
+    /// In Unix nanoseconds.
+    pub range: Option<(u64, u64)>,
+    /// With one profile and no `versus`, it holds the range against the rest.
+    pub compare: bool,
+    /// The workload that stands in for the selected one on the earlier side.
+    pub versus: Option<String>,
+    /// The fragment at which a page opens. It then holds all workloads.
+    pub state: Option<String>,
+}
+
+impl Default for Request {
+    fn default() -> Self {
+        let (selection, range, compare, versus, state) = Default::default();
+        Request { format: Format::Json, selection, range, compare, versus, state }
+    }
+}
+
+impl Request {
+    pub fn parameters() -> impl Iterator<Item = &'static str> {
+        ["format", "range", "compare", "versus", "state"].into_iter().chain(Selection::PARAMETERS)
+    }
+
+    pub fn set(&mut self, parameter: &str, value: &str) -> Result<(), String> {
+        match parameter {
+            "format" => {
+                let advice = |_| format!("there is no format {value:?}; choose from text, json, folded, pprof, svg, html, kprof");
+                self.format = Format::from_str(value, true).map_err(advice)?;
+            }
+            "range" => {
+                let ns = |ms: &str| ms.parse::<u64>().ok()?.checked_mul(1_000_000);
+                let range = value.split_once('-').and_then(|(start, end)| ns(start).zip(ns(end)));
+                self.range = Some(range.ok_or("range is START-END, in Unix milliseconds")?);
+            }
+            "compare" => self.compare = value != "0",
+            "versus" => self.versus = Some(value.into()),
+            "state" => self.state = Some(value.into()),
+            _ => self.selection.set(parameter, value)?,
+        }
+        Ok(())
+    }
+
+    /// A `baseline` is taken whole.
+    pub fn answer(&self, baseline: Option<&Profile>, whole: &Profile, out: &mut dyn Write) -> Result<()> {
+        let part = self.range.map_or(Cow::Borrowed(whole), |range| Cow::Owned(whole.around(range, false)));
+        if let (Format::Html, Some(state)) = (self.format, &self.state) {
+            // The page needs the rest too, to hold the range against it.
+            let shown = if self.compare && baseline.is_none() { whole } else { &part };
+            let excerpts: Vec<Excerpt> = baseline.into_iter().chain([shown]).map(|it| Excerpt::of(it, &Selection::default())).collect();
+            return html::write(&excerpts, state, out);
+        }
+        let before = match (baseline, &self.versus, self.range) {
+            (Some(baseline), ..) => Cow::Borrowed(baseline),
+            _ if !self.compare => return super::write(&part, self.format, &self.selection, out),
+            (_, Some(_), _) => Cow::Borrowed(&*part),
+            (_, _, Some(range)) => Cow::Owned(whole.around(range, true)),
+            _ => bail!("a comparison needs a baseline, a range or versus"),
+        };
+        let comparison = match &self.versus {
+            Some(rival) => Comparison::of_workloads(&before, &part, &self.selection, rival)?,
+            None => Comparison::new(&before, &part, &self.selection)?,
+        };
+        comparison.write(self.format, out)
+    }
+}
