@@ -1,7 +1,7 @@
 //! Output files that appear whole or not at all.
 
 use std::fs::{self, File, OpenOptions, Permissions};
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -53,10 +53,13 @@ fn sibling_temporary(path: &Path) -> Result<(NamedTempFile, PathBuf)> {
         .permissions(permissions)
         .tempfile_in(directory)
         .map_err(|error| {
+            let why = match error.kind() {
+                ErrorKind::NotFound => format!("there is no directory {}", directory.display()),
+                kind => kind.to_string(),
+            };
             anyhow!(
-                "cannot write {}: {}; choose a path in a directory that exists and is writable",
-                path.display(),
-                error.kind()
+                "cannot write {}: {why}; choose a path in a directory that exists and is writable",
+                path.display()
             )
         })?;
     Ok((temporary, destination))

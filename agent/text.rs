@@ -36,7 +36,8 @@ pub fn duration(ns: u64) -> String {
 pub fn rough_duration(ns: u64) -> String {
     let seconds = ns as f64 / 1e9;
     let units = [(86_400.0, "days"), (3600.0, "hours"), (60.0, "minutes")];
-    let (length, unit) = units.into_iter().find(|(length, _)| seconds >= 1.75 * length).unwrap_or((1.0, "s"));
+    let (length, unit) =
+        units.into_iter().find(|(length, _)| seconds >= 1.75 * length).unwrap_or((1.0, "s"));
     format!("{} {unit}", count((seconds / length).round().max(1.0) as u64))
 }
 

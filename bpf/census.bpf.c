@@ -92,9 +92,9 @@ static __always_inline void describe_socket(struct sock *socket, struct counted_
     counted->network = network_of_socket(socket);
     counted->protocol = BPF_CORE_READ(socket, sk_protocol);
     counted->port = BPF_CORE_READ(socket, __sk_common.skc_num);
-    counted->amount = (u32)(BPF_CORE_READ(socket, sk_backlog.rmem_alloc.counter) +
-                            BPF_CORE_READ(socket, sk_wmem_queued) +
-                            BPF_CORE_READ(socket, sk_forward_alloc));
+    counted->amount =
+        (u32)(BPF_CORE_READ(socket, sk_backlog.rmem_alloc.counter) +
+              BPF_CORE_READ(socket, sk_wmem_queued) + BPF_CORE_READ(socket, sk_forward_alloc));
 }
 
 // It also finds who has the file locks that are older than the recording.

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Reports cgroups as they come and go, so that one that lives for a moment keeps its name.
 // Hooks: cgroup_mkdir, cgroup_rename, cgroup_rmdir.
-#include "ledger.h"
+#include "capture.h"
 
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Perf events by workload. Each overflow is booked to whoever runs, so the PMU is never read on a
 // context switch. Hook: the event's overflow; the link's cookie is the counter's number.
-#include "ledger.h"
+#include "capture.h"
 
 SEC("perf_event")
 int counter_sample(struct overflow_context *ctx) {

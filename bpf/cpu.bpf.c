@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // CPU time by workload, user and kernel apart.
 // Hooks: a cpu-clock perf event on each CPU, cpuhp_exit.
-#include "ledger.h"
+#include "capture.h"
 #include "settings.h"
 
 #define FOCUS_GAIN 16

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Path look-ups and the negative dentries that they leave behind.
 // Hooks: __d_lookup_rcu, __d_lookup and __d_alloc, or else kmem_cache_alloc.
-#include "ledger.h"
+#include "objects.h"
 
 static __always_inline int begin_lookup(void) {
     count(party_of(bpf_get_current_task_btf()), meta(KIND_D_LOOKUP, 0, 0), 0);
@@ -46,7 +46,7 @@ static __always_inline int track_dentry(void *ctx, struct cpu_state *cpu, u64 ad
         return 0;
     u64 due = book(key.victim, 0, key.meta, 0, key.victim == party ? EVENT_WEIGHT : 0);
     if (due)
-        capture_with_path(ctx, &key, due, BPF_CORE_READ(old, d_parent));
+        capture_with_name(ctx, &key, due, BPF_CORE_READ(old, d_parent));
     return 0;
 }
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Who dirties each filesystem and each file. The kernel remembers that only under cgroup v2.
 #pragma once
-#include "ledger.h"
+#include "capture.h"
 #include "owners.h"
 
 static __always_inline int count_dirtied(void *ctx, u32 device, u64 pages) {
@@ -14,6 +14,6 @@ static __always_inline int count_dirtied(void *ctx, u32 device, u64 pages) {
     struct key key = {party_of(task), 0, meta(KIND_DIRTIED, 0, device)};
     u64 due = pages ? book(key.victim, 0, key.meta, pages, pages * MICROSECOND) : 0;
     if (due)
-        capture_with_path(ctx, &key, due, BPF_CORE_READ(file_of_call(task), f_path.dentry));
+        capture_with_file(ctx, &key, due, file_of_call(task));
     return 0;
 }

@@ -2,6 +2,7 @@
 // Whose each block request is, how long it takes, and which sleepers it wakes. Devices that pass
 // bios on, such as partitions, md and most of the device mapper, make no requests of their own.
 // Hooks: block_getrq, block_rq_complete, sched_waking.
+#include "capture.h"
 #include "dirtied.h"
 #include "handoff.h"
 
@@ -123,7 +124,7 @@ int disk_submitted(u64 *ctx) {
     if (!due)
         return 0;
     struct file *file = file_behind(bio, bpf_get_current_task_btf());
-    capture_with_path(ctx, &key, due, BPF_CORE_READ(file, f_path.dentry));
+    capture_with_file(ctx, &key, due, file);
     return 0;
 }
 

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Who fills the page cache, and which of those pages are read back after being thrown out.
 //
-// An evicted page leaves a shadow in its file's tree, under either LRU and with or without PSI. A new
-// page has replaced its own by the time that the hook runs, so its neighbours' have to tell.
+// An evicted page leaves a shadow in its file's tree, under either LRU and with or without PSI. A
+// new page has replaced its own by the time that the hook runs, so its neighbours' have to tell.
 // Hooks: mm_filemap_add_to_page_cache, attached only once memory has been short.
-#include "ledger.h"
+#include "objects.h"
 
 #define TREE_LEVELS 6
 #define NODE_MASK 63
@@ -58,6 +58,6 @@ int page_cached(u64 *ctx) {
                  BPF_CORE_READ(file, f_inode, i_sb, s_magic) == OVERLAY_MAGIC))
         capture_with_file(ctx, &key, due, file);
     else
-        capture_with_path(ctx, &key, due, any_name_of(inode));
+        capture_with_name(ctx, &key, due, any_name_of(inode));
     return 0;
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Calls of posix_fadvise: advice, bytes, time, file, redundancy and LRU drains.
 // Hooks: generic_fadvise and lru_add_drain_all, or else the system call's tracepoints.
-#include "ledger.h"
+#include "capture.h"
 
 #define POSIX_FADV_DONTNEED 4
 #define PAGE_BYTES 4096
@@ -35,10 +35,10 @@ static __always_inline int begin_fadvise(void *ctx, struct file *file, s64 offse
     end = size ? min(end, size) : start;
     u32 flags = advice == POSIX_FADV_DONTNEED ? judge_progress((u64)inode, start, end) : 0;
 
-    struct key key = {party, 0, meta(KIND_FADVISE, flags, min(advice, 8))};
-    u64 due = book(key.victim, 0, key.meta, elapsed(start, end), EVENT_WEIGHT);
+    struct key key = {party, script_site(), meta(KIND_FADVISE, flags, min(advice, 8))};
+    u64 due = book(key.victim, key.culprit, key.meta, elapsed(start, end), EVENT_WEIGHT);
     if (due)
-        capture_with_path(ctx, &key, due, BPF_CORE_READ(file, f_path.dentry));
+        capture_with_file(ctx, &key, due, file);
     struct task_state *state = ensure_state(task);
     if (state)
         state->fadvise_since = bpf_ktime_get_ns();

@@ -2,6 +2,7 @@
 // Waits for flock, POSIX and OFD locks, asleep or by trying again. Whoever wakes a waiter has just
 // let go, and so is the holder even if it only inherited the lock.
 // Hooks: flock_lock_inode, posix_lock_inode, sched_waking.
+#include "capture.h"
 #include "kernel/file_locks.h"
 #include "owners.h"
 #include "turns.h"
@@ -54,8 +55,8 @@ static __always_inline u64 file_wait(u64 inode, u64 since, u64 now, u32 flags) {
     return meta(KIND_FILE_LOCK, flags, hash(inode));
 }
 
-// The pause since the last refusal is a wait. For part of a file that takes a thread that only slept
-// meanwhile, as databases try for locks that they can do without.
+// The pause since the last refusal is a wait. For part of a file that takes a thread that only
+// slept meanwhile, as databases try for locks that they can do without.
 static __noinline void on_attempt(struct file_lock *request, u64 inode, u64 holder, int result) {
     struct task_struct *task = bpf_get_current_task_btf();
     struct task_state *state = state_of(task);
@@ -69,7 +70,8 @@ static __noinline void on_attempt(struct file_lock *request, u64 inode, u64 hold
     u64 spent = state->booked + task->se.sum_exec_runtime;
     bool same_task = last->task == bpf_get_current_task();
     bool whole = !start && BPF_CORE_READ(request, fl_end) == END_OF_ANY_FILE;
-    if (last->key == key && pause <= LONGEST_PAUSE && (whole || (same_task && state->only_napped))) {
+    if (last->key == key && pause <= LONGEST_PAUSE &&
+        (whole || (same_task && state->only_napped))) {
         u64 lost = same_task ? elapsed(elapsed(last->spent, spent), pause) : pause;
         first_at = last->first_at;
         state->booked += lost;
@@ -78,8 +80,8 @@ static __noinline void on_attempt(struct file_lock *request, u64 inode, u64 hold
         book(party, last->holder, file_wait(inode, first_at, now, flags), lost, 0);
     }
     state->only_napped |= result == -EAGAIN;
-    *last = (struct retry){
-        result == -EAGAIN ? key : 0, now, first_at, bpf_get_current_task(), spent, holder};
+    *last = (struct retry){result == -EAGAIN ? key : 0, now,   first_at,
+                           bpf_get_current_task(),      spent, holder};
 }
 
 static __noinline void end_file_wait(struct task_struct *task, struct task_state *state, u64 holder,
@@ -157,7 +159,7 @@ static __always_inline void on_file_lock_wake(void *ctx, struct task_struct *wai
     struct task_state *own = state_of(task);
     u64 inode = state->file_wanted, now = bpf_ktime_get_ns(), holder = 0;
     // Waiters queue behind each other, and one that gives up or loses again wakes those behind it.
-    bool interrupts = address_of(ctx) - (u64)task->stack >= KERNEL_STACK_BYTES;
+    bool interrupts = !is_on_own_stack(ctx, task);
     struct lock_history *history = history_of(inode);
     if (history && own && own->file_wanted != inode && !interrupts && !is_kernel_thread(task) &&
         !may_be_woken_by_signal(waiter) && !waiter->jobctl) {
@@ -194,8 +196,8 @@ static __always_inline void settle_open_file_wait(struct seq_file *output, struc
     state->file_holder = file_lock_holder(list, (u64)file, state->file_request);
     u64 waited = take_span(state, &state->file_wait, now, now);
     u64 what = file_wait(inode, state->file_wanted_since, now, FLAG_STILL_OPEN | FLAG_NO_EVENT);
-    book(victim, state->file_holder, what,
-         book_ended_turns(victim, inode, what, now - waited, now), 0);
+    book(victim, state->file_holder, what, book_ended_turns(victim, inode, what, now - waited, now),
+         0);
     struct key key = {victim, 0, meta(KIND_FILE_LOCK_ASKED, FLAG_STILL_OPEN, hash(inode))};
     u64 due = book(victim, 0, key.meta, 0, waited);
     if (due)

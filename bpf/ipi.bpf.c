@@ -3,7 +3,7 @@
 // Hooks: csd_queue_cpu, csd_function_entry and csd_function_exit; on x86 the interrupt vectors'
 // own tracepoints, which span more of the cost and exist on older kernels.
 #include "handoff.h"
-#include "ledger.h"
+#include "capture.h"
 
 #define CSD_TYPE_MASK 0xf0
 #define CSD_TYPE_ASYNC 0x00

@@ -14,7 +14,6 @@ const volatile u32 table_entries = 1024; // a power of two
 const volatile u32 stack_growth_shift = 4;
 
 #define PROBES_PER_KEY 8
-#define STACKED_MOUNTS 2
 #define CLAIMED (~0ULL)
 // What an event with no length of its own weighs when it competes with waits for stacks.
 #define EVENT_WEIGHT (20 * MICROSECOND)
@@ -26,12 +25,6 @@ struct {
     __type(key, u32);
     __type(value, struct entry);
 } kprof_ledger SEC(".maps");
-
-struct {
-    __uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
-    __type(key, u32);
-    __type(value, u32);
-} kprof_stacks SEC(".maps");
 
 static __always_inline u64 meta(enum kind kind, u32 flags, u32 detail) {
     return kind | (u64)flags << FLAGS_SHIFT | (u64)detail << DETAIL_SHIFT;
@@ -146,103 +139,6 @@ static __always_inline void count(u64 party, u64 what, u64 amount) {
 
 static __always_inline void count_drop(enum drop_cause cause) {
     count(0, meta(KIND_DROPPED, 0, cause), 0);
-}
-
-static __always_inline void fill_tag(struct tag *tag, struct task_struct *task,
-                                     const struct key *key, u64 weight) {
-    tag->epoch = control.epoch;
-    tag->key = *key;
-    tag->key.meta &= ~meta(0, FLAG_NO_EVENT, 0);
-    tag->weight = weight;
-    tag->pid = BPF_CORE_READ(task, tgid);
-    BPF_CORE_READ_STR_INTO(&tag->process, task, group_leader, comm);
-}
-
-// perf adds the call chain, the registers and a copy of the user stack. Reading user memory from
-// here instead can deadlock kernels with hardened usercopy.
-static __always_inline void send_stack(void *ctx, void *tag, u32 size) {
-    if (bpf_perf_event_output(ctx, &kprof_stacks, BPF_F_CURRENT_CPU, tag, size))
-        count_drop(DROP_STACK);
-}
-
-static __noinline void capture(void *ctx, const struct key *key, u64 weight, u32 flags) {
-    struct tag tag = {.flags = flags};
-    fill_tag(&tag, (void *)bpf_get_current_task(), key, weight);
-    send_stack(ctx, &tag, sizeof(tag));
-}
-
-static __always_inline void book_with_stack(void *ctx, u64 victim, u64 culprit, u64 what,
-                                            u64 amount, u64 weight) {
-    u64 due = book(victim, culprit, what, amount, weight);
-    if (due)
-        capture(ctx, &(struct key){victim, culprit, what}, due, 0);
-}
-
-// The last names of a path: as far up as its filesystem's root, or given its mount, as the task sees
-// it.
-static __always_inline void fill_path(struct tag_with_path *tagged, struct dentry *dentry,
-                                      struct vfsmount *through) {
-    struct mount *mount = through ? (void *)through - bpf_core_field_offset(struct mount, mnt) : 0;
-    for (int depth = 0; depth <= PATH_DEPTH && dentry; depth++) {
-        bool is_top = false;
-        for (int hop = 0; hop < STACKED_MOUNTS && mount; hop++) {
-            is_top = dentry == BPF_CORE_READ(mount, mnt.mnt_root);
-            struct mount *above = BPF_CORE_READ(mount, mnt_parent);
-            if (!is_top || above == mount)
-                break;
-            dentry = BPF_CORE_READ(mount, mnt_mountpoint);
-            mount = above;
-            is_top = false;
-        }
-        struct dentry *parent = BPF_CORE_READ(dentry, d_parent);
-        if (is_top || parent == dentry) {
-            tagged->tag.flags |= CAPTURE_WHOLE_PATH;
-            break;
-        }
-        if (depth == PATH_DEPTH)
-            break;
-        bpf_probe_read_kernel_str(&tagged->path[depth * PATH_NAME_BYTES], PATH_NAME_BYTES,
-                                  BPF_CORE_READ(dentry, d_name.name));
-        dentry = parent;
-    }
-}
-
-static __noinline void capture_with_path(void *ctx, const struct key *key, u64 weight,
-                                         struct dentry *dentry) {
-    struct tag_with_path tagged = {};
-    fill_tag(&tagged.tag, (void *)bpf_get_current_task(), key, weight);
-    fill_path(&tagged, dentry, 0);
-    send_stack(ctx, &tagged, sizeof(tagged));
-}
-
-static __noinline void capture_with_file(void *ctx, const struct key *key, u64 weight,
-                                         struct file *file) {
-    struct tag_with_path tagged = {};
-    fill_tag(&tagged.tag, (void *)bpf_get_current_task(), key, weight);
-    fill_path(&tagged, BPF_CORE_READ(file, f_path.dentry), BPF_CORE_READ(file, f_path.mnt));
-    send_stack(ctx, &tagged, sizeof(tagged));
-}
-
-static __noinline void send_tag(struct seq_file *output, struct task_struct *task,
-                                const struct key *key, u64 weight, struct file *file) {
-    struct tag_with_path tagged = {};
-    fill_tag(&tagged.tag, task, key, weight);
-    if (file)
-        fill_path(&tagged, BPF_CORE_READ(file, f_path.dentry), BPF_CORE_READ(file, f_path.mnt));
-    bpf_seq_write(output, &tagged, sizeof(tagged));
-}
-
-static __noinline void send_addresses(struct seq_file *output, struct task_struct *task) {
-    typeof(((struct sleeper *)0)->addresses) addresses = {};
-    bpf_get_task_stack(task, addresses, sizeof(addresses), 0);
-    bpf_seq_write(output, addresses, sizeof(addresses));
-}
-
-// In two parts, as the whole does not fit on a program's stack.
-static __always_inline void send_sleeper(struct seq_file *output, struct task_struct *task,
-                                         const struct key *key, u64 weight, struct file *file) {
-    send_tag(output, task, key, weight, file);
-    send_addresses(output, task);
 }
 
 // No hook runs in a task as its wait for a CPU ends, so its stack is taken when it leaves the CPU,

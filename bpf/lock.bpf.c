@@ -2,6 +2,7 @@
 // Waits on contended locks, and who held them. Whoever wakes a sleeping waiter has just released
 // the lock; a waiter that only spins goes by the lock's owner field.
 // Hooks: contention_begin, contention_end, sched_waking.
+#include "objects.h"
 #include "turns.h"
 
 #define LCB_F_SPIN 1
@@ -140,8 +141,25 @@ int lock_end(u64 *ctx) {
     u64 rest = take_span(state, &state->lock_wait, bpf_ktime_get_ns(), 0);
     state->lock = 0;
     u64 what = meta(KIND_LOCK, state->holder ? state->holder_flags : 0, state->lock_type);
-    book_with_stack(ctx, party_of(task), state->holder, what, rest, state->lock_waited + rest);
+    struct key key = {party_of(task), state->holder, what};
+    u64 due = book(key.victim, key.culprit, what, rest, state->lock_waited + rest);
+    if (!due)
+        return 0;
+    u32 draft = begin_draft(&key, due, 0);
+    if (state->lock_type == LOCK_RWSEM || state->lock_type == LOCK_OWN_MMAP)
+        add_rwsem_object(draft, lock);
+    send_draft(ctx, draft);
     return 0;
+}
+
+// An interrupt from user mode looks like a page fault, which may release any lock but a per-CPU
+// rwsem.
+static __always_inline bool is_interrupted(void *ctx, struct task_struct *task, u32 lock_type) {
+    struct cpu_state *cpu = this_cpu();
+    if (!task->pid || (cpu && (cpu->in_softirq || cpu->in_ipi)))
+        return true;
+    return lock_type == LOCK_PERCPU_RWSEM ? !in_own_context(ctx, task)
+                                          : !is_on_own_stack(ctx, task);
 }
 
 static __always_inline void on_lock_release(void *ctx, struct task_struct *waiter,
@@ -151,10 +169,18 @@ static __always_inline void on_lock_release(void *ctx, struct task_struct *waite
     u64 lock = state->lock;
     // Not every waker is a holder: interrupts post semaphores, signals end waits, and a waiter on
     // an rwsem may wake those ahead of it.
-    if (state->lock_type == LOCK_SEMAPHORE || may_be_woken_by_signal(waiter) || !task->pid ||
+    if (state->lock_type == LOCK_SEMAPHORE || may_be_woken_by_signal(waiter) ||
         (own && own->lock == lock))
         return;
-    u64 now = bpf_ktime_get_ns(), victim = party_of(waiter), holder = actor_of(task, own);
+    u64 now = bpf_ktime_get_ns(), victim = party_of(waiter);
+    if (is_interrupted(ctx, task, state->lock_type)) {
+        // So far it has waited for no holder, but for a grace period or a timer.
+        u64 waited = take_span(state, &state->lock_wait, now, now);
+        state->lock_waited += waited;
+        book(victim, 0, meta(KIND_LOCK, FLAG_NO_EVENT, state->lock_type), waited, 0);
+        return;
+    }
+    u64 holder = actor_of(task, own);
     struct lock_history *history = history_of(lock);
     if (history)
         add_turn(history, holder, now);

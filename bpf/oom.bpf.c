@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Whom the kernel kills for want of memory, and at whose limit.
 // Hooks: signal_generate, mark_victim.
+#include "capture.h"
 #include "memory.h"
 #include "kernel/tables.h"
 

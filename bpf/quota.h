@@ -39,14 +39,16 @@ static __always_inline void begin_quota_watch(struct task_struct *task, struct t
     struct cfs_rq *queue = task->se.cfs_rq;
     state->throttled_seen = throttled_time(queue, clock);
     state->throttled_queue = (u64)queue;
+    state->has_moved = false;
     if (queue->throttle_count)
         state->quota_owner = throttling_group(task);
 }
 
 // The task's next queue is not known yet, so the group's total over all CPUs has to serve.
 static __always_inline void move_quota_watch(struct task_struct *task, struct task_state *state) {
-    if (!has_cpu_quotas() || !state->throttled_seen)
+    if (!has_cpu_quotas())
         return;
+    state->has_moved = true;
     state->owner_throttled_seen =
         group_throttled_time(state->quota_owner ?: nearest_quota_owner(task));
 }
@@ -76,7 +78,8 @@ static __always_inline u64 book_throttle(struct task_struct *task, struct cfs_rq
     u64 address = (u64)queue;
     barrier_var(address);
     bool same_queue = state->throttled_queue == address;
-    if (!total || (same_queue && total == state->throttled_seen))
+    // One that has changed cgroups has no figure to count from.
+    if (!total || (same_queue ? total == state->throttled_seen : !state->has_moved))
         return 0;
 
     // A task that was already queued did not see the throttle begin, but the one that ran did.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Time that a task spends freeing memory before it may allocate, and who allocates meanwhile.
 // Hooks: the vmscan and compaction begin and end tracepoints; mm_page_alloc under pressure.
+#include "capture.h"
 #include "memory.h"
 
 // Returns the weight of the stack that is due, if any. `next` is as for take_span.

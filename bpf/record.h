@@ -27,7 +27,7 @@ enum kind {
     KIND_CPU,     // samples; the culprit is whom a kernel thread worked for
     KIND_COUNTER, // amount: events; detail: the counter's number
     KIND_THREAD,  // a thread was seen; detail: its settings
-    KIND_FADVISE, // amount: bytes; detail: the advice
+    KIND_FADVISE, // amount: bytes; culprit: a script's site; detail: the advice
     KIND_FADVISE_TIME,
     KIND_LRU_DRAIN,
     KIND_D_LOOKUP,
@@ -53,7 +53,7 @@ enum kind {
     KIND_KILLED,       // culprit: the limit's owner; detail: the PID
     KIND_KILLED_NAME,  // victim and culprit: the bytes of its name; detail: the PID
     KIND_CGROUP_MADE,
-    KIND_SOFTIRQ,      // detail: the vector
+    KIND_SOFTIRQ, // detail: the vector
     KIND_IPI,
     KIND_IPI_SENT,
     KIND_REFUSED,   // culprit: the scope; class: its kind; detail: the table
@@ -235,6 +235,7 @@ enum capture_flag {
     CAPTURE_CPU_SAMPLE = 1 << 0,
     CAPTURE_INTERRUPT = 1 << 1,
     CAPTURE_WHOLE_PATH = 1 << 2,
+    CAPTURE_PROCESS = 1 << 3, // the path is the name of the process `object_pid`
 };
 
 enum path_layout {
@@ -250,12 +251,45 @@ struct tag {
     u64 weight;
     u8 process[16];
     u32 pid;
-    u32 padding;
+    u32 inner_pid;
+    u32 parent_pid;
+    u32 object_pid;
+    u8 parent[16];
 };
 
 struct tag_with_path {
     struct tag tag;
     u8 path[PATH_DEPTH * PATH_NAME_BYTES]; // the last name first
+};
+
+#define SCRIPT_FRAMES 128
+
+struct script_frame {
+    u64 code;
+    u64 position;
+};
+
+// Only as much of it is sent as is used.
+struct tag_with_script {
+    struct tag_with_path tagged;
+    u64 depth;
+    struct script_frame frames[SCRIPT_FRAMES]; // the innermost first
+};
+
+// The way to an interpreter's frames, as offsets. A zero `native` or `context` is no step at all.
+struct interpreter {
+    u64 threads; // where the pointer to the first is
+    u16 next_thread;
+    u16 native; // of a thread: what has its id
+    u16 thread_id;
+    u16 context; // of a thread: what has its innermost frame
+    u16 frame;
+    u16 caller;
+    u16 stride; // if not zero, frames are an array, whose start and words begin the context
+    u16 code;
+    u16 position;
+    u16 frame_bytes;
+    u32 padding;
 };
 
 // The kernel stack of a task that is not running.
@@ -316,7 +350,8 @@ struct exported_types {
     enum path_layout path_layout;
     enum sweep sweep;
     enum feature feature;
-    struct tag_with_path tag_with_path;
+    struct tag_with_script tag_with_script;
+    struct interpreter interpreter;
     struct sleeper sleeper;
     enum table table;
     enum scope scope;

@@ -65,7 +65,7 @@ static __always_inline void book_run(u64 victim, struct cpu_state *cpu, u32 inde
 struct run_queue_now {
     u64 clock;
     u64 stolen;
-    u32 cpu;
+    u64 cpu; // a whole word, as older verifiers refuse padding that was never written
 };
 
 // Splits a wait among those who ran meanwhile: exactly for the last few runs, and by who ran at

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Waits for a CPU, split into quota and neighbours, and uninterruptible waits that are no lock's.
 // The length of a wait comes from the scheduler's own accounts, so the common path reads no clock.
-// Hooks: sched_switch, sched_wakeup, sched_migrate_task.
+// Hooks: sched_switch, sched_wakeup, sched_wakeup_new, sched_migrate_task.
+#include "capture.h"
 #include "blocked.h"
 #include "kernel/file_locks.h"
 #include "quota.h"
@@ -65,7 +66,8 @@ static __noinline void settle_runnable(struct task_struct *task, struct task_sta
 }
 
 // Nobody's time is lost while a kworker waits, unless someone waits for its work.
-static __noinline void settle_worker(struct task_struct *task, struct task_state *state, u64 clock) {
+static __noinline void settle_worker(struct task_struct *task, struct task_state *state,
+                                     u64 clock) {
     struct rq *rq = run_queue_of(task);
     u64 delay = delay_so_far(task, clock);
     u64 waited = elapsed(__sync_lock_test_and_set(&state->delay_seen, delay), delay);
@@ -161,6 +163,15 @@ int sched_woken(u64 *ctx) {
     if (state->awaited_for)
         settle_async(task, state, clock);
     begin_runnable(task, state, clock);
+    return 0;
+}
+
+SEC("tp_btf/sched_wakeup_new")
+int sched_born(u64 *ctx) {
+    struct task_struct *task = (void *)ctx[0];
+    struct task_state *state = is_kernel_thread(task) ? 0 : state_of(task);
+    if (state)
+        begin_runnable(task, state, run_queue_of(task)->clock);
     return 0;
 }
 

@@ -2,6 +2,7 @@
 // Softirq work done on another workload's time. Its owner is whoever raised it, or else the owner
 // of the socket that receives its packets.
 // Hooks: softirq_raise, softirq_entry, softirq_exit, sk_data_ready.
+#include "capture.h"
 #include "runs.h"
 
 #define NET_RX_SOFTIRQ 3

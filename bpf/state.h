@@ -23,6 +23,8 @@ struct span {
     u64 booked_before;
 };
 
+#define USER_WORDS 14
+
 struct task_state {
     u64 booked;
     u64 delay_seen;
@@ -47,12 +49,13 @@ struct task_state {
     u64 delayed_until;
     u64 delayed_for;
     u64 quota_owner;
-    u64 owner_throttled_seen;
+    u64 owner_throttled_seen; // since it moved to another CPU
     u32 delay_flags;
     u32 wait_kind;
     u32 wait_device;     // where its waker has told it
     u32 last_filesystem; // that it dirtied or flushed
     u32 last_disk;       // that it sent a request to
+    bool has_moved;      // during this wait for a CPU
     bool has_submitted;  // since its last wait
     bool awaited_late;   // the request that woke it was sent on by the kernel
     u64 awaited_for;     // how long that request took
@@ -70,6 +73,9 @@ struct task_state {
     u64 file_holder;
     u64 file_wanted_since;
     bool only_napped; // since it was refused a file's lock
+
+    u64 script_thread; // where its interpreter last had its state
+    u64 user_words[USER_WORDS];
 };
 
 struct {
@@ -279,11 +285,15 @@ static __always_inline u64 actor_of(struct task_struct *task, struct task_state 
     return party == ROOT_CGROUP_ID ? acting(ACTIVITY_KERNEL_THREAD, 0) : party;
 }
 
+static __always_inline bool is_on_own_stack(void *ctx, struct task_struct *task) {
+    return address_of(ctx) - (u64)task->stack < KERNEL_STACK_BYTES;
+}
+
 // Whether a raw tracepoint fired in the task's own code and not in an interrupt that happened to
 // land on it. The tracepoint's arguments lie on whichever stack is in use. An interrupt from user
 // mode may borrow the task's stack, but then the task is in no system call.
 static __always_inline bool in_own_context(void *ctx, struct task_struct *task) {
-    if (address_of(ctx) - (u64)task->stack >= KERNEL_STACK_BYTES)
+    if (!is_on_own_stack(ctx, task))
         return false;
     return is_kernel_thread(task) || system_call_of(task) >= 0;
 }

@@ -2,7 +2,7 @@
 // Who is refused an entry of a shared table, and who takes one. The hooks on system calls and
 // packets are attached only while a table is nearly full.
 // Hooks: neigh_create, sock_exceed_buf_limit; sys_exit, kfree_skb and net_dev_queue on demand.
-#include "ledger.h"
+#include "capture.h"
 #include "limits.h"
 
 static __always_inline bool is_tight(enum table table) {

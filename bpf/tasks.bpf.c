@@ -2,6 +2,7 @@
 // What several probes share: each task's state is made where allocating is safe, one program serves
 // sched_waking, and a sweep over all tasks books the waits that have not ended.
 // Hooks: task_newtask, sched_waking, the task iterator.
+#include "capture.h"
 #include "blocked.h"
 
 #define OLD_WAIT SECOND
@@ -9,6 +10,7 @@
 SEC("tp_btf/task_newtask")
 int task_made(u64 *ctx) {
     ensure_state((void *)ctx[0]);
+    inherit_interpreter((void *)ctx[0]);
     return 0;
 }
 
@@ -57,7 +59,8 @@ static __always_inline void ensure_departure(struct seq_file *output, struct tas
     if (!cpu || (state->departure && state->departure == state->swept_departure))
         return;
     state->swept_departure = state->departure = state->departure ?: new_departure(cpu);
-    send_sleeper(output, task, &(struct key){0, state->departure, meta(KIND_DEPARTURE, 0, 0)}, 0, 0);
+    send_sleeper(output, task, &(struct key){0, state->departure, meta(KIND_DEPARTURE, 0, 0)}, 0,
+                 0);
 }
 
 static __always_inline void settle_open_lock(struct task_struct *task, struct task_state *state,

@@ -13,12 +13,13 @@ int work_queued(u64 *ctx) {
     struct task_state *state = state_of(task);
     // A timer that fires in a workload's softirq is no evidence against that workload.
     u64 party = cpu->in_softirq ? 0 : current_cause(ctx, cpu);
-    bool drain = state && state->fadvise_since;
+    bool drain = state && state->fadvise_since && is_drain_queue((void *)ctx[1]);
     hand_off(ctx[2],
              party ? acting(drain ? ACTIVITY_LRU_DRAIN : ACTIVITY_KERNEL_THREAD, party) : 0);
     // Filesystems finish most writes in a kworker, which then wakes the writer.
     struct handoff *handoff = handoff_of(ctx[2]);
     struct ended_request *ended = just_ended(cpu);
+    barrier_var(ended); // or older verifiers lose track of whether it is null
     if (handoff && ended)
         handoff->ended = *ended;
     else if (handoff && handoff->ended.disk)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Who dirties pages, and who has a whole filesystem's written out.
 // Hooks: writeback_dirty_folio or writeback_dirty_page, writeback_queue.
+#include "capture.h"
 #include "dirtied.h"
 
 static __always_inline int on_dirtied(u64 *ctx) {

@@ -20,10 +20,7 @@ import { CallNode } from "./tree.js";
 /** @typedef {import("./profile.js").Blame} Blame */
 
 /** A frame in one of these is the way into the kernel, not the line that anyone would change. */
-const RUNTIME_MODULE = /(^|\/)(libc|libpthread|libstdc\+\+|ld-linux|ld-musl)[-.]|vdso/;
 const UNNAMED = /(^|\+)0x[0-9a-f]+$/;
-const RUNTIME_FUNCTION =
-  /^(<?&?(std|core|alloc|rustix)::|__|_IO_|(internal\/)?(runtime|syscall|os|poll)[./])/;
 
 /** @param {Scene} scene */
 export function blame(scene) {
@@ -166,14 +163,10 @@ function side(title, { view, workload, root }, zoomKey) {
 function hotSpot({ paths: { symbols, starts, sites, after }, weight }, inspect) {
   /** Higher is nearer to what someone would change. @param {number} site */
   const rank = (site) => {
-    const [func, { module }] = [symbols.funcs[symbols.funcOf[site]], symbols.sites[site]];
+    const [func, { isOwn }] = [symbols.funcs[symbols.funcOf[site]], symbols.sites[site]];
     if (!isCode(func) || func.kind === "marker") return 0;
     if (func.kind === "kernel" || UNNAMED.test(func.name)) return 1;
-    return func.kind === "interpreted"
-      ? 4
-      : RUNTIME_MODULE.test(module) || RUNTIME_FUNCTION.test(func.name)
-        ? 2
-        : 3;
+    return !isOwn ? 2 : func.kind === "interpreted" ? 4 : 3;
   };
   /** @type {number[]} */
   const ranks = [];

@@ -2,7 +2,7 @@
 
 import { button, fill, h } from "./dom.js";
 import { dateTime, duration, period, printable } from "./format.js";
-import { sentence, timeOf } from "./findings.js";
+import { parties, sentence, timeOf } from "./findings.js";
 import { extent, findingsIn } from "./profile.js";
 import { UNKNOWN_CULPRIT, exportQuery, isSelected } from "./selection.js";
 import { download } from "./source.js";
@@ -97,8 +97,9 @@ function markdown({ span, selection, info }) {
     ...findings.flatMap((it) => [
       `### ${it.severity}: ${plain(sentence(it))}`,
       `${timeOf(it)} (${it.basis})`,
-      it.evidence.map((line) => `    ${printable(line)}`).join("\n"),
+      [...parties(it), ...it.evidence].map((line) => `    ${printable(line)}`).join("\n"),
       `**Fix:** ${plain(it.fix)}`,
+      it.command && `    ${printable(it.command)}`,
     ]),
     info.mode === "export" ? "" : `<${lastingLink(selection, info)}>`,
   ];

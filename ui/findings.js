@@ -50,13 +50,14 @@ export function targetOf(finding, span) {
 export function findingCard(finding, { from, isOpen }) {
   const { id, severity, evidence, fix, basis, culprit, victims, chain, table } = finding;
   const key = [id, table, culprit, victims[0]].join();
+  const lines = [...parties(finding), ...evidence.map(printable)];
   const body = h(
     "div",
     { class: "body" },
     chain.length > 0 && causes(finding),
-    processes(finding),
-    evidence.length > 0 && h("pre", {}, evidence.map(printable).join("\n")),
+    lines.length > 0 && h("pre", {}, lines.join("\n")),
     h("p", {}, h("b", {}, "Fix: "), printable(fix)),
+    finding.command && h("pre", { class: "command" }, printable(finding.command)),
   );
   const target = from && targetOf(finding, from);
   return h(
@@ -89,18 +90,25 @@ function causes(finding) {
   );
 }
 
-/** @param {Finding} finding */
-function processes({ processes }) {
-  const sides = ["culprit", "victim"].flatMap((role) => {
-    const named = processes
+/** As the text report has them. @param {Finding} finding */
+export function parties({ processes, object }) {
+  /** @param {import("./profile.js").Process} it */
+  const describe = (it) => {
+    const pid =
+      it.pid && `PID ${it.pid}${it.container_pid ? `, ${it.container_pid} in its container` : ""}`;
+    const origin = pid || (it.parent && `started by ${it.parent}, PID ${it.parent_pid}`);
+    return `${it.arguments ?? it.name} (${[origin, percent(it.share)].filter(Boolean).join("; ")})`;
+  };
+  const sides = ["culprit", "victim"].map((role) => [
+    role,
+    processes
       .filter((it) => it.role === role)
-      .map(
-        ({ name, pid, share }) =>
-          `${printable(name)} (${pid ? `PID ${pid}, ` : ""}${percent(share)})`,
-      );
-    return named.length ? [`${role}: ${named.join(", ")}`] : [];
-  });
-  return sides.length > 0 && h("p", { class: "hint" }, sides.join("; "));
+      .map(describe)
+      .join(", "),
+  ]);
+  return [...sides, ["object", object]].flatMap(([title, text]) =>
+    text ? [printable(`${title}: ${text}`)] : [],
+  );
 }
 
 /** @param {boolean} isInferred */

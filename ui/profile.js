@@ -23,6 +23,18 @@ import { printable } from "./format.js";
  */
 
 /**
+ * @typedef {object} Process
+ * @property {string} role
+ * @property {string} name
+ * @property {number} share
+ * @property {number | null} pid
+ * @property {number | null} container_pid
+ * @property {string | null} parent
+ * @property {number | null} parent_pid
+ * @property {string | null} arguments
+ */
+
+/**
  * @typedef {object} Finding
  * @property {string} id
  * @property {string} severity
@@ -42,7 +54,9 @@ import { printable } from "./format.js";
  * @property {boolean} began_earlier
  * @property {boolean} goes_on
  * @property {{summary: string}[]} chain
- * @property {{role: string, name: string, pid: number | null, share: number}[]} processes
+ * @property {string | null} object
+ * @property {string | null} command
+ * @property {Process[]} processes
  */
 
 /**
@@ -179,7 +193,8 @@ export class Profile {
         module,
         file,
         line: frames[at + 4],
-        inlined: frames[at + 5] === 1,
+        inlined: Boolean(frames[at + 5] & 1),
+        isOwn: Boolean(frames[at + 5] & 2),
       });
     }
     const starts = [0];

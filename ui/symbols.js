@@ -7,7 +7,7 @@
 
 /**
  * One place in a function.
- * @typedef {{func: number, module: string, file: string, line: number, inlined: boolean}} Site
+ * @typedef {{func: number, module: string, file: string, line: number, inlined: boolean, isOwn: boolean}} Site
  */
 
 export class Symbols {
@@ -40,7 +40,7 @@ export class Symbols {
    * @param {"workload" | "process"} kind
    */
   rootSite(name, kind) {
-    const place = { module: "", file: "", line: 0, inlined: false };
+    const place = { module: "", file: "", line: 0, inlined: false, isOwn: false };
     const site = this.#roots.get(kind + name) ?? this.addSite(name, kind, place);
     this.#roots.set(kind + name, site);
     return site;

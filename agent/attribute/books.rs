@@ -6,12 +6,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::pools::{Pool, Pools};
+use super::processes::Processes;
 use super::waits::{Place, Wait};
 use crate::profile::*;
 use crate::raw::{Cgroup, CgroupId, EventKind, Party, Stack, Window};
-
-/// For each workload and window.
-const MAX_PROCESSES: usize = 4;
 
 /// Whom a wait is laid on, and as what.
 #[derive(Clone)]
@@ -65,7 +63,7 @@ pub struct Books<'a> {
     workloads: FxHashMap<CgroupId, WorkloadId>,
     /// By the stack's address.
     stack_ids: FxHashMap<*const Stack, StackId>,
-    processes: FxHashMap<(WorkloadId, u32, Arc<str>), u64>,
+    processes: Processes,
     no_stack: Option<(Arc<str>, StackId)>,
 }
 
@@ -88,20 +86,13 @@ impl<'a> Books<'a> {
             first_slice,
             workloads,
             stack_ids,
-            processes: FxHashMap::default(),
+            processes: Processes::default(),
             no_stack: None,
         }
     }
 
     pub fn finish(mut self) -> Profile {
-        let mut processes = Vec::from_iter(self.processes);
-        processes.sort_unstable_by_key(|&((workload, pid, _), stacks)| (workload, std::cmp::Reverse(stacks), pid));
-        for of_workload in processes.chunk_by(|a, b| a.0.0 == b.0.0) {
-            for (rank, ((workload, pid, name), stacks)) in of_workload.iter().enumerate() {
-                let label = if rank < MAX_PROCESSES { format!("{pid} {name}") } else { reduce::OTHER.into() };
-                self.builder.workload_mut(*workload).tally(counter::tally::PROCESSES, &label, *stacks);
-            }
-        }
+        self.processes.tally(&mut self.builder);
         self.builder.finish()
     }
 
@@ -250,20 +241,35 @@ impl<'a> Books<'a> {
     }
 
     /// Books a count in a view, on stacks that end in the table's name.
-    pub fn add_marked(&mut self, view: &View, (workload, peer): (WorkloadId, Option<WorkloadId>), table: Table, pools: &[Pool], count: u64) {
+    pub fn add_marked(
+        &mut self,
+        view: &View,
+        (workload, peer): (WorkloadId, Option<WorkloadId>),
+        table: Table,
+        pools: &[Pool],
+        count: u64,
+    ) {
         let marker = self.builder.frame(&Frame::new(&table.marker(), FrameKind::Marker));
         for (stack, value) in self.spread_count(pools, count) {
-            self.note_process(workload, stack);
+            self.processes.note(workload, stack);
             let (process, stack) = self.intern(stack);
             let frames = [&self.builder.profile.stacks[stack as usize][..], &[marker]].concat();
             let stack = self.builder.stack(frames);
-            let origin = Origin { view: view.clone(), workload, peer, resource: None, process, stack };
+            let origin =
+                Origin { view: view.clone(), workload, peer, resource: None, process, stack };
             self.builder.add_sample(Sample { slice: self.slice, origin, value });
         }
     }
 
     /// The same for a process that has no stack to show.
-    pub fn add_bare(&mut self, view: &View, (workload, peer): (WorkloadId, Option<WorkloadId>), table: Table, process: Arc<str>, value: u64) {
+    pub fn add_bare(
+        &mut self,
+        view: &View,
+        (workload, peer): (WorkloadId, Option<WorkloadId>),
+        table: Table,
+        process: Arc<str>,
+        value: u64,
+    ) {
         let stack = self.builder.stack_of(&[Frame::new(&table.marker(), FrameKind::Marker)]);
         let origin = Origin { view: view.clone(), workload, peer, resource: None, process, stack };
         self.builder.add_sample(Sample { slice: self.slice, origin, value });
@@ -278,17 +284,11 @@ impl<'a> Books<'a> {
     ) {
         for &(stack, value) in parts.iter().filter(|(_, value)| *value > 0) {
             if *view != View::Cpu {
-                self.note_process(workload, stack);
+                self.processes.note(workload, stack);
             }
             let (process, stack) = self.intern(stack);
             let origin = Origin { view: view.clone(), workload, peer, resource, process, stack };
             self.builder.add_sample(Sample { slice: self.slice, origin, value });
-        }
-    }
-
-    fn note_process(&mut self, workload: WorkloadId, stack: Option<&Stack>) {
-        if let Some(Stack { pid, process, .. }) = stack.filter(|it| it.pid != 0) {
-            *self.processes.entry((workload, *pid, process.clone())).or_default() += 1;
         }
     }
 

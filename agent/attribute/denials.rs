@@ -36,7 +36,9 @@ impl Takers {
     fn foremost(&self, tight: &Tight) -> Option<(CgroupId, u64)> {
         let key = |cgroup| (tight.limit.table(), tight.scope, CgroupId(cgroup));
         let takers = self.0.range(key(0)..=key(u64::MAX));
-        takers.map(|(&(.., cgroup), taken)| (cgroup, taken / LIFETIME)).max_by_key(|&(_, taken)| taken)
+        takers
+            .map(|(&(.., cgroup), taken)| (cgroup, taken / LIFETIME))
+            .max_by_key(|&(_, taken)| taken)
     }
 }
 
@@ -52,8 +54,20 @@ fn judge(books: &Books, takers: &Takers, tight: &Tight) -> Verdict {
     let mut figures = Figures { used: Some(used), capacity: Some(capacity), ..Figures::default() };
     let is_much = |amount: u64| amount as f64 >= LEAST_SHARE * used.max(capacity) as f64;
     // The cgroups of one workload hold as one.
-    let of_workload = |holder: &Holder| tight.holders.iter().filter(|it| books.are_one(it.cgroup, holder.cgroup)).map(|it| it.held).sum::<u64>();
-    let largest = tight.holders.iter().rev().max_by_key(|it| of_workload(it)).filter(|it| is_much(of_workload(it)));
+    let of_workload = |holder: &Holder| {
+        tight
+            .holders
+            .iter()
+            .filter(|it| books.are_one(it.cgroup, holder.cgroup))
+            .map(|it| it.held)
+            .sum::<u64>()
+    };
+    let largest = tight
+        .holders
+        .iter()
+        .rev()
+        .max_by_key(|it| of_workload(it))
+        .filter(|it| is_much(of_workload(it)));
     let unowned = used.saturating_sub(tight.holders.iter().map(|it| it.held).sum());
     let taker = takers.foremost(tight).filter(|&(_, taken)| is_much(taken.min(unowned)));
     let (culprit, is_inferred) = match (largest, taker) {
@@ -78,27 +92,44 @@ pub fn sharers(books: &Books, scope: Scope) -> Sharers {
     }
 }
 
-fn add(books: &mut Books, victim: Option<u32>, (limit, scope): (Limit, Scope), verdict: Verdict, events: u64) -> Option<u32> {
+fn add(
+    books: &mut Books,
+    victim: Option<u32>,
+    (limit, scope): (Limit, Scope),
+    verdict: Verdict,
+    events: u64,
+) -> Option<u32> {
     let Verdict { culprit, basis, figures } = verdict;
     let culprit = culprit.filter(|&id| books.path(id).is_some()).and_then(|id| books.workload(id));
-    let refusal = Refusal { victim, culprit, limit, sharers: sharers(books, scope), basis, killed: None };
+    let refusal =
+        Refusal { victim, culprit, limit, sharers: sharers(books, scope), basis, killed: None };
     books.builder.add_denial(Denial { slice: books.slice, refusal, events, figures });
     culprit
 }
 
 pub fn book(books: &mut Books, takers: &Takers, slice: &RawSlice) {
-    let verdicts: Vec<(&Tight, Verdict)> = slice.tight_tables.iter().map(|it| (it, judge(books, takers, it))).collect();
+    let verdicts: Vec<(&Tight, Verdict)> =
+        slice.tight_tables.iter().map(|it| (it, judge(books, takers, it))).collect();
     for &(tight, verdict) in verdicts.iter().filter(|(it, _)| it.level.is_nearly_full()) {
-        let is_own_limit = tight.scope.cgroup().zip(verdict.culprit).is_some_and(|(owner, holder)| books.are_one(owner, holder));
+        let is_own_limit = tight
+            .scope
+            .cgroup()
+            .zip(verdict.culprit)
+            .is_some_and(|(owner, holder)| books.are_one(owner, holder));
         if !is_own_limit {
             add(books, None, (tight.limit, tight.scope), verdict, 0);
         }
     }
     for &Entry { cgroup, event, count, .. } in &slice.entries {
-        let (Event::Refused { table, scope, .. } | Event::Acquired { table, scope }) = event else { continue };
-        let of_table = verdicts.iter().filter(|(it, _)| (it.limit.table(), it.scope) == (table, scope));
+        let (Event::Refused { table, scope, .. } | Event::Acquired { table, scope }) = event else {
+            continue;
+        };
+        let of_table =
+            verdicts.iter().filter(|(it, _)| (it.limit.table(), it.scope) == (table, scope));
         // With no such table tight, the error had another cause.
-        let Some(&(tight, mut verdict)) = of_table.max_by(|a, b| a.0.level.share().total_cmp(&b.0.level.share())) else {
+        let Some(&(tight, mut verdict)) =
+            of_table.max_by(|a, b| a.0.level.share().total_cmp(&b.0.level.share()))
+        else {
             continue;
         };
         let stacks = [Pool::Exact(cgroup, event)];
@@ -113,7 +144,9 @@ pub fn book(books: &mut Books, takers: &Takers, slice: &RawSlice) {
         if counted {
             verdict.basis = Basis::Inferred;
         }
-        if scope.cgroup().is_some_and(|owner| books.are_one(owner, cgroup)) && verdict.culprit.is_none() {
+        if scope.cgroup().is_some_and(|owner| books.are_one(owner, cgroup))
+            && verdict.culprit.is_none()
+        {
             verdict.culprit = Some(cgroup);
         }
         let culprit = add(books, Some(victim), (tight.limit, scope), verdict, count);

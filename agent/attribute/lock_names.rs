@@ -135,7 +135,12 @@ pub fn describe(lock: LockType, stack: Option<&Stack>) -> Lock {
             (kind, known.map(|&(name, ..)| name))
         }
     };
-    Lock { name, kind: Some(kind), site: site.map(Into::into) }
+    Lock {
+        name,
+        kind: Some(kind),
+        site: site.map(Into::into),
+        object: stack.and_then(|it| it.path.as_deref()).map(Into::into),
+    }
 }
 
 /// Whether a CPU sample caught a task spinning on an rwsem whose owner runs.

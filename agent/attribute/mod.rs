@@ -7,6 +7,7 @@ mod denials;
 mod lock_names;
 mod memory;
 mod pools;
+mod processes;
 mod resource;
 mod sampled;
 mod shares;
@@ -79,7 +80,13 @@ impl Attribution {
         // Last, so that it knows which workloads outside the targets are culprits.
         usage::book(&mut books);
 
-        let in_use = self.recent.shares.cgroups().chain(self.recent.dentries.cgroups()).chain(self.recent.takers.cgroups()).chain(self.recent.memory.cgroups());
+        let in_use = self
+            .recent
+            .shares
+            .cgroups()
+            .chain(self.recent.dentries.cgroups())
+            .chain(self.recent.takers.cgroups())
+            .chain(self.recent.memory.cgroups());
         let remembered = in_use.filter_map(|id| Some((id, books.cgroup(id)?.clone()))).collect();
         let profile = books.finish();
         self.remembered = remembered;
@@ -105,7 +112,9 @@ fn outline(window: &Window) -> Profile {
     };
     for RawSlice { time, shed, .. } in &window.slices {
         let (start_unix_ns, end_unix_ns) = (time.start_unix_ns, time.end_unix_ns());
-        shed.iter().for_each(|probe| profile.add_gap(Gap { start_unix_ns, end_unix_ns, probe: Some(probe.clone()) }));
+        shed.iter().for_each(|probe| {
+            profile.add_gap(Gap { start_unix_ns, end_unix_ns, probe: Some(probe.clone()) })
+        });
     }
     profile
 }

@@ -44,10 +44,14 @@ impl Pool {
     fn decides_the_ledger(self) -> bool {
         match self {
             Pool::Departure(_, kind) => {
-                kind.may_be_for_storage() || matches!(kind, WaitKind::Lock | WaitKind::ByDesign | WaitKind::Fadvise)
+                kind.may_be_for_storage()
+                    || matches!(kind, WaitKind::Lock | WaitKind::ByDesign | WaitKind::Fadvise)
             }
             Pool::Exact(_, event) => {
-                matches!(event, Event::CpuSample { mode: CpuMode::Kernel, .. } | Event::FileLockAsked { .. })
+                matches!(
+                    event,
+                    Event::CpuSample { mode: CpuMode::Kernel, .. } | Event::FileLockAsked { .. }
+                )
             }
             _ => matches!(self, Pool::LockWait { .. }),
         }
@@ -91,10 +95,15 @@ impl Pools {
         self.0.retain(|pool, members| {
             match *pool {
                 // What it pushed out of memory may be missed long after.
-                Pool::Any(cgroup, EventKind::Allocated | EventKind::Cached | EventKind::Reclaim) if may_be_blamed(cgroup) => {
+                Pool::Any(
+                    cgroup,
+                    EventKind::Allocated | EventKind::Cached | EventKind::Reclaim,
+                ) if may_be_blamed(cgroup) => {
                     members.drain(..members.len().saturating_sub(LASTING));
                 }
-                _ => members.retain(|member| pool.decides_the_ledger() && member.slice + REACH >= next_slice),
+                _ => members.retain(|member| {
+                    pool.decides_the_ledger() && member.slice + REACH >= next_slice
+                }),
             }
             !members.is_empty()
         });
@@ -165,7 +174,11 @@ fn pools_of(sample: &Sample) -> [Option<Pool>; 3] {
             [wait(Some(holder)), wait(None), None]
         }
         // `Cached` has these, and under pressure they would drown out the growth.
-        Sampled::Event(Event::Allocated) if is_called_from(&sample.stack, &["filemap_", "page_cache_"]) => [None; 3],
+        Sampled::Event(Event::Allocated)
+            if is_called_from(&sample.stack, &["filemap_", "page_cache_"]) =>
+        {
+            [None; 3]
+        }
         Sampled::Event(event) => {
             let served = event.other_side().filter(|_| matches!(event, Event::CpuSample { .. }));
             [

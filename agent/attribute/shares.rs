@@ -50,7 +50,9 @@ impl Shares {
                 Event::Dirtied { filesystem } => {
                     self.add(Activity::Dirtying(filesystem), Some(cgroup), amount)
                 }
-                Event::WorkerStarved { behind: Party::Task(hog) } => self.add(Activity::Starving, Some(hog), amount),
+                Event::WorkerStarved { behind: Party::Task(hog) } => {
+                    self.add(Activity::Starving, Some(hog), amount)
+                }
                 Event::Fadvise { .. } => {
                     self.add(Activity::Advising, Some(cgroup), 16 * count * LEAST_AMOUNT)
                 }

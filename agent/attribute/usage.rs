@@ -18,7 +18,9 @@ pub fn book(books: &mut Books) {
         if let Some(id) = books.workload(parent) {
             books.builder.workload_mut(id).gauges.insert(gauge::DYING_CGROUPS.into(), dying);
         }
-        entries(slices).filter(|it| it.event == Event::CgroupMade).for_each(|it| _ = books.workload(it.cgroup));
+        entries(slices)
+            .filter(|it| it.event == Event::CgroupMade)
+            .for_each(|it| _ = books.workload(it.cgroup));
     }
     for (id, slice) in (0..).zip(slices) {
         books.slice = id;

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Recent, apportion};
 use super::books::Books;
 use super::pools::Pool;
 use super::resource::{cpu, disk, eviction, journal, lock, reclaim, writeback};
+use super::{Recent, apportion};
 use crate::profile::{Resource, WorkloadId};
 use crate::raw::*;
 
@@ -30,7 +30,11 @@ pub enum Place<'a> {
 
 pub type Waits<'a> = BTreeMap<Resource, Vec<Wait<'a>>>;
 
-pub(super) fn by_resource<'a>(books: &mut Books<'a>, recent: &Recent, slice: &RawSlice) -> Waits<'a> {
+pub(super) fn by_resource<'a>(
+    books: &mut Books<'a>,
+    recent: &Recent,
+    slice: &RawSlice,
+) -> Waits<'a> {
     let mut waits = Waits::new();
     for &Entry { cgroup, event, amount, count } in &slice.entries {
         let Some((resource, pools)) = route(cgroup, event) else { continue };
@@ -46,10 +50,13 @@ pub(super) fn by_resource<'a>(books: &mut Books<'a>, recent: &Recent, slice: &Ra
                 (Resource::Eviction, eviction::share_of(&recent.memory, &part)),
                 (Resource::Cpu, cpu::share_behind_workers(&recent.shares, &part)),
             ];
-            for (resource, share) in explained.into_iter().filter(|&(it, share)| share > 0.0 && books.measures(it)) {
+            for (resource, share) in
+                explained.into_iter().filter(|&(it, share)| share > 0.0 && books.measures(it))
+            {
                 waits.entry(resource).or_default().push(part.take(share));
             }
-            let shown = resources_in(&part).find(|&it| resource == Resource::Other && books.measures(it));
+            let shown =
+                resources_in(&part).find(|&it| resource == Resource::Other && books.measures(it));
             waits.entry(shown.unwrap_or(resource)).or_default().push(part);
         }
     }

@@ -101,7 +101,11 @@ pub fn run(args: Args) -> Result<()> {
         }
     }
     let (kept, most) = (text::rough_duration(age_ns), text::bytes(args.max_disk));
-    let hint = if age_ns < 3600 * SECOND { " (1M is a minute and 7 is seven seconds; a month is 1mo, and a week 7d)" } else { "" };
+    let hint = if age_ns < 3600 * SECOND {
+        " (1M is a minute and 7 is seven seconds; a month is 1mo, and a week 7d)"
+    } else {
+        ""
+    };
     note(&format!("Keeping {kept} of history{hint}, in {most} at most"));
     note(&format!("Recording into {}, and serving http://{address}", args.data_dir.display()));
     daemon::run(collector, args.window, &api, pusher, || interrupt.requested())

@@ -54,6 +54,9 @@ pub struct ProbeArgs {
     /// Report each BPF program's runs and time, which slows all BPF on the host a little
     #[arg(long, env = "KPROF_PROGRAM_STATS")]
     program_stats: bool,
+    /// Also record the command lines of the processes in findings, which may hold secrets
+    #[arg(long, env = "KPROF_ARGUMENTS")]
+    arguments: bool,
     /// Entries in each CPU's ledger; raise it if reports show ledger_overflow [default: by CPUs]
     #[arg(long, value_name = "N", env = "KPROF_LEDGER_ENTRIES")]
     #[arg(value_parser = RangedI64ValueParser::<u32>::new().range(16..=65_536))]
@@ -82,6 +85,7 @@ impl ProbeArgs {
             },
             continuous,
             max_overhead: self.max_overhead,
+            arguments: self.arguments,
             program_stats: self.program_stats,
             ledger_entries: self.ledger_entries,
         }

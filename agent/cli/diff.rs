@@ -35,16 +35,21 @@ pub fn run(args: Args) -> Result<()> {
     let (before, after) = match (&args.history.agent, &paths[..]) {
         (None, [before, after]) => (file::read(before)?, args.history.narrow(file::read(after)?)?),
         (agent, _) => {
-            let (agent, (since, until)) = (agent.as_deref().unwrap_or_default(), args.history.range()?);
+            let (agent, (since, until)) =
+                (agent.as_deref().unwrap_or_default(), args.history.range()?);
             let offset = args.earlier.map_or(until - since, |it| it.as_nanos() as u64);
             if offset < until - since {
-                bail!(UsageError("the baseline would overlap the range; give a longer --earlier".into()));
+                bail!(UsageError(
+                    "the baseline would overlap the range; give a longer --earlier".into()
+                ));
             }
             let after = args.history.fetch(agent, (since, until), None)?;
             let baseline = (since.saturating_sub(offset), until.saturating_sub(offset));
             (args.history.fetch(agent, baseline, None).context("cannot have the baseline")?, after)
         }
     };
+    let [before, after] = [before, after].map(|it| args.output.prepared(it));
     let comparison = Comparison::new(&before, &after, &args.output.selection())?;
-    args.output.write(|out| comparison.write(args.output.format(), out))
+    args.output.write(|out| comparison.write(args.output.format(), out))?;
+    args.output.fail_on.check(|| comparison.later_findings())
 }

@@ -36,7 +36,10 @@ pub struct HistoryArgs {
 fn moment(typed: &str) -> Result<u64, String> {
     let now = now_unix_ns();
     let is_unix_time = typed.trim().parse::<f64>().is_ok_and(|seconds| seconds >= 1e9);
-    let ago = parse_duration(typed).ok().filter(|_| !is_unix_time).map(|it| now.saturating_sub(it.as_nanos() as u64));
+    let ago = parse_duration(typed)
+        .ok()
+        .filter(|_| !is_unix_time)
+        .map(|it| now.saturating_sub(it.as_nanos() as u64));
     ago.or_else(|| parse_moment(typed, now, &TimeZone::system())).ok_or(MOMENT_FORMS.into())
 }
 
@@ -45,7 +48,10 @@ impl HistoryArgs {
         let until = self.until.unwrap_or_else(now_unix_ns);
         let since = self.since.unwrap_or(until.saturating_sub(USUAL_LENGTH_NS));
         if since >= until {
-            bail!(UsageError(format!("--since must be earlier than {}", self.until.map_or("now", |_| "--until"))));
+            bail!(UsageError(format!(
+                "--since must be earlier than {}",
+                self.until.map_or("now", |_| "--until")
+            )));
         }
         Ok((since, until))
     }
@@ -56,7 +62,10 @@ impl HistoryArgs {
         }
         let part = profile.between(self.since.unwrap_or(0), self.until.unwrap_or(u64::MAX));
         if part.slices.is_empty() {
-            bail!("nothing was recorded in that range; the profile has {}", crate::export::provenance(&profile));
+            bail!(
+                "nothing was recorded in that range; the profile has {}",
+                crate::export::provenance(&profile)
+            );
         }
         Ok(part)
     }
@@ -66,24 +75,44 @@ impl HistoryArgs {
         let base = if agent.contains("://") { agent.into() } else { format!("http://{agent}") };
         let seconds = |ns: u64| format!("{}.{:09}", ns / 1_000_000_000, ns % 1_000_000_000);
         let request = crate::http::client(TIMEOUT).get(format!("{base}/api/v1/profile"));
-        let mut request = request.query("format", "kprof").query("from", seconds(range.0)).query("to", seconds(range.1)).query("cgroup", cgroup.unwrap_or_default());
+        let mut request = request
+            .query("format", "kprof")
+            .query("from", seconds(range.0))
+            .query("to", seconds(range.1))
+            .query("cgroup", cgroup.unwrap_or_default());
         if let Some(path) = &self.token_file {
-            let token = read_secret(path).with_context(|| format!("cannot use {}", path.display()))?;
-            request = request.header("Authorization", format!("Bearer {}", token.trim_start_matches("Bearer ")));
+            let token =
+                read_secret(path).with_context(|| format!("cannot use {}", path.display()))?;
+            request = request
+                .header("Authorization", format!("Bearer {}", token.trim_start_matches("Bearer ")));
         }
         let mut request = request.config().http_status_as_error(false).max_redirects(0);
-        if ["http://127.", "http://localhost", "http://[::1]"].iter().any(|it| base.starts_with(it)) {
+        if ["http://127.", "http://localhost", "http://[::1]"].iter().any(|it| base.starts_with(it))
+        {
             request = request.proxy(None);
         }
-        let unreachable = |error| anyhow!("cannot reach an agent at {base} ({error}); start one with `kprof agent`, or give its address to --agent");
+        let unreachable = |error| {
+            anyhow!(
+                "cannot reach an agent at {base} ({error}); start one with `kprof agent`, or give its address to --agent"
+            )
+        };
         let mut answer = request.build().call().map_err(unreachable)?;
-        let body = answer.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_vec().map_err(unreachable)?;
+        let body = answer
+            .body_mut()
+            .with_config()
+            .limit(MAX_ANSWER_BYTES)
+            .read_to_vec()
+            .map_err(unreachable)?;
         let complaint = serde_json::from_slice::<serde_json::Value>(&body).ok();
         match (answer.status().as_u16(), complaint.as_ref().and_then(|it| it["error"].as_str())) {
-            (200, _) => file::decode(&body).with_context(|| format!("cannot read the answer of {base}")),
+            (200, _) => {
+                file::decode(&body).with_context(|| format!("cannot read the answer of {base}"))
+            }
             (401, _) => bail!("the agent at {base} wants its token; give the right --token-file"),
             (_, Some(complaint)) => bail!("the agent at {base} says: {complaint}"),
-            (status, None) => bail!("{base} answered {status}, and is no kprof agent; check the address"),
+            (status, None) => {
+                bail!("{base} answered {status}, and is no kprof agent; check the address")
+            }
         }
     }
 }

@@ -6,6 +6,7 @@ mod completions;
 mod demo;
 mod diff;
 mod doctor;
+mod exit;
 mod history_args;
 mod interrupt;
 mod man;
@@ -17,7 +18,7 @@ mod tax;
 mod top;
 mod view;
 
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -99,9 +100,10 @@ impl std::error::Error for UsageError {}
 /// Runs the command given in the process's arguments.
 pub fn run() -> ExitCode {
     let Err(error) = parse_and_dispatch() else { return ExitCode::SUCCESS };
-    let cause = error.root_cause().downcast_ref::<std::io::Error>();
-    if cause.is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe) {
-        // The reader, such as `head`, has all that it wants.
+    if let Some(&exit::Status(status)) = error.downcast_ref() {
+        return ExitCode::from(status);
+    }
+    if exit::is_reader_gone(&error) {
         return ExitCode::SUCCESS;
     }
     note(&format!("kprof: {error:#}"));

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::UsageError;
+use super::exit::{self, FailOn};
+use super::{UsageError, note};
 use crate::atomic_file;
-use crate::export::{Format, Selection, named};
-use crate::profile::{Resource, Table, View};
+use crate::export::{self, Format, Selection, named};
+use crate::profile::{Profile, Resource, Table, View};
 
 #[derive(clap::Args)]
 pub struct OutputArgs {
@@ -39,6 +40,11 @@ pub struct OutputArgs {
     /// In an SVG, put the innermost functions at the root
     #[arg(long)]
     invert: bool,
+    /// In folded and SVG output, add each frame's file and line to its name
+    #[arg(long, env = "KPROF_LINES")]
+    lines: bool,
+    #[command(flatten)]
+    pub fail_on: FailOn,
     /// Write to this file, not to stdout
     #[arg(short, long, env = "KPROF_OUTPUT", value_name = "FILE")]
     output: Option<PathBuf>,
@@ -47,20 +53,33 @@ pub struct OutputArgs {
 impl OutputArgs {
     pub fn selection(&self) -> Selection {
         let &OutputArgs { own, resource, table, invert, .. } = self;
-        let (cgroup, victims, culprit) = (self.cgroup.clone(), self.victim.clone(), self.culprit.clone());
-        Selection { cgroup, own, victims, culprit, resource, table, invert, ..Selection::of(View::from_name(self.view.trim())) }
+        let (cgroup, victims, culprit) =
+            (self.cgroup.clone(), self.victim.clone(), self.culprit.clone());
+        Selection {
+            cgroup,
+            own,
+            victims,
+            culprit,
+            resource,
+            table,
+            invert,
+            ..Selection::of(View::from_name(self.view.trim()))
+        }
     }
 
     pub fn format(&self) -> Format {
-        let name = self.file().map(Path::to_string_lossy).unwrap_or_default();
-        let by_name = [Format::Json, Format::Folded, Format::Pprof, Format::Svg, Format::Html]
-            .into_iter()
-            .find(|format| name.ends_with(&format!(".{}", format.extension())));
-        self.format.or(by_name).unwrap_or(Format::Text)
+        self.format.or(self.file().and_then(format_by_name)).unwrap_or(Format::Text)
     }
 
     fn file(&self) -> Option<&Path> {
-        self.output.as_deref().filter(|path| *path != Path::new("-"))
+        self.output.as_deref().filter(|path| !is_stdout(path))
+    }
+
+    pub fn prepared(&self, mut profile: Profile) -> Profile {
+        if self.lines {
+            export::show_lines(&mut profile, self.format());
+        }
+        profile
     }
 
     /// Refuses an output that would destroy an input or garble the terminal.
@@ -73,6 +92,12 @@ impl OutputArgs {
             }
             return Ok(());
         };
+        if format_by_name(file).is_some_and(|it| it != self.format()) {
+            note(&format!(
+                "kprof: {} will not hold what its ending says, since --format goes first",
+                file.display()
+            ));
+        }
         let real = file.canonicalize().ok();
         if real.is_some() && inputs.iter().any(|input| input.canonicalize().ok() == real) {
             let message = format!("{} is the profile itself; give -o another path", file.display());
@@ -86,7 +111,22 @@ impl OutputArgs {
             return atomic_file::write(file, fill);
         }
         let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
-        fill(&mut out)?;
-        Ok(out.flush()?)
+        exit::after(fill(&mut out).and_then(|()| Ok(out.flush()?)))
     }
+}
+
+pub fn is_stdout(path: &Path) -> bool {
+    ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].iter().any(|it| path == Path::new(it))
+}
+
+pub fn format_by_name(path: &Path) -> Option<Format> {
+    use Format::*;
+    let name = path.to_string_lossy().to_lowercase();
+    let endings = [Text, Json, Folded, Pprof, Svg, Html, Kprof].map(|it| (it.extension(), it));
+    let others = [("pprof", Pprof), ("pprof.gz", Pprof), ("htm", Html), ("collapsed", Folded)];
+    endings
+        .into_iter()
+        .chain(others)
+        .find(|(ending, _)| name.ends_with(&format!(".{ending}")))
+        .map(|(_, format)| format)
 }

@@ -1,20 +1,25 @@
 //! `kprof record`.
 
 use std::ffi::OsString;
+use std::io::{IsTerminal, Write, stderr, stdout};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail, ensure};
 use indicatif::ProgressBar;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::collect_args::{CollectArgs, parse_duration};
+use super::exit::{self, FailOn};
 use super::interrupt::Interrupt;
+use super::output_args::{format_by_name, is_stdout};
 use super::recording::Recording;
-use super::{note, recording};
+use super::{UsageError, note, recording};
 use crate::atomic_file;
 use crate::collect::Collector;
+use crate::export::{self, Format, Selection};
 use crate::profile::{Mode, Profile, file};
 
 #[derive(clap::Args)]
@@ -22,9 +27,17 @@ pub struct Args {
     /// How long to record, such as 10s [default: until COMMAND ends, or Ctrl-C]
     #[arg(short, long, env = "KPROF_DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
     duration: Option<Duration>,
-    /// The profile to write
+    /// The profile to write. With -, it goes to stdout and the report to stderr
     #[arg(short, long, value_name = "FILE", default_value = "profile.kprof", env = "KPROF_OUTPUT")]
     output: PathBuf,
+    /// How to print the report
+    #[arg(long, env = "KPROF_REPORT_FORMAT", default_value = "text", ignore_case = true)]
+    format: ReportFormat,
+    #[command(flatten)]
+    fail_on: FailOn,
+    /// Exit with the command's status if that is not 0
+    #[arg(long, env = "KPROF_PROPAGATE_EXIT")]
+    propagate_exit: bool,
     /// Runs once the probes are attached. It does not narrow the target
     #[arg(last = true)]
     command: Vec<OsString>,
@@ -32,8 +45,15 @@ pub struct Args {
     collect: CollectArgs,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum ReportFormat {
+    Text,
+    Json,
+}
+
 pub fn run(args: Args) -> Result<()> {
-    atomic_file::check_writable(&args.output)?;
+    let is_piped = is_stdout(&args.output);
+    check_output(&args.output)?;
     let interrupt = Interrupt::watch()?;
     let collector = Collector::start(&args.collect.options(false))?;
     let running = collector.probes().iter().filter(|probe| probe.mode != Mode::Off);
@@ -45,8 +65,12 @@ pub fn run(args: Args) -> Result<()> {
     };
     note(&format!("Recording {until} with {}", running.join(", ")));
 
-    let mut command =
-        args.command.split_first().map(|(program, rest)| start(program, rest)).transpose()?;
+    let owns_stdout = is_piped || args.format == ReportFormat::Json;
+    let mut command = args
+        .command
+        .split_first()
+        .map(|(program, rest)| start(program, rest, owns_stdout))
+        .transpose()?;
     // After the command has started, which would inherit it. Where it is refused, nothing is lost.
     let _ = std::fs::write("/proc/self/oom_score_adj", "-900");
     // A bar would garble the command's output.
@@ -60,35 +84,72 @@ pub fn run(args: Args) -> Result<()> {
     let keep = |window| whole.add(&window);
     let ended =
         recording::record(collector, args.duration, (&interrupt, &progress), has_ended, keep);
-    if let Some(child) = command {
-        end(child);
-    }
+    let failure = command.and_then(end);
     let profile = ended.map(|()| whole.finish())?;
-    let saved = save(&profile, &args.output);
-    let printed = recording::print_report(&profile);
-    saved?;
-    note(&format!("Wrote {0}; see the flamegraphs with: kprof view {0}", args.output.display()));
-    printed
+    let format = if args.format == ReportFormat::Json { Format::Json } else { Format::Text };
+    if is_piped {
+        exit::after(file::encode(&profile, &mut stdout()).and_then(|()| Ok(stdout().flush()?)))?;
+        exit::after(recording::print_report(&profile, format, stderr()))?;
+    } else {
+        let saved = save(&profile, &args.output);
+        let printed = recording::print_report(&profile, format, stdout());
+        saved?;
+        note(&format!(
+            "Wrote {0}; see the flamegraphs with: kprof view {0}",
+            args.output.display()
+        ));
+        exit::after(printed)?;
+    }
+    if let Some(status) = failure {
+        note(&format!("The command failed ({status})"));
+        if args.propagate_exit {
+            bail!(exit::Status(
+                status.code().or(status.signal().map(|it| 128 + it)).unwrap_or(1) as u8
+            ));
+        }
+    }
+    args.fail_on.check(|| export::findings(&profile, &Selection::default()))
 }
 
-fn start(program: &OsString, arguments: &[OsString]) -> Result<Child> {
-    Command::new(program).args(arguments).spawn().map_err(|error| {
-        anyhow!("cannot run {}: {}; check the command after --", program.display(), error.kind())
+fn check_output(path: &Path) -> Result<()> {
+    if is_stdout(path) {
+        ensure!(
+            !stdout().is_terminal(),
+            UsageError("a profile is binary; give -o FILE, or a pipe".into())
+        );
+        return Ok(());
+    }
+    atomic_file::check_writable(path)?;
+    if let Some(ending) =
+        format_by_name(path).filter(|it| *it != Format::Kprof).map(Format::extension)
+    {
+        note(&format!(
+            "kprof: {0} will be a profile file, whatever its ending; convert it with: kprof report {0} -o report.{ending}",
+            path.display()
+        ));
+    }
+    Ok(())
+}
+
+/// Where kprof's own stdout is for programs, the command's goes to stderr.
+fn start(program: &OsString, arguments: &[OsString], owns_stdout: bool) -> Result<Child> {
+    let output = if owns_stdout { Stdio::from(stderr()) } else { Stdio::inherit() };
+    Command::new(program).args(arguments).stdout(output).spawn().map_err(|error| {
+        anyhow!("cannot run {}: {error}; check the command after --", program.display())
     })
 }
 
-fn end(mut child: Child) {
-    match child.try_wait() {
-        Ok(Some(status)) if !status.success() => note(&format!("The command failed ({status})")),
-        Ok(None) => {
-            let _ = kill_process(Pid::from_child(&child), Signal::TERM);
-            let deadline = Instant::now() + Duration::from_secs(2);
-            while matches!(child.try_wait(), Ok(None)) && Instant::now() < deadline {
-                std::thread::sleep(Duration::from_millis(10));
-            }
+/// Returns its status if it has failed by itself.
+fn end(mut child: Child) -> Option<ExitStatus> {
+    let status = child.try_wait().ok()?;
+    if status.is_none() {
+        let _ = kill_process(Pid::from_child(&child), Signal::TERM);
+        let deadline = Instant::now() + Duration::from_secs(2);
+        while matches!(child.try_wait(), Ok(None)) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(10));
         }
-        _ => {}
     }
+    status.filter(|it| !it.success())
 }
 
 /// An incident cannot be recorded twice, so a disk that has filled up meanwhile must not lose it.

@@ -42,7 +42,8 @@ impl Recording {
     }
 
     fn keep(&mut self, updates: Vec<Update>) {
-        self.episodes.extend(updates.into_iter().filter(|it| it.is_over).flat_map(|it| it.findings));
+        self.episodes
+            .extend(updates.into_iter().filter(|it| it.is_over).flat_map(|it| it.findings));
         self.tracker.dropped += finding::keep_worst(&mut self.episodes);
     }
 
@@ -52,7 +53,9 @@ impl Recording {
         let mut profile = self.whole.finish();
         if profile.duration_ns() >= finding::LEAST_TRACKED_NS {
             profile.episodes = Some(self.episodes);
-            profile.dropped.extend((self.tracker.dropped > 0).then(|| ("episodes".into(), self.tracker.dropped)));
+            profile.dropped.extend(
+                (self.tracker.dropped > 0).then(|| ("episodes".into(), self.tracker.dropped)),
+            );
         }
         profile
     }
@@ -94,8 +97,8 @@ pub fn progress_bar(length: Option<Duration>) -> ProgressBar {
     bar.with_style(ProgressStyle::with_template(template).unwrap_or(ProgressStyle::default_bar()))
 }
 
-pub fn print_report(profile: &Profile) -> Result<()> {
-    let mut out = BufWriter::new(std::io::stdout().lock());
-    export::write(profile, Format::Text, &Selection::default(), &mut out)?;
+pub fn print_report(profile: &Profile, format: Format, out: impl Write) -> Result<()> {
+    let mut out = BufWriter::new(out);
+    export::write(profile, format, &Selection::default(), &mut out)?;
     Ok(out.flush()?)
 }

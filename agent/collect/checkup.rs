@@ -122,7 +122,9 @@ fn judge(probe: &Probe, state: &ProbeState) -> ProbeCheck {
             "cycles, instructions, IPC and branch misses",
             "bare metal, or a virtual machine with a PMU",
         ),
-        "eviction" => ("waits for evicted pages, which count as I/O", "a kernel with CONFIG_FAIR_GROUP_SCHED"),
+        "eviction" => {
+            ("waits for evicted pages, which count as I/O", "a kernel with CONFIG_FAIR_GROUP_SCHED")
+        }
         "oom" => ("kills for want of memory", "a kernel with the mark_victim tracepoint"),
         "reclaim" => ("time in memory reclaim", "a kernel with the vmscan tracepoints"),
         _ => ("what this probe measures", "a kernel with the tracepoints that it needs"),

@@ -80,7 +80,10 @@ impl Meter {
             self.program_loads.extend(self.latest_program_load);
         }
         let (then, cpu) = std::mem::replace(&mut self.cpu_at_reading, (now, collecting_cpu()));
-        Some(Load { process: self.cpu_at_reading.1.saturating_sub(cpu).div_duration_f64(now - then), programs })
+        Some(Load {
+            process: self.cpu_at_reading.1.saturating_sub(cpu).div_duration_f64(now - then),
+            programs,
+        })
     }
 
     /// The cost since the last call. `mapped_bytes` of the maps are resident in this process too.

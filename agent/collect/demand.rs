@@ -73,7 +73,8 @@ impl Demand {
 
     /// Page allocations are watched while others feel a shortage, or someone heads for one.
     pub fn after_slice(&mut self, entries: &[Entry], signs: Signs) {
-        let feels_kswapd = |entry: &Entry| matches!(entry.event, Event::RunQueue { behind: Party::Kswapd, .. });
+        let feels_kswapd =
+            |entry: &Entry| matches!(entry.event, Event::RunQueue { behind: Party::Kswapd, .. });
         if signs.filling || entries.iter().any(feels_kswapd) {
             self.allocations_until = Some(Instant::now() + LINGER);
         }

@@ -51,7 +51,8 @@ impl Files<'_> {
 
     fn number(&self, v2: &str, v1: &str) -> Option<u64> {
         let name = if self.hierarchy.number == 0 { v2 } else { v1 };
-        let number: u64 = fs::read_to_string(self.directory().join(name)).ok()?.trim().parse().ok()?;
+        let number: u64 =
+            fs::read_to_string(self.directory().join(name)).ok()?.trim().parse().ok()?;
         // That is how v1 says "max".
         (number < 1 << 60).then_some(number)
     }
@@ -86,23 +87,36 @@ impl Files<'_> {
     /// The kubelet sets a burstable container's `oom_score_adj` from its request.
     fn request(&self, host_bytes: u64) -> Option<u64> {
         let from_score = || {
-            let pid = *self.hierarchy.members(self.path).first().filter(|_| self.path.contains("burstable"))?;
-            let score: u64 = fs::read_to_string(format!("/proc/{pid}/oom_score_adj")).ok()?.trim().parse().ok()?;
+            let pid = *self
+                .hierarchy
+                .members(self.path)
+                .first()
+                .filter(|_| self.path.contains("burstable"))?;
+            let score: u64 = fs::read_to_string(format!("/proc/{pid}/oom_score_adj"))
+                .ok()?
+                .trim()
+                .parse()
+                .ok()?;
             (3..999).contains(&score).then(|| host_bytes / 1000 * (1000 - score))
         };
-        let protected = ["memory.min", "memory.low"].map(|file| self.number(file, "memory.soft_limit_in_bytes"));
+        let protected = ["memory.min", "memory.low"]
+            .map(|file| self.number(file, "memory.soft_limit_in_bytes"));
         protected.into_iter().flatten().max().filter(|&bytes| bytes > 0).or_else(from_score)
     }
 }
 
 fn sum_of(counters: &str, names: &[&str]) -> u64 {
     let pairs = counters.lines().filter_map(|line| line.split_once(' '));
-    pairs.filter(|(name, _)| names.contains(name)).filter_map(|(_, value)| value.parse::<u64>().ok()).sum()
+    pairs
+        .filter(|(name, _)| names.contains(name))
+        .filter_map(|(_, value)| value.parse::<u64>().ok())
+        .sum()
 }
 
 fn host_counts() -> [u64; 2] {
     let counters = fs::read_to_string("/proc/vmstat").unwrap_or_default();
-    [&["pgsteal_kswapd"][..], &["workingset_refault_file", "pswpin"]].map(|names| sum_of(&counters, names))
+    [&["pgsteal_kswapd"][..], &["workingset_refault_file", "pswpin"]]
+        .map(|names| sum_of(&counters, names))
 }
 
 impl Memory {
@@ -135,11 +149,21 @@ impl Memory {
         (freed > 0, freed > 0 || refaults >= LEAST_REFAULTS)
     }
 
-    pub fn read(&mut self, registry: &Registry, entries: &mut Vec<Entry>) -> (MemoryReading, Signs) {
+    pub fn read(
+        &mut self,
+        registry: &Registry,
+        entries: &mut Vec<Entry>,
+    ) -> (MemoryReading, Signs) {
         let (host_is_short, pages_are_evicted) = self.read_host();
-        let mut reading = MemoryReading { host_bytes: self.host_bytes, host_is_short, ..MemoryReading::default() };
+        let mut reading = MemoryReading {
+            host_bytes: self.host_bytes,
+            host_is_short,
+            ..MemoryReading::default()
+        };
         let mut signs = Signs { pages_are_evicted, filling: false };
-        let Some(hierarchy) = registry.layout.with_controller("memory") else { return (reading, signs) };
+        let Some(hierarchy) = registry.layout.with_controller("memory") else {
+            return (reading, signs);
+        };
         let has_killed = entries.iter().any(|it| matches!(it.event, Event::Killed { .. }));
         let shared_limits = entries.iter().filter_map(|it| match it.event {
             Event::Reclaim { .. } if it.event.other_side().is_none() => Some(self.host_bytes),
@@ -157,11 +181,15 @@ impl Memory {
         self.read_at = Instant::now();
         self.statistics_read_at.retain(|_, at| at.elapsed() < STATISTICS_INTERVAL);
         for cgroup in std::mem::take(&mut self.active) {
-            let Some(files) = registry.path(cgroup).map(|path| Files { hierarchy, path }) else { continue };
+            let Some(files) = registry.path(cgroup).map(|path| Files { hierarchy, path }) else {
+                continue;
+            };
             let Some(now) = files.used_by_leaf() else { continue };
             let before = self.held.insert(cgroup, now).unwrap_or(0);
             let mut memory = MemoryUse { cgroup, before, now, ..MemoryUse::default() };
-            if tightest.is_some_and(|limit| now >= limit / 4) && !self.statistics_read_at.contains_key(&cgroup) {
+            if tightest.is_some_and(|limit| now >= limit / 4)
+                && !self.statistics_read_at.contains_key(&cgroup)
+            {
                 self.statistics_read_at.insert(cgroup, Instant::now());
                 memory.pinned = files.page_cache().map(|cache| now.saturating_sub(cache));
             }
@@ -180,13 +208,17 @@ impl Memory {
 
     fn is_filling(&self, files: &Files, grew: u64, host_is_short: bool) -> bool {
         let fills = |(limit, used): (u64, u64)| grew >= limit / FAST_GROWTH && used >= limit / 2;
-        grew >= 1 << 20 && ((host_is_short && fills((self.host_bytes, self.host_bytes))) || files.limits().any(fills))
+        grew >= 1 << 20
+            && ((host_is_short && fills((self.host_bytes, self.host_bytes)))
+                || files.limits().any(fills))
     }
 
     /// Under v1 a workload may share its memory cgroup with others.
     fn drop_foreign_levels(&self, hierarchy: &Hierarchy, entries: &mut Vec<Entry>) {
         if hierarchy.number != 0 {
-            entries.retain(|it| !matches!(it.event, Event::MemoryHeld { .. }) || self.held.contains_key(&it.cgroup));
+            entries.retain(|it| {
+                !matches!(it.event, Event::MemoryHeld { .. }) || self.held.contains_key(&it.cgroup)
+            });
         }
     }
 }

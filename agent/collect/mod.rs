@@ -11,6 +11,7 @@ mod kernel_caches;
 mod memory;
 mod overhead;
 mod samples;
+mod scripts;
 mod tables;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -56,6 +57,8 @@ pub struct Options {
     pub max_overhead: f64,
     /// Keeps the kernel's run-time statistics on throughout, not just now and then.
     pub program_stats: bool,
+    /// Records command lines, which may hold secrets.
+    pub arguments: bool,
     /// Overrides the size of each CPU's ledger.
     pub ledger_entries: Option<u32>,
 }
@@ -95,11 +98,15 @@ impl Collector {
         let constants = constants(options, &registry)?;
         // Before the long loading, over which it sees whether memory is short already.
         let memory = Memory::new(options.continuous);
-        let stacks = Stacks::start(&stack::Config { continuous: options.continuous })?;
+        let stacks = Stacks::start(&stack::Config {
+            continuous: options.continuous,
+            arguments: options.arguments,
+        })?;
         let attached = Attached::start_all(&options.request, &constants)?;
         if attached.states.iter().all(|probe| probe.mode == Mode::Off) {
             bail!("no probe could attach; kprof doctor says why");
         }
+        stacks.walk_scripts_with(scripts::walker(&attached.object)?);
         // After the cgroup hooks are attached, so that none falls between the two.
         registry.scan();
         let cpus = perf::online_cpus()?;
@@ -238,7 +245,16 @@ impl Collector {
         self.demand.before_slice(&mut self.attached);
         let counters = self.attached.counters.iter().map(|it| it.event.name.as_str().into());
         let counters = counters.zip(scales).collect();
-        let raw = RawSlice { time, coverage, entries, samples: Vec::new(), counters, tight_tables, memory, shed: self.overhead.shed() };
+        let raw = RawSlice {
+            time,
+            coverage,
+            entries,
+            samples: Vec::new(),
+            counters,
+            tight_tables,
+            memory,
+            shed: self.overhead.shed(),
+        };
         self.slices.push(ClosedSlice { raw, epoch, departures });
         Ok(())
     }
@@ -353,8 +369,10 @@ impl Collector {
             host.facts.extend(host_mitigations::facts());
         }
         let kernel_caches = self.kernel_caches.read(host.dentry_table, &self.registry.layout);
-        let dying_cgroups = if self.watches_memory() { dying::find(&self.registry) } else { Vec::new() };
-        let mut ids: BTreeSet<CgroupId> = kernel_caches.iter().chain(&dying_cgroups).map(|&(id, _)| id).collect();
+        let dying_cgroups =
+            if self.watches_memory() { dying::find(&self.registry) } else { Vec::new() };
+        let mut ids: BTreeSet<CgroupId> =
+            kernel_caches.iter().chain(&dying_cgroups).map(|&(id, _)| id).collect();
         ids.extend(slices.iter().flat_map(RawSlice::cgroups));
         let cgroups = ids.into_iter().map(|id| (id, self.registry.resolve(id))).collect();
         self.registry.expire();

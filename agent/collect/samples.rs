@@ -88,14 +88,25 @@ impl Samples {
 }
 
 fn stack_of(
-    Tag { process, pid, path, .. }: Tag,
-    Capture { frames, complete, hints, .. }: Capture,
+    Tag { process, pid, inner_pid, parent: (parent, parent_pid), path, .. }: Tag,
+    Capture { frames, complete, hints, arguments, .. }: Capture,
 ) -> Stack {
-    Stack { process: process.into(), pid, path, frames, complete, hints }
+    let parent = (parent_pid != 0).then(|| (parent.into(), parent_pid));
+    Stack {
+        process: process.into(),
+        pid,
+        inner_pid,
+        parent,
+        arguments,
+        path,
+        frames,
+        complete,
+        hints,
+    }
 }
 
 fn drop_interrupted_task(stack: &mut Stack) {
     let is_entry = |frame: &Frame| matches!(frame.base_name(), "handle_softirqs" | "__do_softirq");
     stack.frames = stack.frames[stack.frames.iter().rposition(is_entry).unwrap_or(0)..].into();
-    stack.process = "[softirq]".into();
+    (stack.process, stack.pid) = ("[softirq]".into(), 0);
 }

@@ -81,23 +81,30 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     if lines.is_empty() {
         return Ok(());
     }
-    let rows = lines.iter().take(PRINTED_LINES).map(|(victim, Denial { refusal, events, figures, .. })| {
-        let amount = |value: Option<u64>| value.map_or("-".into(), |it| refusal.limit.amount(it));
-        vec![
-            count(*events),
-            profile.workload(*victim).identity.name.clone(),
-            profile.culprit_name(*victim, refusal.culprit).into(),
-            refusal.limit.table().name().into(),
-            amount(figures.held),
-            amount(figures.capacity),
-            refusal.basis.name().into(),
-        ]
-    });
+    let rows = lines.iter().take(PRINTED_LINES).map(
+        |(victim, Denial { refusal, events, figures, .. })| {
+            let amount =
+                |value: Option<u64>| value.map_or("-".into(), |it| refusal.limit.amount(it));
+            vec![
+                count(*events),
+                profile.workload(*victim).identity.name.clone(),
+                profile.culprit_name(*victim, refusal.culprit).into(),
+                refusal.limit.table().name().into(),
+                amount(figures.held),
+                amount(figures.capacity),
+                refusal.basis.name().into(),
+            ]
+        },
+    );
     writeln!(out, "Refused, dropped or killed")?;
     let headings = [">EVENTS", "VICTIM", "CULPRIT", "TABLE", ">IT HOLDS", ">LIMIT", "BASIS"];
     columns::write(out, &headings, &rows.collect::<Vec<_>>())?;
     if lines.len() > PRINTED_LINES {
-        writeln!(out, "  and {} more (--format json has all)", count((lines.len() - PRINTED_LINES) as u64))?;
+        writeln!(
+            out,
+            "  and {} more (--format json has all)",
+            count((lines.len() - PRINTED_LINES) as u64)
+        )?;
     }
     Ok(writeln!(out)?)
 }

@@ -20,14 +20,20 @@ pub fn state_of(profile: &Profile, selection: &Selection) -> String {
     let workload = selection.path_in(profile);
     let flag = |is_on: bool| is_on.then(|| "1".to_owned());
     let pairs = [
-        ("tab", (*view != View::Cpu || has_sides).then(|| if has_sides { "blame" } else { "stacks" }.into())),
+        (
+            "tab",
+            (*view != View::Cpu || has_sides)
+                .then(|| if has_sides { "blame" } else { "stacks" }.into()),
+        ),
         ("view", (*view != View::Cpu).then(|| view.name().into())),
         ("below", flag(workload.is_some() && !own)),
         ("workload", workload),
         ("resource", resource.map(|it| it.name().into())),
         ("invert", flag(*invert)),
     ];
-    let given = pairs.into_iter().filter_map(|(key, value)| Some(format!("{key}={}", escaped(&value?, b"&+="))));
+    let given = pairs
+        .into_iter()
+        .filter_map(|(key, value)| Some(format!("{key}={}", escaped(&value?, b"&+="))));
     given.collect::<Vec<_>>().join("&")
 }
 
@@ -41,7 +47,10 @@ pub fn write(excerpts: &[Excerpt], state: &str, out: &mut dyn Write) -> Result<(
     let mut imports = BTreeMap::new();
     for name in Assets::iter().filter(|name| name.ends_with(".js")) {
         let source = text_of(&name)?.replace("from \"./", "from \"kprof/");
-        imports.insert(format!("kprof/{name}"), format!("data:text/javascript;charset=utf-8,{}", escaped(&source, b"")));
+        imports.insert(
+            format!("kprof/{name}"),
+            format!("data:text/javascript;charset=utf-8,{}", escaped(&source, b"")),
+        );
     }
     let imports = serde_json::json!({ "imports": imports });
     let data: Vec<ui::Data> = excerpts.iter().map(ui::Data::of).collect();

@@ -27,12 +27,12 @@ use anyhow::Result;
 
 use crate::profile::{Profile, file};
 use paths::Paths;
-use selection::Excerpt;
 pub use request::Request;
+use selection::Excerpt;
 pub use selection::{Selection, named};
 #[cfg(test)]
 pub use tests::write_every_format;
-pub use text::{provenance, when};
+pub use text::{parties, provenance, when};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -97,5 +97,18 @@ pub fn write(
         Format::Html => html::write(&[excerpt()], &html::state_of(profile, selection), out),
         Format::Kprof => file::encode(&selection.narrow(profile), out),
         Format::Ui => json::write_compact(&ui::Data::of(&excerpt()), out),
+    }
+}
+
+pub fn findings(profile: &Profile, selection: &Selection) -> Vec<crate::finding::Finding> {
+    Excerpt::of(profile, selection).findings
+}
+
+/// Puts each frame's file and line into its name, for the formats that have only names.
+pub fn show_lines(profile: &mut Profile, format: Format) {
+    for frame in
+        profile.frames.iter_mut().filter(|_| matches!(format, Format::Folded | Format::Svg))
+    {
+        frame.with_line().into_iter().for_each(|name| frame.name = name.into());
     }
 }

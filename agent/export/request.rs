@@ -14,6 +14,8 @@ use crate::profile::Profile;
 pub struct Request {
     pub format: Format,
     pub selection: Selection,
+    /// Frames have their lines in their names.
+    pub lines: bool,
     /// In Unix nanoseconds.
     pub range: Option<(u64, u64)>,
     /// With one profile and no `versus`, it holds the range against the rest.
@@ -26,20 +28,26 @@ pub struct Request {
 
 impl Default for Request {
     fn default() -> Self {
-        let (selection, range, compare, versus, state) = Default::default();
-        Request { format: Format::Json, selection, range, compare, versus, state }
+        let (selection, lines, range, compare, versus, state) = Default::default();
+        Request { format: Format::Json, selection, lines, range, compare, versus, state }
     }
 }
 
 impl Request {
     pub fn parameters() -> impl Iterator<Item = &'static str> {
-        ["format", "range", "compare", "versus", "state"].into_iter().chain(Selection::PARAMETERS)
+        ["format", "lines", "range", "compare", "versus", "state"]
+            .into_iter()
+            .chain(Selection::PARAMETERS)
     }
 
     pub fn set(&mut self, parameter: &str, value: &str) -> Result<(), String> {
         match parameter {
             "format" => {
-                let advice = |_| format!("there is no format {value:?}; choose from text, json, folded, pprof, svg, html, kprof");
+                let advice = |_| {
+                    format!(
+                        "there is no format {value:?}; choose from text, json, folded, pprof, svg, html, kprof"
+                    )
+                };
                 self.format = Format::from_str(value, true).map_err(advice)?;
             }
             "range" => {
@@ -47,6 +55,7 @@ impl Request {
                 let range = value.split_once('-').and_then(|(start, end)| ns(start).zip(ns(end)));
                 self.range = Some(range.ok_or("range is START-END, in Unix milliseconds")?);
             }
+            "lines" => self.lines = value != "0",
             "compare" => self.compare = value != "0",
             "versus" => self.versus = Some(value.into()),
             "state" => self.state = Some(value.into()),
@@ -56,12 +65,39 @@ impl Request {
     }
 
     /// A `baseline` is taken whole.
-    pub fn answer(&self, baseline: Option<&Profile>, whole: &Profile, out: &mut dyn Write) -> Result<()> {
-        let part = self.range.map_or(Cow::Borrowed(whole), |range| Cow::Owned(whole.around(range, false)));
+    pub fn answer(
+        &self,
+        baseline: Option<&Profile>,
+        whole: &Profile,
+        out: &mut dyn Write,
+    ) -> Result<()> {
+        if !self.lines {
+            return self.write(baseline, whole, out);
+        }
+        let with_lines = |profile: &Profile| {
+            let mut profile = profile.clone();
+            super::show_lines(&mut profile, self.format);
+            profile
+        };
+        self.write(baseline.map(with_lines).as_ref(), &with_lines(whole), out)
+    }
+
+    fn write(
+        &self,
+        baseline: Option<&Profile>,
+        whole: &Profile,
+        out: &mut dyn Write,
+    ) -> Result<()> {
+        let part =
+            self.range.map_or(Cow::Borrowed(whole), |range| Cow::Owned(whole.around(range, false)));
         if let (Format::Html, Some(state)) = (self.format, &self.state) {
             // The page needs the rest too, to hold the range against it.
             let shown = if self.compare && baseline.is_none() { whole } else { &part };
-            let excerpts: Vec<Excerpt> = baseline.into_iter().chain([shown]).map(|it| Excerpt::of(it, &Selection::default())).collect();
+            let excerpts: Vec<Excerpt> = baseline
+                .into_iter()
+                .chain([shown])
+                .map(|it| Excerpt::of(it, &Selection::default()))
+                .collect();
             return html::write(&excerpts, state, out);
         }
         let before = match (baseline, &self.versus, self.range) {

@@ -45,12 +45,17 @@ struct Parties<'a> {
 
 pub fn named<T: DeserializeOwned>(name: &str) -> Result<T, String> {
     let name = name.trim().to_lowercase();
-    T::deserialize(name.as_str().into_deserializer()).map_err(|error: serde::de::value::Error| error.to_string().replace("unknown variant", "there is no"))
+    T::deserialize(name.as_str().into_deserializer()).map_err(|error: serde::de::value::Error| {
+        error.to_string().replace("unknown variant", "there is no")
+    })
 }
 
 impl Selection {
     /// As in a URL.
-    pub const PARAMETERS: [&str; 10] = ["view", "cgroup", "own", "victim", "culprit", "resource", "table", "invert", "function", "zoom"];
+    pub const PARAMETERS: [&str; 10] = [
+        "view", "cgroup", "own", "victim", "culprit", "resource", "table", "invert", "function",
+        "zoom",
+    ];
 
     pub fn of(view: View) -> Self {
         Selection { view, ..Selection::default() }
@@ -90,7 +95,10 @@ impl Selection {
             );
         }
         let others = self.victims.iter().chain(&self.culprit).filter(|it| *it != UNKNOWN);
-        self.cgroup.iter().chain(others).try_for_each(|typed| check_workload(profile, &path_of(profile, typed)))
+        self.cgroup
+            .iter()
+            .chain(others)
+            .try_for_each(|typed| check_workload(profile, &path_of(profile, typed)))
     }
 
     pub(super) fn path_in(&self, profile: &Profile) -> Option<String> {
@@ -98,13 +106,20 @@ impl Selection {
     }
 
     fn parties(&self, profile: &Profile) -> Parties<'_> {
-        let id = |typed: &String| profile.workload_at(typed).or_else(|| profile.workload_at(&path_of(profile, typed)));
+        let id = |typed: &String| {
+            profile.workload_at(typed).or_else(|| profile.workload_at(&path_of(profile, typed)))
+        };
         let inside = match self.path_in(profile) {
-            Some(path) if self.own => profile.workloads.iter().map(|it| it.identity.cgroup == path).collect(),
+            Some(path) if self.own => {
+                profile.workloads.iter().map(|it| it.identity.cgroup == path).collect()
+            }
             Some(path) => profile.workloads_within(&path),
             None => vec![true; profile.workloads.len()],
         };
-        let culprit = self.culprit.as_ref().map(|it| (it != UNKNOWN).then(|| id(it).unwrap_or(WorkloadId::MAX)));
+        let culprit = self
+            .culprit
+            .as_ref()
+            .map(|it| (it != UNKNOWN).then(|| id(it).unwrap_or(WorkloadId::MAX)));
         Parties { selection: self, inside, victims: self.victims.iter().map(id).collect(), culprit }
     }
 
@@ -114,7 +129,10 @@ impl Selection {
     }
 
     fn picks_lines(&self) -> bool {
-        !self.victims.is_empty() || self.culprit.is_some() || self.resource.is_some() || self.table.is_some()
+        !self.victims.is_empty()
+            || self.culprit.is_some()
+            || self.resource.is_some()
+            || self.table.is_some()
     }
 
     /// Whether its figures are only a part of each workload's.
@@ -126,11 +144,18 @@ impl Selection {
         let mut narrowed = Cow::Borrowed(profile);
         if self.picks_lines() || self.function.is_some() || !self.zoom.is_empty() {
             let (parties, cut) = (self.parties(profile), narrowed.to_mut());
-            cut.blame.retain(|Blame { cause, .. }| parties.has_line(cause.victim, cause.culprit, Some(cause.resource)) && self.table.is_none());
-            cut.denials.retain(|Denial { refusal, .. }| {
-                refusal.victim.is_some_and(|it| parties.has_line(it, refusal.culprit, None)) && self.table.is_none_or(|it| it == refusal.limit.table())
+            cut.blame.retain(|Blame { cause, .. }| {
+                parties.has_line(cause.victim, cause.culprit, Some(cause.resource))
+                    && self.table.is_none()
             });
-            cut.samples.retain(|Sample { origin, .. }| parties.has_stack(profile, origin) && (origin.view != self.view || self.has_path(profile, origin)));
+            cut.denials.retain(|Denial { refusal, .. }| {
+                refusal.victim.is_some_and(|it| parties.has_line(it, refusal.culprit, None))
+                    && self.table.is_none_or(|it| it == refusal.limit.table())
+            });
+            cut.samples.retain(|Sample { origin, .. }| {
+                parties.has_stack(profile, origin)
+                    && (origin.view != self.view || self.has_path(profile, origin))
+            });
         }
         if let Some(path) = self.path_in(profile) {
             let mut cut = narrowed.focus_on(&self.inside(profile));
@@ -144,50 +169,84 @@ impl Selection {
     pub fn samples<'a>(&self, profile: &'a Profile) -> impl Iterator<Item = &'a Sample> {
         let parties = self.parties(profile);
         profile.samples.iter().filter(move |Sample { origin, .. }| {
-            origin.view == self.view && parties.inside[origin.workload as usize] && parties.has_stack(profile, origin) && self.has_path(profile, origin)
+            origin.view == self.view
+                && parties.inside[origin.workload as usize]
+                && parties.has_stack(profile, origin)
+                && self.has_path(profile, origin)
         })
     }
 
     fn has_path(&self, profile: &Profile, origin: &Origin) -> bool {
         let frames = || profile.frames_of(origin.stack).map(|frame| &*frame.name);
-        if self.function.as_ref().is_some_and(|function| !frames().any(|name| printable(name) == *function)) {
+        if self
+            .function
+            .as_ref()
+            .is_some_and(|function| !frames().any(|name| printable(name) == *function))
+        {
             return false;
         }
         if self.zoom.is_empty() {
             return true;
         }
-        let workload = self.zoom.iter().any(|it| it.starts_with("w:")).then(|| profile.workload(origin.workload).identity.name.as_str());
-        let mut names: Vec<&str> = workload.into_iter().chain([&*origin.process]).chain(frames()).collect();
+        let workload = self
+            .zoom
+            .iter()
+            .any(|it| it.starts_with("w:"))
+            .then(|| profile.workload(origin.workload).identity.name.as_str());
+        let mut names: Vec<&str> =
+            workload.into_iter().chain([&*origin.process]).chain(frames()).collect();
         if self.invert {
             names.reverse();
         }
-        names.len() >= self.zoom.len() && self.zoom.iter().zip(names).all(|(key, name)| key.get(2..) == Some(&printable(name)))
+        names.len() >= self.zoom.len()
+            && self.zoom.iter().zip(names).all(|(key, name)| key.get(2..) == Some(&printable(name)))
     }
 
     fn has_finding(&self, profile: &Profile, finding: &Finding) -> bool {
-        let has_path = |path: String| if self.own { finding.cgroups().any(|it| *it == path) } else { finding.involves(&path) };
+        let has_path = |path: String| {
+            if self.own { finding.cgroups().any(|it| *it == path) } else { finding.involves(&path) }
+        };
         let path = |typed: &String| path_of(profile, typed);
         self.path_in(profile).is_none_or(has_path)
-            && (self.victims.is_empty() || self.victims.iter().any(|it| finding.victims.contains(&path(it))))
-            && self.culprit.as_ref().is_none_or(|it| finding.culprit == (it != UNKNOWN).then(|| path(it)))
+            && (self.victims.is_empty()
+                || self.victims.iter().any(|it| finding.victims.contains(&path(it))))
+            && self
+                .culprit
+                .as_ref()
+                .is_none_or(|it| finding.culprit == (it != UNKNOWN).then(|| path(it)))
             && self.resource.is_none_or(|it| finding.resource == Some(it))
             && self.table.is_none_or(|it| finding.particulars.table == Some(it))
     }
 }
 
 impl Parties<'_> {
-    fn has_line(&self, victim: WorkloadId, culprit: Option<WorkloadId>, resource: Option<Resource>) -> bool {
-        let has_victim = if self.victims.is_empty() { self.culprit != Some(Some(victim)) } else { self.victims.contains(&Some(victim)) };
-        has_victim && self.culprit.is_none_or(|it| it == culprit) && self.selection.resource.is_none_or(|it| Some(it) == resource)
+    fn has_line(
+        &self,
+        victim: WorkloadId,
+        culprit: Option<WorkloadId>,
+        resource: Option<Resource>,
+    ) -> bool {
+        let has_victim = if self.victims.is_empty() {
+            self.culprit != Some(Some(victim))
+        } else {
+            self.victims.contains(&Some(victim))
+        };
+        has_victim
+            && self.culprit.is_none_or(|it| it == culprit)
+            && self.selection.resource.is_none_or(|it| Some(it) == resource)
     }
 
     fn has_stack(&self, profile: &Profile, origin: &Origin) -> bool {
         let &Origin { workload, peer, resource, .. } = origin;
-        let is_marked = |table: Table| profile.frames_of(origin.stack).next_back().is_some_and(|it| *it.name == table.marker());
+        let is_marked = |table: Table| {
+            profile.frames_of(origin.stack).next_back().is_some_and(|it| *it.name == table.marker())
+        };
         let is_party = match (&origin.view, self.culprit) {
             (View::Wait | View::Denied, _) => self.has_line(workload, peer, resource),
             // A stack that was folded has lost its other side.
-            (View::Cause, _) => self.has_line(peer.unwrap_or(WorkloadId::MAX - 1), Some(workload), resource),
+            (View::Cause, _) => {
+                self.has_line(peer.unwrap_or(WorkloadId::MAX - 1), Some(workload), resource)
+            }
             (_, Some(Some(culprit))) => workload == culprit,
             _ => self.victims.is_empty() || self.victims.contains(&Some(workload)),
         };
@@ -209,21 +268,34 @@ fn path_of(profile: &Profile, typed: &str) -> String {
 fn by_name(profile: &Profile, name: &str) -> Option<String> {
     let id = name.rsplit("://").next().unwrap_or(name);
     let is_called = |Workload { identity: it, tallies, .. }: &&Workload| {
-        let pod = it.namespace.as_ref().zip(it.pod.as_ref()).map(|(namespace, pod)| format!("{namespace}/{pod}"));
+        let pod = it
+            .namespace
+            .as_ref()
+            .zip(it.pod.as_ref())
+            .map(|(namespace, pod)| format!("{namespace}/{pod}"));
         let pids = tallies.get(tally::PROCESSES).into_iter().flat_map(|it| it.keys());
-        [Some(&it.name), pod.as_ref(), it.pod.as_ref(), it.pod_uid.as_ref(), it.container.as_ref()].contains(&Some(&name.to_owned()))
-            || (id.len() >= 4 && it.container_id.as_ref().is_some_and(|whole| whole.starts_with(id)))
+        [Some(&it.name), pod.as_ref(), it.pod.as_ref(), it.pod_uid.as_ref(), it.container.as_ref()]
+            .contains(&Some(&name.to_owned()))
+            || (id.len() >= 4
+                && it.container_id.as_ref().is_some_and(|whole| whole.starts_with(id)))
             || pids.filter_map(|label| label.split_once(' ')).any(|(pid, _)| pid == name)
     };
-    let found: Vec<&Identity> = profile.workloads.iter().filter(is_called).map(|it| &it.identity).collect();
+    let found: Vec<&Identity> =
+        profile.workloads.iter().filter(is_called).map(|it| &it.identity).collect();
     let first = found.first()?;
-    let is_one = found.len() == 1 || found.iter().all(|it| it.pod_uid.is_some() && it.pod_uid == first.pod_uid);
+    let is_one = found.len() == 1
+        || found.iter().all(|it| it.pod_uid.is_some() && it.pod_uid == first.pod_uid);
     let mut above = std::path::Path::new(&first.cgroup).ancestors().filter_map(|it| it.to_str());
-    above.find(|path| is_one && found.iter().all(|it| cgroup_path::is_within(&it.cgroup, path))).map(Into::into)
+    above
+        .find(|path| is_one && found.iter().all(|it| cgroup_path::is_within(&it.cgroup, path)))
+        .map(Into::into)
 }
 
 fn check_workload(profile: &Profile, path: &str) -> Result<()> {
-    if profile.workloads_within(path).contains(&true) || profile.episodes.iter().flatten().any(|it| it.involves(path)) || profile.slices.is_empty() {
+    if profile.workloads_within(path).contains(&true)
+        || profile.episodes.iter().flatten().any(|it| it.involves(path))
+        || profile.slices.is_empty()
+    {
         return Ok(());
     }
     let identities = || profile.workloads.iter().map(|workload| &workload.identity);
@@ -253,7 +325,12 @@ impl<'a> Excerpt<'a> {
         let mut occurrences = finding::occurrences(profile);
         occurrences.retain(|finding| selection.has_finding(profile, finding));
         let findings = finding::stories(occurrences.clone());
-        Excerpt { profile: selection.narrow(profile), findings, occurrences, is_narrowed: selection.narrows() }
+        Excerpt {
+            profile: selection.narrow(profile),
+            findings,
+            occurrences,
+            is_narrowed: selection.narrows(),
+        }
     }
 }
 

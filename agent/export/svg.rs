@@ -6,8 +6,8 @@ use anyhow::Result;
 use inferno::flamegraph::color::{MultiPalette, Palette};
 use inferno::flamegraph::{self, Options};
 
-use super::{Selection, folded};
 use super::paths::Paths;
+use super::{Selection, folded};
 use crate::profile::total;
 use crate::text::printable;
 

@@ -14,7 +14,13 @@ pub fn write_every_format(profile: &Profile) {
 
 fn export(profile: &Profile, format: Format, view: View, cgroup: Option<&str>) -> String {
     let mut out = Vec::new();
-    write(profile, format, &Selection { cgroup: cgroup.map(Into::into), ..Selection::of(view) }, &mut out).unwrap();
+    write(
+        profile,
+        format,
+        &Selection { cgroup: cgroup.map(Into::into), ..Selection::of(view) },
+        &mut out,
+    )
+    .unwrap();
     String::from_utf8(out).unwrap()
 }
 

@@ -35,15 +35,26 @@ fn finding(finding: &Finding, out: &mut dyn Write) -> Result<()> {
     let basis = format!("({})", finding.basis.name());
     let basis = if finding.summary.contains(&basis) { String::new() } else { format!(" {basis}") };
     writeln!(out, "{:<9} {}{basis}", finding.severity.name(), printable(&finding.summary))?;
-    for line in [when(finding)].iter().chain(&who(finding)).chain(&finding.evidence) {
+    for line in [when(finding)].iter().chain(&parties(finding)).chain(&finding.evidence) {
         writeln!(out, "{:<9} {}", "", printable(line))?;
     }
-    Ok(writeln!(out, "{:<9} Fix: {}\n", "", printable(&finding.fix))?)
+    writeln!(out, "{:<9} Fix: {}", "", printable(&finding.fix))?;
+    if let Some(command) = &finding.particulars.command {
+        writeln!(out, "{:<9} $ {}", "", printable(command))?;
+    }
+    Ok(writeln!(out)?)
 }
 
 /// Such as `from 2026-01-31 03:12:05 UTC to 03:12:10 UTC, worst at 03:12:07 UTC`.
 pub fn when(finding: &Finding) -> String {
-    let Particulars { start_unix_ns: start, end_unix_ns, worst_unix_ns, began_earlier, goes_on, .. } = finding.particulars;
+    let Particulars {
+        start_unix_ns: start,
+        end_unix_ns,
+        worst_unix_ns,
+        began_earlier,
+        goes_on,
+        ..
+    } = finding.particulars;
     let [end, worst] = [end_unix_ns, worst_unix_ns].map(|it| moment_after(it, start));
     let beyond = match (began_earlier, goes_on) {
         (true, true) => "; it began earlier, and goes on",
@@ -54,16 +65,18 @@ pub fn when(finding: &Finding) -> String {
     format!("from {} to {end}, worst at {worst}{beyond}", moment(start))
 }
 
-fn who(finding: &Finding) -> Option<String> {
-    let side = |role, title: &str| {
-        let named = finding.particulars.processes.iter().filter(|it| it.role == role).map(|it| {
-            let pid = it.pid.map(|pid| format!("PID {pid}, ")).unwrap_or_default();
-            format!("{} ({pid}{})", it.name, percent(it.share))
-        });
-        Some(named.collect::<Vec<_>>().join(", ")).filter(|it| !it.is_empty()).map(|it| format!("{title}: {it}"))
-    };
-    let sides: Vec<String> = [side(Role::Culprit, "culprit"), side(Role::Victim, "victim")].into_iter().flatten().collect();
-    (!sides.is_empty()).then(|| sides.join("; "))
+/// A line for the processes of each side, and one for the object.
+pub fn parties(finding: &Finding) -> Vec<String> {
+    let side =
+        |role| finding.processes(role).map(Process::to_string).collect::<Vec<_>>().join(", ");
+    let object = finding.particulars.object.clone().unwrap_or_default();
+    let lines =
+        [("culprit", side(Role::Culprit)), ("victim", side(Role::Victim)), ("object", object)];
+    lines
+        .into_iter()
+        .filter(|(_, text)| !text.is_empty())
+        .map(|(title, text)| format!("{title}: {text}"))
+        .collect()
 }
 
 fn ledger(profile: &Profile, out: &mut dyn Write) -> Result<()> {
@@ -80,7 +93,7 @@ fn ledger(profile: &Profile, out: &mut dyn Write) -> Result<()> {
             cause.resource.name().into(),
             count(*events),
             cause.basis.name().into(),
-            cause.detail.to_string(),
+            cause.detail.in_full(),
         ]
     });
     writeln!(out, "Time lost")?;

@@ -32,7 +32,7 @@ pub struct Data<'a> {
     slices: Vec<[f64; 2]>,
     /// Names in the other tables are indices into this. The first is empty.
     names: Vec<String>,
-    /// Rows of name, kind, module, file, line and whether inlined.
+    /// Rows of name, kind, module, file, line and flags: 1 for inlined, and 2 for the application's.
     frames: Vec<u32>,
     /// For each stack: how many frames it shares with the last, how many follow, and those.
     stacks: Vec<u32>,
@@ -55,7 +55,7 @@ struct Names<'a> {
 impl<'a> Names<'a> {
     fn add_detail(&mut self, detail: &'a Detail) -> u32 {
         *self.details.entry(detail).or_insert_with(|| {
-            self.list.push(detail.to_string());
+            self.list.push(detail.in_full());
             self.list.len() as u32 - 1
         })
     }
@@ -80,7 +80,14 @@ impl<'a> Data<'a> {
             let [module, file] = [&frame.module, &frame.file]
                 .map(|name| names.add(name.as_deref().unwrap_or_default()));
             let (name, kind) = (names.add(&frame.name), names.add(kind_name(frame.kind)));
-            [name, kind, module, file, frame.line.unwrap_or(0), frame.inlined.into()]
+            [
+                name,
+                kind,
+                module,
+                file,
+                frame.line.unwrap_or(0),
+                u32::from(frame.inlined) + 2 * u32::from(frame.is_applications()),
+            ]
         });
         let frames = frames.collect();
         let (stacks, positions) = share_prefixes(&profile.stacks);
@@ -93,16 +100,24 @@ impl<'a> Data<'a> {
                     optional(cause.culprit),
                     names.add(cause.resource.name()).into(),
                     names.add_detail(&cause.detail).into(),
-                    u64::from(cause.basis == Basis::Inferred) + 2 * u64::from(cause.detail.is_expected()),
+                    u64::from(cause.basis == Basis::Inferred)
+                        + 2 * u64::from(cause.detail.is_expected()),
                     *lost_ns,
                     *events,
                 ]
             });
         let blame = blame.collect();
-        let denials = profile.denials.iter().filter_map(|Denial { slice, refusal, events, .. }| {
-            let table = names.add(refusal.limit.table().name());
-            Some([u64::from(*slice), refusal.victim?.into(), optional(refusal.culprit), table.into(), *events])
-        });
+        let denials =
+            profile.denials.iter().filter_map(|Denial { slice, refusal, events, .. }| {
+                let table = names.add(refusal.limit.table().name());
+                Some([
+                    u64::from(*slice),
+                    refusal.victim?.into(),
+                    optional(refusal.culprit),
+                    table.into(),
+                    *events,
+                ])
+            });
         let denials = denials.flatten().collect();
         let samples = profile.samples.iter().flat_map(|Sample { slice, origin, value }| {
             [
@@ -127,7 +142,13 @@ impl<'a> Data<'a> {
             resources: Resource::ALL.iter().map(|resource| resource.about()).collect(),
             episodes: excerpt.occurrences.iter().take(MAX_EPISODES).collect(),
             is_narrowed: excerpt.is_narrowed,
-            work: whole.workload_ids().zip(Losses::of(whole)).map(|(id, losses)| [losses.running_ns(whole, id), whole.counter(id, counter::DISK_SERVICE_NS)]).collect(),
+            work: whole
+                .workload_ids()
+                .zip(Losses::of(whole))
+                .map(|(id, losses)| {
+                    [losses.running_ns(whole, id), whole.counter(id, counter::DISK_SERVICE_NS)]
+                })
+                .collect(),
             matches: whole.match_keys(),
             ns_per_sample: whole.ns_per_sample(),
             slices: profile.slices.iter().map(milliseconds).collect(),

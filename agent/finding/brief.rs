@@ -4,20 +4,6 @@ use rustc_hash::FxHashMap;
 
 use crate::profile::*;
 
-const RUNTIME_MODULES: [&str; 6] = ["libc.so", "libc-", "ld-", "libpthread", "libstdc++", "[vdso]"];
-const RUNTIME_FUNCTIONS: [&str; 11] = [
-    "std::",
-    "core::",
-    "alloc::",
-    "rustix::",
-    "runtime.",
-    "runtime/",
-    "syscall.",
-    "internal/",
-    "os.",
-    "__",
-    "_IO_",
-];
 const MAX_NAME_CHARS: usize = 70;
 
 pub struct Side<'a> {
@@ -35,9 +21,17 @@ pub fn lines<'a>(profile: &Profile, sides: impl IntoIterator<Item = Side<'a>>) -
 }
 
 /// The same among the stacks of one table.
-pub fn marked_lines<'a>(profile: &Profile, sides: impl IntoIterator<Item = Side<'a>>, table: Option<Table>) -> Vec<String> {
+pub fn marked_lines<'a>(
+    profile: &Profile,
+    sides: impl IntoIterator<Item = Side<'a>>,
+    table: Option<Table>,
+) -> Vec<String> {
     let row = |side: Side<'a>| {
-        Some((&profile.workload(side.workload).identity.name, side.verb, heaviest(profile, &side, table)?))
+        Some((
+            &profile.workload(side.workload).identity.name,
+            side.verb,
+            heaviest(profile, &side, table)?,
+        ))
     };
     let rows: Vec<_> = sides.into_iter().filter_map(row).collect();
     let name_width = rows.iter().map(|(name, ..)| name.chars().count().min(60)).max().unwrap_or(0);
@@ -59,7 +53,9 @@ fn heaviest(profile: &Profile, side: &Side, table: Option<Table>) -> Option<Stri
         }
     }
     if let Some(marker) = table.map(Table::marker) {
-        by_stack.retain(|&stack, _| profile.frames_of(stack).next_back().is_some_and(|it| *it.name == *marker));
+        by_stack.retain(|&stack, _| {
+            profile.frames_of(stack).next_back().is_some_and(|it| *it.name == *marker)
+        });
     }
     let mut by_brief: FxHashMap<String, u64> = FxHashMap::default();
     for (stack, value) in by_stack {
@@ -72,7 +68,8 @@ fn heaviest(profile: &Profile, side: &Side, table: Option<Table>) -> Option<Stri
 
 fn brief(profile: &Profile, stack: StackId) -> String {
     let frames = || profile.frames_of(stack).filter(|frame| frame.kind != FrameKind::Marker);
-    let own = own_frame(profile, stack).or_else(|| frames().rfind(|frame| frame.kind != FrameKind::Kernel));
+    let own = own_frame(profile, stack)
+        .or_else(|| frames().rfind(|frame| frame.kind != FrameKind::Kernel));
     let kernel = || {
         frames()
             .filter(|frame| frame.kind == FrameKind::Kernel && frame.named)
@@ -93,16 +90,9 @@ fn brief(profile: &Profile, stack: StackId) -> String {
 
 /// The innermost that is the application's, and not libc's or a runtime's.
 pub fn own_frame(profile: &Profile, stack: StackId) -> Option<&Frame> {
-    let is_user = |frame: &Frame| !matches!(frame.kind, FrameKind::Kernel | FrameKind::Marker);
-    profile.frames_of(stack).rfind(|frame| is_user(frame) && frame.named && !is_runtime(frame))
-}
-
-fn is_runtime(frame: &Frame) -> bool {
-    let module =
-        frame.module.as_deref().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
-    let name = frame.name.trim_start_matches(['<', '&']);
-    RUNTIME_MODULES.iter().any(|it| module.starts_with(it))
-        || RUNTIME_FUNCTIONS.iter().any(|it| name.starts_with(it))
+    let own = || profile.frames_of(stack).filter(|frame| frame.is_applications());
+    // What a script calls in native code is never what its author would change.
+    own().rfind(|frame| frame.kind == FrameKind::Interpreted).or_else(|| own().next_back())
 }
 
 fn system_call(function: &str) -> Option<&str> {

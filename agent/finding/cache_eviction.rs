@@ -7,7 +7,10 @@ use crate::profile::{Detail, Profile, Resource, Shortage};
 use crate::text::bytes;
 
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {
-    cases(profile, Resource::Eviction, Bar::USUAL, |cause| Some((cause.culprit, ()))).iter().map(describe).collect()
+    cases(profile, Resource::Eviction, Bar::USUAL, |cause| Some((cause.culprit, ())))
+        .iter()
+        .map(describe)
+        .collect()
 }
 
 fn describe(case: &Case) -> Finding {
@@ -17,7 +20,8 @@ fn describe(case: &Case) -> Finding {
         Some(&Detail::Eviction { at, from_swap, .. }) => (at, from_swap),
         _ => (Shortage::Unknown, false),
     };
-    let (getting, place): (_, &str) = (if from_swap { "swapping them in" } else { "reading them back" }, at.into());
+    let (getting, place): (_, &str) =
+        (if from_swap { "swapping them in" } else { "reading them back" }, at.into());
     let (summary, fix) = match case.culprit {
         None => (
             format!("the pages of {victims} were thrown out {place}, and it lost {time} {getting}"),
@@ -40,7 +44,9 @@ fn describe(case: &Case) -> Finding {
     let mut finding = case.finding("cache-eviction", verbs, summary, fix);
     let file = most_tallied(profile, victim, tally::REFAULT_FILES).filter(|_| !from_swap);
     let read = file.zip(profile.counter(victim, REFAULT_BYTES));
-    finding.evidence.extend(read.map(|(file, size)| format!("{} read {} again, most of it from {file}", name(profile, victim), bytes(size))));
+    finding.evidence.extend(read.map(|(file, size)| {
+        format!("{} read {} again, most of it from {file}", name(profile, victim), bytes(size))
+    }));
     finding.particulars.object = file.map(Into::into);
     finding
 }

@@ -67,6 +67,7 @@ pub struct Case<'a, L = ()> {
     pub profile: &'a Profile,
     pub resource: Resource,
     pub culprit: Option<WorkloadId>,
+    culprit_name: String,
     /// What the rule grouped the ledger's lines by.
     pub label: L,
     /// Worst first, and never empty.
@@ -117,7 +118,10 @@ pub fn cases<'a, L: Clone + Ord + Hash>(
             // A warning does not take in those who were barely touched.
             let least = harms[0].severity.min(Severity::Warning);
             harms.retain(|harm| harm.severity >= least);
-            Case { profile, resource, culprit, label: label.clone(), harms }
+            let culprit_name = culprit.map_or("an unknown culprit".into(), |id| {
+                blamed(profile, id, &View::Cause, Some(resource))
+            });
+            Case { profile, resource, culprit, culprit_name, label: label.clone(), harms }
         })
         .collect();
     cases.sort_by_key(|case| Reverse((case.harms[0].severity, case.lost_ns())));
@@ -142,6 +146,38 @@ pub fn is_host(profile: &Profile, id: WorkloadId) -> bool {
 
 pub fn name(profile: &Profile, id: WorkloadId) -> &str {
     &profile.workload(id).identity.name
+}
+
+/// A culprit's name. Nobody can act on the host as a whole, so it goes by its process in that view.
+pub fn blamed(
+    profile: &Profile,
+    id: WorkloadId,
+    view: &View,
+    resource: Option<Resource>,
+) -> String {
+    let is_its = |it: &&Sample| {
+        (it.origin.workload, &it.origin.view) == (id, view)
+            && resource.is_none_or(|_| it.origin.resource == resource)
+    };
+    let process = is_host(profile, id)
+        .then(|| {
+            most(profile.samples.iter().filter(is_its).map(|it| (&*it.origin.process, it.value)))
+        })
+        .flatten();
+    process
+        .filter(|it| !it.starts_with(['[', '(']))
+        .map_or(name(profile, id).into(), |it| format!("{it} on the host"))
+}
+
+/// The one that has over half of the weight.
+fn most<K: Ord>(weighed: impl Iterator<Item = (K, u64)>) -> Option<K> {
+    let mut sums = BTreeMap::<K, u64>::new();
+    for (key, weight) in weighed {
+        let sum = sums.entry(key).or_default();
+        *sum = sum.saturating_add(weight);
+    }
+    let half = total(sums.values().copied()) / 2;
+    sums.into_iter().find(|&(_, sum)| sum > half).map(|(key, _)| key)
 }
 
 /// Such as `api`, or `api and 2 others`.
@@ -219,12 +255,21 @@ impl<L> Case<'_, L> {
         totals.into_iter().max_by_key(|&(_, lost_ns)| lost_ns).map(|(detail, _)| detail)
     }
 
+    /// Among some of its lines, where one object accounts for most of those that have any.
+    pub fn chief_object(&self, keep: impl Fn(&Cause) -> bool) -> Option<String> {
+        most(
+            self.lines()
+                .filter(|it| keep(&it.cause))
+                .filter_map(|it| Some((it.cause.detail.object()?, it.lost_ns))),
+        )
+    }
+
     pub fn is_own_doing(&self) -> bool {
         self.culprit == Some(self.harms[0].victim)
     }
 
     pub fn culprit_name(&self) -> &str {
-        self.culprit.map_or("an unknown culprit", |id| name(self.profile, id))
+        &self.culprit_name
     }
 
     pub fn victim_names(&self) -> String {
@@ -275,7 +320,10 @@ impl<L> Case<'_, L> {
             resource,
             basis: if inferred_ns > self.lost_ns() / 2 { Basis::Inferred } else { Basis::Measured },
             lost_ns: Some(self.lost_ns()),
-            particulars: Default::default(),
+            particulars: Particulars {
+                object: self.chief_object(|_| true),
+                ..Particulars::default()
+            },
         }
     }
 }

@@ -42,8 +42,13 @@ pub fn evaluate(profile: &Profile) -> Vec<Finding> {
 fn behind_one(case: &Case) -> Finding {
     let (culprit, victims) = (case.culprit_name(), case.victim_names());
     if case.chief_detail() == Some(&Detail::StarvedWorker) {
-        let summary = format!("{culprit} keeps a kernel worker off its CPU, and so {victims} waited {} for that worker", case.time_lost());
-        let fix = format!("Take real-time priority from {culprit}, or have it yield: some kernel work must run on every CPU.");
+        let summary = format!(
+            "{culprit} keeps a kernel worker off its CPU, and so {victims} waited {} for that worker",
+            case.time_lost()
+        );
+        let fix = format!(
+            "Take real-time priority from {culprit}, or have it yield: some kernel work must run on every CPU."
+        );
         return case.finding("cpu-crowding", ("waits in", "runs in"), summary, fix);
     }
     let summary = format!("{culprit} kept {victims} waiting for a CPU for {}", case.time_lost());

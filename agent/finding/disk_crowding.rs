@@ -62,6 +62,16 @@ fn describe(case: &Case<(DeviceNumber, Late)>) -> Option<Finding> {
         ),
     };
     let mut finding = case.finding(ID, ("waits in", "does I/O in"), summary, fix);
+    let limit = match late {
+        Late::AtLimit(limit) => case
+            .is_own_doing()
+            .then(|| (number, IoLimit { value: limit.value.saturating_mul(2), ..limit })),
+        _ => load.as_ref().map(|(_, load)| load.halved(profile)),
+    };
+    finding.particulars.object = Some(disk.to_string());
+    finding.particulars.command = case.culprit.zip(limit).and_then(|(id, (disk, limit))| {
+        super::remedy::command(profile, id, super::remedy::Change::Io(disk, limit))
+    });
     finding.evidence.extend(load.map(|(id, load)| load.in_words(profile, id)));
     let victim = case.harms[0].victim;
     let late_ns =

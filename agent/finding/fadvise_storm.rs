@@ -1,8 +1,8 @@
 //! `fadvise-storm`: a workload asks again and again for the same few pages to be dropped.
 
 use super::brief::{self, Side};
-use super::case::{Bar, by_neighbour, cases, is_host, most_tallied, name, rate};
-use super::{Finding, Severity};
+use super::case::{Bar, blamed, by_neighbour, cases, is_host, most_tallied, rate};
+use super::{Finding, Particulars, Severity};
 use crate::profile::counter::{self, tally};
 use crate::profile::{Basis, Blame, Profile, Resource, View, WorkloadId, total};
 use crate::text::{count, duration, percent};
@@ -42,7 +42,8 @@ pub fn evaluate(profile: &Profile) -> Vec<Finding> {
             let mut harm = case.finding("fadvise-storm", ("waits in", ""), summary, finding.fix);
             harm.severity = harm.severity.max(own_severity);
             finding.evidence.append(&mut harm.evidence);
-            finding = Finding { evidence: finding.evidence, ..harm };
+            finding =
+                Finding { evidence: finding.evidence, particulars: finding.particulars, ..harm };
         } else if hold_ups > 0 {
             let times = count(hold_ups);
             finding.evidence.push(format!("the drains briefly held up others {times} times"));
@@ -91,7 +92,7 @@ fn storm(profile: &Profile, id: WorkloadId) -> Option<Finding> {
         severity: Severity::Info,
         culprit: Some(profile.workload(id).identity.cgroup.clone()),
         victims: Vec::new(),
-        summary: format!("{} called posix_fadvise {} times a second", name(profile, id), rate(profile, calls)),
+        summary: format!("{} called posix_fadvise {} times a second", blamed(profile, id, &View::Fadvise, None), rate(profile, calls)),
         evidence,
         fix: "Drop pages once for every few MiB written, not for every write. With glog, upgrade it or \
               pass --drop_log_memory=false."
@@ -99,6 +100,6 @@ fn storm(profile: &Profile, id: WorkloadId) -> Option<Finding> {
         resource: Some(Resource::PageCache),
         basis: Basis::Measured,
         lost_ns: None,
-        particulars: Default::default(),
+        particulars: Particulars { object: most_tallied(profile, id, tally::FADVISE_FILES).map(Into::into), ..Particulars::default() },
     })
 }

@@ -24,12 +24,15 @@ fn describe(case: &Case<Lock>) -> Finding {
     let stands_by = case.label.1 || case.events() == 0;
     let (summary, fix) = match case.culprit {
         Some(_) if case.is_own_doing() => (
-            format!("the processes of {victims} made each other wait {time} for the lock on {file}"),
+            format!(
+                "the processes of {victims} made each other wait {time} for the lock on {file}"
+            ),
             "No neighbour is involved: have fewer of them need it at once.".into(),
         ),
         _ if stands_by => (
             format!("{victims} waited {time} for the lock on {file}, which {holder} keeps"),
-            "That is by design for a standby. Otherwise, find out why the holder does not let go.".into(),
+            "That is by design for a standby. Otherwise, find out why the holder does not let go."
+                .into(),
         ),
         None => (
             format!("{victims} waited {time} for the lock on {file}, whose holder is not known"),
@@ -37,7 +40,9 @@ fn describe(case: &Case<Lock>) -> Finding {
         ),
         Some(_) => (
             format!("{holder} made {victims} wait {time} for the lock on {file}"),
-            format!("Have {holder} hold it for less time or take it less often, or give each a file of its own."),
+            format!(
+                "Have {holder} hold it for less time or take it less often, or give each a file of its own."
+            ),
         ),
     };
     let mut finding = case.finding("file-lock-holder", ("waits in", "holds in"), summary, fix);

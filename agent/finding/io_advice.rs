@@ -1,8 +1,8 @@
 //! What the storage rules say of a culprit's I/O, and the limit that would rein it in.
 
-use super::case::{most_tallied, name, rate};
+use super::case::{blamed, most_tallied, name, rate};
 use crate::profile::counter::{JOURNAL_BYTES, fact, tally};
-use crate::profile::{DeviceNumber, IoLimit, Profile, WorkloadId};
+use crate::profile::{DeviceNumber, IoLimit, Profile, View, WorkloadId};
 use crate::text::bytes;
 
 const HEAVY_BYTES_PER_SECOND: f64 = (1 << 20) as f64;
@@ -51,6 +51,15 @@ impl Load {
 
     /// Such as `limit backup to half its rate, with "8:0 wbps=16000000" in its io.max`.
     pub fn limit(&self, profile: &Profile, id: WorkloadId) -> String {
+        let (disk, limit) = self.halved(profile);
+        format!(
+            "limit {} to half its rate, with {}",
+            blamed(profile, id, &View::Cause, None),
+            setting(profile, disk, limit)
+        )
+    }
+
+    pub fn halved(&self, profile: &Profile) -> (DeviceNumber, IoLimit) {
         let in_bytes = self.bytes / self.requests.max(1) >= LARGE_REQUEST_BYTES;
         let half = profile.per_second(if in_bytes { self.bytes } else { self.requests }) / 2.0;
         // Two digits say enough.
@@ -60,11 +69,7 @@ impl Load {
             in_bytes,
             value: (half as u64 / step * step).max(2),
         };
-        format!(
-            "limit {} to half its rate, with {}",
-            name(profile, id),
-            setting(profile, self.disk, limit)
-        )
+        (self.disk, limit)
     }
 }
 

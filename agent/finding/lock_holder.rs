@@ -41,7 +41,7 @@ pub fn evaluate(profile: &Profile) -> Vec<Finding> {
 fn lock_of(cause: &Cause) -> Option<Heading<Lock>> {
     let lock = match &cause.detail {
         Detail::Lock(lock) | Detail::Spinning(lock) => lock.identity(),
-        _ => Lock { name: None, kind: None, site: None },
+        _ => Lock { name: None, kind: None, site: None, object: None },
     };
     Some((cause.culprit, lock))
 }
@@ -50,6 +50,8 @@ fn describe(case: &Case<Lock>) -> Finding {
     let (holder, victims, time) = (case.culprit_name(), case.victim_names(), case.time_lost());
     let known = ADVICE.iter().find(|(name, ..)| Some(*name) == case.label.name);
     let lock = known.map_or_else(|| format!("the {}", case.label), |(_, lock, _)| (*lock).into());
+    let is_its = |it: &Cause| lock_of(it).is_some_and(|(_, lock)| lock == case.label);
+    let object = case.chief_object(is_its);
     let (summary, otherwise) = match case.culprit {
         None => (
             format!("{victims} waited {time} on {lock}, whose holder is not known"),
@@ -66,6 +68,7 @@ fn describe(case: &Case<Lock>) -> Finding {
     };
     let fix = known.map_or(otherwise, |(.., fix)| (*fix).into());
     let mut finding = case.finding("lock-holder", ("waits in", "holds in"), summary, fix);
+    finding.particulars.object = object;
     if case.is_own_doing() {
         finding.severity = Severity::Info;
     }

@@ -19,6 +19,7 @@ mod mitigation_tax;
 mod oom_kill;
 mod outlook;
 mod reclaim_stall;
+mod remedy;
 mod sandboxed;
 mod sides;
 #[cfg(test)]
@@ -32,11 +33,13 @@ mod throttled;
 mod writeback_stall;
 mod zombie_cgroups;
 
-use crate::profile::{Profile, Resource, WorkloadId};
 pub use crate::profile::{Finding, Particulars, Severity};
-pub use episode::{LEAST_TRACKED_NS, MAX_EPISODES, Tracker, Update, keep_worst, occurrences, stories, within};
+use crate::profile::{Profile, Resource, WorkloadId};
 #[cfg(test)]
 pub use episode::evaluate;
+pub use episode::{
+    LEAST_TRACKED_NS, MAX_EPISODES, Tracker, Update, keep_worst, occurrences, stories, within,
+};
 pub use outlook::Outlook;
 
 fn rule_for(resource: Resource) -> fn(&Profile) -> Vec<Finding> {
@@ -64,10 +67,21 @@ pub fn judge(profile: &Profile) -> Vec<Finding> {
     judge_with(profile, &[mitigation_tax::evaluate, sandboxed::evaluate, zombie_cgroups::evaluate])
 }
 
+/// The same, with the processes of the warnings.
+pub fn judge_closely(profile: &Profile) -> Vec<Finding> {
+    let mut findings = judge(profile);
+    findings
+        .iter_mut()
+        .filter(|it| it.severity > Severity::Info)
+        .for_each(|it| sides::describe(profile, it));
+    findings
+}
+
 /// `lasting` are the rules about conditions, which have no start.
 fn judge_with(profile: &Profile, lasting: &[fn(&Profile) -> Vec<Finding>]) -> Vec<Finding> {
     let rules = Resource::ALL.iter().map(|&resource| rule_for(resource));
-    let rules = rules.chain([table_full::evaluate, oom_kill::evaluate]).chain(lasting.iter().copied());
+    let rules =
+        rules.chain([table_full::evaluate, oom_kill::evaluate]).chain(lasting.iter().copied());
     let mut findings: Vec<Finding> = rules.flat_map(|rule| rule(profile)).collect();
     findings.extend(stalled::evaluate(profile, &findings));
     findings.iter_mut().for_each(|finding| chain::follow(profile, finding));

@@ -14,19 +14,34 @@ const MAX_LISTED_KILLS: usize = 5;
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {
     let mut kills = BTreeMap::<_, Vec<(WorkloadId, &Denial)>>::new();
     for kill in profile.denials.iter().filter(|it| it.refusal.limit == Limit::Memory) {
-        let Refusal { victim: Some(victim), culprit, ref sharers, .. } = kill.refusal else { continue };
+        let Refusal { victim: Some(victim), culprit, ref sharers, .. } = kill.refusal else {
+            continue;
+        };
         kills.entry((culprit == Some(victim), culprit, sharers)).or_default().push((victim, kill));
     }
-    kills.iter().take(MAX_CASES).map(|(&(is_own, culprit, sharers), kills)| describe(profile, is_own, culprit, sharers, kills)).collect()
+    kills
+        .iter()
+        .take(MAX_CASES)
+        .map(|(&(is_own, culprit, sharers), kills)| {
+            describe(profile, is_own, culprit, sharers, kills)
+        })
+        .collect()
 }
 
-fn describe(profile: &Profile, is_own: bool, culprit: Option<WorkloadId>, sharers: &Sharers, kills: &[(WorkloadId, &Denial)]) -> Finding {
+fn describe(
+    profile: &Profile,
+    is_own: bool,
+    culprit: Option<WorkloadId>,
+    sharers: &Sharers,
+    kills: &[(WorkloadId, &Denial)],
+) -> Finding {
     let mut figures = Figures::default();
     kills.iter().for_each(|(_, kill)| figures.add(&kill.figures));
     let mut victims: Vec<WorkloadId> = kills.iter().map(|&(victim, _)| victim).collect();
     victims.sort_unstable();
     victims.dedup();
-    let (events, basis) = (total(kills.iter().map(|(_, kill)| kill.events)), kills[0].1.refusal.basis);
+    let (events, basis) =
+        (total(kills.iter().map(|(_, kill)| kill.events)), kills[0].1.refusal.basis);
     let at_own_limit = is_own && basis == Basis::Measured;
     let size = figures.capacity.map(|size| format!(" of {}", bytes(size))).unwrap_or_default();
     let place = match sharers {
@@ -39,31 +54,55 @@ fn describe(profile: &Profile, is_own: bool, culprit: Option<WorkloadId>, sharer
         _ => format!("{} processes in {}", count(events), names(profile, &victims)),
     };
     let took = match (figures.grew, figures.held) {
-        (Some(grew), Some(held)) if grew >= held / 10 => format!("grew by {} to {}", bytes(grew), bytes(held)),
+        (Some(grew), Some(held)) if grew >= held / 10 => {
+            format!("grew by {} to {}", bytes(grew), bytes(held))
+        }
         (_, Some(held)) => format!("held {}", bytes(held)),
         _ => "grew".into(),
     };
-    let (summary, fix) = match culprit.map(|id| name(profile, id)) {
+    let (summary, fix) = match culprit
+        .map(|id| super::case::blamed(profile, id, &View::Growth, None))
+    {
         None => (
             format!("the kernel killed {dead} {place}, and no one workload had grown much"),
             "Add memory, or give the workloads memory limits that fit together.".into(),
         ),
         Some(_) if is_own => (
             format!("the kernel killed {dead} {place}, after it {took}"),
-            format!("Mend the leak, or {}. No neighbour is at fault.", if at_own_limit { "raise its memory limit" } else { "add memory" }),
+            format!(
+                "Mend the leak, or {}. No neighbour is at fault.",
+                if at_own_limit { "raise its memory limit" } else { "add memory" }
+            ),
         ),
         Some(grower) => (
             format!("{grower} {took}, and the kernel killed {dead} {place}"),
-            format!("Give {grower} a memory limit. To be chosen last, a pod's memory request must equal its limit."),
+            format!(
+                "Give {grower} a memory limit. To be chosen last, a pod's memory request must equal its limit."
+            ),
         ),
     };
-    let growth = culprit.map(|workload| Side { view: View::Growth, workload, peer: None, resource: None, verb: "allocates in" });
+    let growth = culprit.map(|workload| Side {
+        view: View::Growth,
+        workload,
+        peer: None,
+        resource: None,
+        verb: "allocates in",
+    });
     let mut evidence = brief::marked_lines(profile, growth, Some(Table::Memory));
     evidence.extend(kills.iter().take(MAX_LISTED_KILLS).filter_map(|(victim, kill)| {
         let (process, pid) = kill.refusal.killed.as_ref()?;
         Some(format!("{process} (PID {pid}) in {} was killed", name(profile, *victim)))
     }));
-    evidence.extend(culprit.zip(figures.held).map(|(id, held)| against_allowance(profile, id, held)));
+    evidence
+        .extend(culprit.zip(figures.held).map(|(id, held)| against_allowance(profile, id, held)));
+    let limit = if is_own {
+        figures.capacity.filter(|_| at_own_limit).map(|it| it.saturating_mul(2))
+    } else {
+        figures.held.map(|it| it / 2)
+    };
+    let command = culprit.zip(limit).and_then(|(id, bytes)| {
+        super::remedy::command(profile, id, super::remedy::Change::Memory(bytes))
+    });
     let path = |id: WorkloadId| profile.workload(id).identity.cgroup.clone();
     Finding {
         id: "oom-kill".into(),
@@ -76,7 +115,12 @@ fn describe(profile: &Profile, is_own: bool, culprit: Option<WorkloadId>, sharer
         resource: None,
         basis,
         lost_ns: None,
-        particulars: Particulars { table: Some(Table::Memory), denied: Some(events), ..Particulars::default() },
+        particulars: Particulars {
+            command,
+            table: Some(Table::Memory),
+            denied: Some(events),
+            ..Particulars::default()
+        },
     }
 }
 
@@ -85,6 +129,9 @@ fn against_allowance(profile: &Profile, id: WorkloadId, held: u64) -> String {
         Some(&size) => format!("a {what} of {}", bytes(size)),
         None => format!("no known {what}"),
     };
-    let (limit, request) = (stated(gauge::MEMORY_LIMIT_BYTES, "limit"), stated(gauge::MEMORY_REQUEST_BYTES, "request"));
+    let (limit, request) = (
+        stated(gauge::MEMORY_LIMIT_BYTES, "limit"),
+        stated(gauge::MEMORY_REQUEST_BYTES, "request"),
+    );
     format!("{} held {}, with {limit} and {request}", name(profile, id), bytes(held))
 }

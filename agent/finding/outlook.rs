@@ -58,8 +58,12 @@ fn gaps_in_words(profile: &Profile) -> Option<String> {
         *length = length.saturating_add(gap.end_unix_ns.saturating_sub(gap.start_unix_ns));
     }
     let parts = lengths.into_iter().map(|(probe, ns)| {
-        let what = probe.map_or("nothing was recorded".into(), |probe| format!("the {} probe was shed", crate::text::printable(&probe)));
+        let what = probe.map_or("nothing was recorded".into(), |probe| {
+            format!("the {} probe was shed", crate::text::printable(&probe))
+        });
         format!("{what} for {}", crate::text::rough_duration(ns))
     });
-    Some(parts.collect::<Vec<_>>().join("; ")).filter(|it| !it.is_empty()).map(|it| format!("Gaps: {it}."))
+    Some(parts.collect::<Vec<_>>().join("; "))
+        .filter(|it| !it.is_empty())
+        .map(|it| format!("Gaps: {it}."))
 }

@@ -10,7 +10,10 @@ pub fn evaluate(profile: &Profile) -> Vec<Finding> {
     // Reclaim is mostly part of the victim's running time, so it cannot be a multiple of that.
     let bar = Bar { of_running: 0.1, of_recording: 0.03 };
     let cases = cases(profile, Resource::Reclaim, bar, |cause| {
-        Some((cause.culprit, matches!(cause.detail, Detail::Reclaim(Reclaim::OwnLimit | Reclaim::OwnHigh))))
+        Some((
+            cause.culprit,
+            matches!(cause.detail, Detail::Reclaim(Reclaim::OwnLimit | Reclaim::OwnHigh)),
+        ))
     });
     cases.iter().map(describe).collect()
 }
@@ -18,13 +21,20 @@ pub fn evaluate(profile: &Profile) -> Vec<Finding> {
 /// The label says whether it is at its own limit.
 fn describe(case: &Case<bool>) -> Finding {
     let (victims, culprit, time) = (case.victim_names(), case.culprit_name(), case.time_lost());
-    let is_held = matches!(case.chief_detail(), Some(Detail::Reclaim(Reclaim::OwnHigh | Reclaim::AncestorsHigh)));
+    let is_held = matches!(
+        case.chief_detail(),
+        Some(Detail::Reclaim(Reclaim::OwnHigh | Reclaim::AncestorsHigh))
+    );
     let reclaiming = if is_held { "throttled at memory.high for" } else { "reclaiming" };
     if case.label {
         let gauges = &case.profile.workload(case.harms[0].victim).gauges;
         let size =
             gauges.get(gauge::MEMORY_LIMIT_BYTES).map(|&limit| format!(" of {}", bytes(limit)));
-        let doing = if is_held { "throttled at its own memory.high" } else { "reclaiming memory at its own limit" };
+        let doing = if is_held {
+            "throttled at its own memory.high"
+        } else {
+            "reclaiming memory at its own limit"
+        };
         let summary = format!("{victims} spent {time} {doing}{}", size.unwrap_or_default());
         let fix = "Raise its memory limit, or shrink what it keeps in memory and in the page cache. No neighbour is at fault.";
         return case.finding("reclaim-stall", ("reclaims in", ""), summary, fix.into());
@@ -35,7 +45,9 @@ fn describe(case: &Case<bool>) -> Finding {
             "Add memory, or give the workloads memory limits that fit the host.".into(),
         ),
         Some(_) if case.is_own_doing() => (
-            format!("{victims} spent {time} {reclaiming} shared memory that it takes most of itself"),
+            format!(
+                "{victims} spent {time} {reclaiming} shared memory that it takes most of itself"
+            ),
             "Add memory, or shrink what it keeps in memory and in the page cache.".into(),
         ),
         Some(_) => (

@@ -22,8 +22,11 @@ struct Shortage {
 
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {
     let mut shortages = BTreeMap::<_, Shortage>::new();
-    for Denial { refusal, events, figures, .. } in profile.denials.iter().filter(|it| it.refusal.limit != Limit::Memory) {
-        let shortage = shortages.entry((refusal.limit, &refusal.sharers, refusal.culprit)).or_default();
+    for Denial { refusal, events, figures, .. } in
+        profile.denials.iter().filter(|it| it.refusal.limit != Limit::Memory)
+    {
+        let shortage =
+            shortages.entry((refusal.limit, &refusal.sharers, refusal.culprit)).or_default();
         shortage.figures.add(figures);
         if let Some(victim) = refusal.victim {
             let refused = shortage.refused.entry(victim).or_default();
@@ -35,53 +38,100 @@ pub fn evaluate(profile: &Profile) -> Vec<Finding> {
     }
     let is_outdone = |(limit, sharers, culprit): (Limit, &Sharers, Option<WorkloadId>)| {
         shortages.iter().any(|(&(other, others, named), it)| {
-            (other, others) == (limit, sharers) && (!it.refused.is_empty() || (culprit.is_none() && named.is_some()))
+            (other, others) == (limit, sharers)
+                && (!it.refused.is_empty() || (culprit.is_none() && named.is_some()))
         })
     };
     let told = shortages.iter().filter(|&(&key, it)| !it.refused.is_empty() || !is_outdone(key));
-    let mut findings: Vec<Finding> = told.map(|(&key, shortage)| describe(profile, key, shortage)).collect();
+    let mut findings: Vec<Finding> =
+        told.map(|(&key, shortage)| describe(profile, key, shortage)).collect();
     findings.sort_by_key(|finding| Reverse(finding.severity));
     findings.truncate(MAX_CASES);
     findings
 }
 
-fn describe(profile: &Profile, (limit, sharers, culprit): (Limit, &Sharers, Option<WorkloadId>), shortage: &Shortage) -> Finding {
-    let mut refused: Vec<(WorkloadId, u64)> = shortage.refused.iter().map(|(&id, &events)| (id, events)).collect();
+fn describe(
+    profile: &Profile,
+    (limit, sharers, culprit): (Limit, &Sharers, Option<WorkloadId>),
+    shortage: &Shortage,
+) -> Finding {
+    let mut refused: Vec<(WorkloadId, u64)> =
+        shortage.refused.iter().map(|(&id, &events)| (id, events)).collect();
     if refused.iter().any(|&(id, _)| Some(id) != culprit) {
         refused.retain(|&(id, _)| Some(id) != culprit);
     }
     refused.sort_by_key(|&(_, events)| Reverse(events));
     let (victims, events): (Vec<WorkloadId>, Vec<u64>) = refused.iter().copied().unzip();
     let (events, about, figures) = (total(events), limit.about(), shortage.figures);
-    let amount = |value: Option<u64>| value.map_or("an unknown number".into(), |it| limit.amount(it));
+    let amount =
+        |value: Option<u64>| value.map_or("an unknown number".into(), |it| limit.amount(it));
     let table = format!("{} {}{}", amount(figures.capacity), about.entries, whose(sharers));
-    let holding = match (culprit.map(|id| name(profile, id)), figures.held) {
-        (Some(holder), Some(held)) => format!("{holder} holds {} of the {table}", limit.amount(held)),
+    let holding = match (
+        culprit.map(|id| super::case::blamed(profile, id, &View::Growth, None)),
+        figures.held,
+    ) {
+        (Some(holder), Some(held)) => {
+            format!("{holder} holds {} of the {table}", limit.amount(held))
+        }
         (Some(holder), None) => format!("{holder} takes most of the {table}"),
         (None, _) => format!("no one known workload holds much of the {table}"),
     };
-    let share = figures.used.zip(figures.capacity).map(|(used, capacity)| percent(Level { used, capacity }.share()));
+    let share = figures
+        .used
+        .zip(figures.capacity)
+        .map(|(used, capacity)| percent(Level { used, capacity }.share()));
     let summary = match victims[..] {
         [] => format!("{} is {} full: {holding}", about.table.name(), share.unwrap_or_default()),
-        [only] if Some(only) == culprit => format!("{holding}, and was itself refused {}", times(events)),
-        _ => format!("{holding}, and {} {} refused {}", names(profile, &victims), if victims.len() > 1 { "were" } else { "was" }, times(events)),
+        [only] if Some(only) == culprit => {
+            format!("{holding}, and was itself refused {}", times(events))
+        }
+        _ => format!(
+            "{holding}, and {} {} refused {}",
+            names(profile, &victims),
+            if victims.len() > 1 { "were" } else { "was" },
+            times(events)
+        ),
     };
 
     let side = |view, workload, peer, verb| Side { view, workload, peer, resource: None, verb };
     let denied = victims.first().map(|&id| side(View::Denied, id, culprit, "is refused in"));
-    let growth = culprit.filter(|id| !victims.contains(id)).map(|id| side(View::Growth, id, None, "takes more in"));
-    let mut evidence = brief::marked_lines(profile, denied.into_iter().chain(growth), Some(about.table));
+    let growth = culprit
+        .filter(|id| !victims.contains(id))
+        .map(|id| side(View::Growth, id, None, "takes more in"));
+    let mut evidence =
+        brief::marked_lines(profile, denied.into_iter().chain(growth), Some(about.table));
     evidence.extend(refused.iter().take(MAX_LISTED_VICTIMS).map(|&(id, events)| {
-        let who = if is_host(profile, id) { "the host, or packets of no known workload," } else { name(profile, id) };
+        let who = if is_host(profile, id) {
+            "the host, or packets of no known workload,"
+        } else {
+            name(profile, id)
+        };
         format!("{who} was refused {}: {}", times(events), about.symptom)
     }));
-    evidence.push(format!("{} of {} are in use, under {}", amount(figures.used), amount(figures.capacity), about.setting));
+    evidence.push(format!(
+        "{} of {} are in use, under {}",
+        amount(figures.used),
+        amount(figures.capacity),
+        about.setting
+    ));
     let growth = culprit.zip(figures.grew.filter(|&grew| grew > 0));
-    evidence.extend(growth.map(|(id, grew)| format!("{} is still growing, by {} so far", name(profile, id), limit.amount(grew))));
+    evidence.extend(growth.map(|(id, grew)| {
+        format!("{} is still growing, by {} so far", name(profile, id), limit.amount(grew))
+    }));
 
     let path = |id: WorkloadId| profile.workload(id).identity.cgroup.clone();
     let is_alone = culprit.is_some_and(|id| victims == [id]);
+    let tasks = if is_alone {
+        figures.capacity.filter(|_| limit == Limit::CgroupPids).map(|it| it.saturating_mul(2))
+    } else {
+        figures.held.map(|it| it / 2)
+    };
+    let tasks = culprit.zip(tasks).filter(|_| about.table == Table::Pids);
+    let command = tasks.and_then(|(id, most)| {
+        super::remedy::command(profile, id, super::remedy::Change::Tasks(most))
+    });
     let raise = raising(limit, sharers, figures.capacity.unwrap_or(0));
+    let command = command.or_else(|| raise.find("sysctl -w").map(|start| raise[start..].into()));
     Finding {
         id: "table-full".into(),
         severity: match events {
@@ -93,15 +143,29 @@ fn describe(profile: &Profile, (limit, sharers, culprit): (Limit, &Sharers, Opti
         victims: victims.iter().copied().map(path).collect(),
         summary,
         evidence,
-        fix: match culprit.map(|id| name(profile, id)) {
-            Some(holder) if is_alone => format!("If {holder} does not leak, {raise}. No neighbour is at fault."),
-            Some(holder) => format!("Give {holder} {}; or if it does not leak, {raise}.", about.containment),
+        fix: match culprit.map(|id| super::case::blamed(profile, id, &View::Growth, None)) {
+            Some(holder) if is_alone => {
+                format!("If {holder} does not leak, {raise}. No neighbour is at fault.")
+            }
+            Some(holder) => {
+                format!("Give {holder} {}; or if it does not leak, {raise}.", about.containment)
+            }
             None => format!("If nothing leaks, {raise}."),
         },
         resource: None,
-        basis: if shortage.inferred > total(shortage.refused.values().copied()) / 2 { Basis::Inferred } else { Basis::Measured },
+        basis: if shortage.inferred > total(shortage.refused.values().copied()) / 2 {
+            Basis::Inferred
+        } else {
+            Basis::Measured
+        },
         lost_ns: None,
-        particulars: Particulars { table: Some(about.table), object: Some(about.setting.into()), denied: Some(events), ..Particulars::default() },
+        particulars: Particulars {
+            command,
+            table: Some(about.table),
+            object: Some(about.setting.into()),
+            denied: Some(events),
+            ..Particulars::default()
+        },
     }
 }
 
@@ -122,7 +186,9 @@ fn raising(limit: Limit, sharers: &Sharers, capacity: u64) -> String {
     let (setting, doubled) = (limit.about().setting, capacity.saturating_mul(2));
     match (limit, sharers) {
         (_, Sharers::Cgroup(path)) => format!("raise {setting} of {path}, for one to {doubled}"),
-        (Limit::UserProcesses, _) => format!("raise {setting}, for one with --ulimit nproc={doubled} or LimitNPROC={doubled}"),
+        (Limit::UserProcesses, _) => format!(
+            "raise {setting}, for one with --ulimit nproc={doubled} or LimitNPROC={doubled}"
+        ),
         (Limit::TcpMemory, _) => format!("double the three numbers of the sysctl {setting}"),
         _ => format!("raise the limit: sysctl -w {setting}={doubled}"),
     }

@@ -17,7 +17,10 @@ fn running(workloads: &[(&str, u64)]) -> Sketch {
 }
 
 fn verdicts(sketch: &Sketch) -> Vec<(&'static str, Severity, Option<String>)> {
-    evaluate(sketch.profile()).into_iter().map(|it| (&*String::from(it.id).leak(), it.severity, it.culprit)).collect()
+    evaluate(sketch.profile())
+        .into_iter()
+        .map(|it| (&*String::from(it.id).leak(), it.severity, it.culprit))
+        .collect()
 }
 
 #[test]

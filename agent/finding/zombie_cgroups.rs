@@ -8,7 +8,14 @@ use crate::profile::counter::{gauge, tally};
 use crate::profile::*;
 use crate::text::count;
 
-const WALKS: [&str; 6] = ["mem_cgroup_iter", "cgroup_rstat_flush", "css_rstat_flush", "memcg_stat_show", "memcg_numa_stat_show", "css_next_descendant"];
+const WALKS: [&str; 6] = [
+    "mem_cgroup_iter",
+    "cgroup_rstat_flush",
+    "css_rstat_flush",
+    "memcg_stat_show",
+    "memcg_numa_stat_show",
+    "css_next_descendant",
+];
 /// A walk is part of its payer's running time, so it cannot be a multiple of that.
 const BAR: Bar = Bar { of_running: 0.1, of_recording: 0.05 };
 
@@ -21,39 +28,72 @@ pub fn evaluate(profile: &Profile) -> Vec<Finding> {
     parents.sort_by_key(|&(_, dying)| Reverse(dying));
     // The largest pile answers for the walks.
     let mut payers = payers(profile);
-    parents.into_iter().take(MAX_CASES).map(|(id, dying)| describe(profile, id, dying, &std::mem::take(&mut payers))).collect()
+    parents
+        .into_iter()
+        .take(MAX_CASES)
+        .map(|(id, dying)| describe(profile, id, dying, &std::mem::take(&mut payers)))
+        .collect()
 }
 
 /// Who spends how much CPU time in walks of the tree, most first.
 fn payers(profile: &Profile) -> Vec<(WorkloadId, u64)> {
-    let walks = |frame: &Frame| frame.kind == FrameKind::Kernel && WALKS.iter().any(|it| frame.name.starts_with(it));
+    let walks = |frame: &Frame| {
+        frame.kind == FrameKind::Kernel && WALKS.iter().any(|it| frame.name.starts_with(it))
+    };
     let mut samples = vec![0.0; profile.workloads.len()];
-    for Sample { origin, value, .. } in profile.samples.iter().filter(|it| it.origin.view == View::Cpu) {
+    for Sample { origin, value, .. } in
+        profile.samples.iter().filter(|it| it.origin.view == View::Cpu)
+    {
         if profile.frames_of(origin.stack).any(walks) {
             samples[origin.workload as usize] += *value as f64;
         }
     }
     let each_ns = profile.ns_per_sample().unwrap_or(0.0);
-    let mut payers: Vec<_> = profile.workload_ids().zip(samples).map(|(id, samples)| (id, (samples * each_ns) as u64)).collect();
+    let mut payers: Vec<_> = profile
+        .workload_ids()
+        .zip(samples)
+        .map(|(id, samples)| (id, (samples * each_ns) as u64))
+        .collect();
     payers.retain(|&(id, ns)| BAR.severity(profile, id, ns).is_some());
     payers.sort_by_key(|&(_, ns)| Reverse(ns));
     payers
 }
 
-fn describe(profile: &Profile, parent: WorkloadId, dying: u64, payers: &[(WorkloadId, u64)]) -> Finding {
+fn describe(
+    profile: &Profile,
+    parent: WorkloadId,
+    dying: u64,
+    payers: &[(WorkloadId, u64)],
+) -> Finding {
     let path = |id: WorkloadId| profile.workload(id).identity.cgroup.clone();
     let (victims, spent): (Vec<WorkloadId>, Vec<u64>) = payers.iter().copied().unzip();
-    let place = if is_host(profile, parent) { "on this host".into() } else { format!("under {}", path(parent)) };
+    let place = if is_host(profile, parent) {
+        "on this host".into()
+    } else {
+        format!("under {}", path(parent))
+    };
     let mut summary = format!("{} removed cgroups linger {place}", count(dying));
     if !victims.is_empty() {
-        summary += &format!(", and {} spent {} walking the tree", names(profile, &victims), time_lost(profile, total(spent)));
+        summary += &format!(
+            ", and {} spent {} walking the tree",
+            names(profile, &victims),
+            time_lost(profile, total(spent))
+        );
     }
-    let made = |id: WorkloadId| Some((total(profile.workload(id).tallies.get(tally::CGROUPS_MADE)?.values().copied()), id));
+    let made = |id: WorkloadId| {
+        Some((total(profile.workload(id).tallies.get(tally::CGROUPS_MADE)?.values().copied()), id))
+    };
     let maker = profile.workload_ids().filter_map(made).max().map(|(made, id)| {
         let process = most_tallied(profile, id, tally::CGROUPS_MADE).unwrap_or("a process");
-        format!("{process} in {} keeps making cgroups: {} in this time", name(profile, id), count(made))
+        format!(
+            "{process} in {} keeps making cgroups: {} in this time",
+            name(profile, id),
+            count(made)
+        )
     });
-    let is_felt = payers.first().is_some_and(|&(id, ns)| BAR.severity(profile, id, ns) > Some(Severity::Info));
+    let is_felt = payers
+        .first()
+        .is_some_and(|&(id, ns)| BAR.severity(profile, id, ns) > Some(Severity::Info));
     Finding {
         id: "zombie-cgroups".into(),
         severity: if is_felt { Severity::Warning } else { Severity::Info },

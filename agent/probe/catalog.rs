@@ -161,7 +161,7 @@ pub static PROBES: [Probe; 17] = [
         feature: feature::FEATURE_SCHED.0,
         hook_sets: &[HookSet {
             extras: &[KWORKERS],
-            ..HookSet::traced(&["sched_switched", "sched_woken", "sched_migrated"])
+            ..HookSet::traced(&["sched_switched", "sched_woken", "sched_born", "sched_migrated"])
         }],
     },
     Probe {
@@ -179,9 +179,16 @@ pub static PROBES: [Probe; 17] = [
     Probe {
         name: "eviction",
         feature: 0,
-        hook_sets: &[HookSet { on_demand: &[PAGE_CACHE], ..HookSet::traced(&["kswapd_woken", "sched_switched", "sched_woken"]) }],
+        hook_sets: &[HookSet {
+            on_demand: &[PAGE_CACHE],
+            ..HookSet::traced(&["kswapd_woken", "sched_switched", "sched_woken"])
+        }],
     },
-    Probe { name: "oom", feature: 0, hook_sets: &[HookSet::traced(&["victim_marked", "signal_sent"])] },
+    Probe {
+        name: "oom",
+        feature: 0,
+        hook_sets: &[HookSet::traced(&["victim_marked", "signal_sent"])],
+    },
     Probe {
         name: "writeback",
         feature: 0,
@@ -219,18 +226,32 @@ pub static PROBES: [Probe; 17] = [
     Probe {
         name: "file-lock",
         feature: feature::FEATURE_FILE_LOCK.0,
-        hook_sets: &[HookSet::traced(&["flock_tried", "fcntl_tried", "sched_switched", "task_waking", FILE_CENSUS])],
+        hook_sets: &[HookSet::traced(&[
+            "flock_tried",
+            "fcntl_tried",
+            "sched_switched",
+            "task_waking",
+            FILE_CENSUS,
+        ])],
     },
     Probe {
         name: "tables",
         feature: 0,
         hook_sets: &[HookSet {
             extras: &[
-                Extra { programs: &["neighbour_made"], without: Some("refusals of the neighbour table are not seen") },
-                Extra { programs: &["socket_starved"], without: Some("refusals of TCP memory are not seen") },
+                Extra {
+                    programs: &["neighbour_made"],
+                    without: Some("refusals of the neighbour table are not seen"),
+                },
+                Extra {
+                    programs: &["socket_starved"],
+                    without: Some("refusals of TCP memory are not seen"),
+                },
                 Extra {
                     programs: &[PACKET_DROPS],
-                    without: Some("conntrack's drops are inferred from its counter, with no victim"),
+                    without: Some(
+                        "conntrack's drops are inferred from its counter, with no victim",
+                    ),
                 },
             ],
             on_demand: &[CALL_RETURNS, PACKET_DROPS, PACKET_SENDS],

@@ -61,7 +61,8 @@ impl Key {
 
     /// The unit of the entry's amount in those of its event.
     pub fn unit(&self) -> u64 {
-        let in_pages = [kind::KIND_DIRTIED, kind::KIND_ALLOCATED, kind::KIND_CACHED].contains(&self.kind());
+        let in_pages =
+            [kind::KIND_DIRTIED, kind::KIND_ALLOCATED, kind::KIND_CACHED].contains(&self.kind());
         if in_pages { in_bytes(1) } else { 1 }
     }
 
@@ -73,7 +74,10 @@ impl Key {
             }
             kind::KIND_KILLED_NAME => {
                 let bytes = [self.victim, self.culprit].map(u64::to_ne_bytes);
-                Meaning::KilledName { pid: self.detail(), name: crate::text::from_kernel(bytes.as_flattened()).into() }
+                Meaning::KilledName {
+                    pid: self.detail(),
+                    name: crate::text::from_kernel(bytes.as_flattened()).into(),
+                }
             }
             kind::KIND_HOTPLUG => Meaning::Hotplug { cpu: self.detail() },
             kind::KIND_DROPPED => Meaning::Dropped(match drop_cause(self.detail()) {
@@ -117,7 +121,9 @@ impl Key {
                 lock: lock_type(detail),
                 throttled: self.has(flag::FLAG_THROTTLED),
             },
-            kind::KIND_RUN_QUEUE if self.victim != self.cgroup().0 => Event::WorkerStarved { behind: party },
+            kind::KIND_RUN_QUEUE if self.victim != self.cgroup().0 => {
+                Event::WorkerStarved { behind: party }
+            }
             kind::KIND_RUN_QUEUE => {
                 Event::RunQueue { behind: party, inferred: self.has(flag::FLAG_INFERRED) }
             }
@@ -145,8 +151,12 @@ impl Key {
                 };
                 Event::Reclaim { scope, still_open }
             }
-            kind::KIND_MEMORY_LIMIT if is_whole => Event::MemoryLimit { bytes: in_bytes(self.culprit) },
-            kind::KIND_MEMORY_HELD if is_whole => Event::MemoryHeld { bytes: in_bytes(self.culprit) },
+            kind::KIND_MEMORY_LIMIT if is_whole => {
+                Event::MemoryLimit { bytes: in_bytes(self.culprit) }
+            }
+            kind::KIND_MEMORY_HELD if is_whole => {
+                Event::MemoryHeld { bytes: in_bytes(self.culprit) }
+            }
             kind::KIND_CACHED => Event::Cached { refault: self.has(flag::FLAG_MISS) },
             kind::KIND_KILLED => Event::Killed { pid: detail, owner: party.cgroup() },
             kind::KIND_CGROUP_MADE => Event::CgroupMade,

@@ -33,8 +33,10 @@ impl CgroupFeed {
             if let Some((id, path)) = bytes.split_first_chunk() {
                 let id = CgroupId(u64::from_ne_bytes(*id));
                 // The kernel cuts a long path, so only the id tells it from its like.
-                let mark = if path.len() >= LONGEST_PATH { format!("…{}", id.0) } else { String::new() };
-                sink.borrow_mut().push((id, (!path.is_empty()).then(|| distinct_name(path) + &mark)));
+                let mark =
+                    if path.len() >= LONGEST_PATH { format!("…{}", id.0) } else { String::new() };
+                sink.borrow_mut()
+                    .push((id, (!path.is_empty()).then(|| distinct_name(path) + &mark)));
             }
             0
         })?;
@@ -68,7 +70,11 @@ impl Sweep {
 }
 
 /// Runs an iterator program once, for `most` records at most. Returns whether that was all of them.
-pub fn read_pass<T: Plain>(link: &Link, most: usize, mut take: impl FnMut(&[u8], T)) -> Result<bool> {
+pub fn read_pass<T: Plain>(
+    link: &Link,
+    most: usize,
+    mut take: impl FnMut(&[u8], T),
+) -> Result<bool> {
     let mut pass = BufReader::with_capacity(1 << 15, Iter::new(link)?);
     let mut bytes = vec![0; size_of::<T>()];
     let mut taken = 0;

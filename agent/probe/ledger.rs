@@ -27,7 +27,9 @@ pub struct Tag {
     pub weight: u64,
     pub process: String,
     pub pid: u32,
-    /// A file or directory, relative to its filesystem.
+    pub inner_pid: u32,
+    pub parent: (String, u32),
+    /// A file or directory as the process sees it, or the process behind an `mmap_lock`.
     pub path: Option<String>,
 }
 
@@ -39,6 +41,8 @@ impl Tag {
             epoch: tag.epoch,
             weight: tag.weight,
             pid: tag.pid,
+            inner_pid: tag.inner_pid,
+            parent: (from_kernel(&tag.parent).into_owned(), tag.parent_pid),
             process: from_kernel(&tag.process).into_owned(),
             path: types::tag_with_path::from_bytes(bytes).and_then(|tagged| path_of(&tagged)),
         })
@@ -49,6 +53,9 @@ fn path_of(tagged: &types::tag_with_path) -> Option<String> {
     let names = tagged.path.chunks(types::path_layout::PATH_NAME_BYTES.0 as usize).rev();
     let names = names.filter(|name| name[0] != 0).map(from_kernel);
     let path = names.collect::<Vec<_>>().join("/");
+    if tagged.tag.flags & capture_flag::CAPTURE_PROCESS.0 != 0 {
+        return Some(format!("{path} (PID {})", tagged.tag.object_pid));
+    }
     match tagged.tag.flags & capture_flag::CAPTURE_WHOLE_PATH.0 {
         0 if path.is_empty() => None,
         0 => Some(format!("…/{path}")),

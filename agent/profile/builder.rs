@@ -70,7 +70,8 @@ impl Builder {
 
     pub fn add_denial(&mut self, denial: Denial) {
         let rows = &mut self.profile.denials;
-        let index = *self.denials.entry((denial.slice, denial.refusal.clone())).or_insert(rows.len());
+        let index =
+            *self.denials.entry((denial.slice, denial.refusal.clone())).or_insert(rows.len());
         match rows.get_mut(index) {
             Some(row) => row.add(&denial),
             None => rows.push(denial),

@@ -83,6 +83,12 @@ pub mod tally {
     pub const REFAULT_FILES: &str = "refault_files";
     /// Stacks of waits and of what causes them, by process: its PID, a space and its name.
     pub const PROCESSES: &str = "processes";
+    /// The same stacks by `PID`, a tab, and the PID in its container where that differs.
+    pub const INNER_PIDS: &str = "inner_pids";
+    /// By a process's name, a tab, and `PID name` of its parent.
+    pub const PARENTS: &str = "parents";
+    /// By a process's name, a tab, and its command line.
+    pub const ARGUMENTS: &str = "arguments";
     /// Cgroups made, by process.
     pub const CGROUPS_MADE: &str = "cgroups_made";
     /// Run-queue waits by the upper bound of their length in nanoseconds.
@@ -103,6 +109,8 @@ pub mod gauge {
     pub const CPU_PERIOD_US: &str = "cpu_period_us";
     /// The memory limit that this workload owns, where it forced reclaim or there was a kill.
     pub const MEMORY_LIMIT_BYTES: &str = "memory_limit_bytes";
+    /// What it held, where it took memory from others.
+    pub const MEMORY_BYTES: &str = "memory_bytes";
     /// Its `memory.min` or `memory.low`, or about what its pod requests, where there was a kill.
     pub const MEMORY_REQUEST_BYTES: &str = "memory_request_bytes";
     /// Removed cgroups that linger beneath it, where they are `MANY_DYING_CGROUPS` or more.

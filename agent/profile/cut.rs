@@ -9,7 +9,8 @@ impl Profile {
     /// estimates: each shrinks as the workload's samples of that kind do, or else as time does.
     pub fn between(&self, from_unix_ns: u64, to_unix_ns: u64) -> Profile {
         let overlaps = |_, slice: &Slice| {
-            slice.start_unix_ns < to_unix_ns && slice.start_unix_ns.saturating_add(slice.duration_ns.max(1)) > from_unix_ns
+            slice.start_unix_ns < to_unix_ns
+                && slice.start_unix_ns.saturating_add(slice.duration_ns.max(1)) > from_unix_ns
         };
         self.keep_slices(overlaps).clipped(from_unix_ns, to_unix_ns)
     }
@@ -17,10 +18,16 @@ impl Profile {
     /// The slices whose middles lie in a range, or failing any, those that overlap it. With
     /// `outside`, the rest.
     pub fn around(&self, (from_unix_ns, to_unix_ns): (u64, u64), outside: bool) -> Profile {
-        let holds = |slice: &Slice| (from_unix_ns..=to_unix_ns).contains(&slice.start_unix_ns.saturating_add(slice.duration_ns / 2));
-        let overlaps = |slice: &Slice| slice.start_unix_ns < to_unix_ns && slice.end_unix_ns() > from_unix_ns;
+        let holds = |slice: &Slice| {
+            (from_unix_ns..=to_unix_ns)
+                .contains(&slice.start_unix_ns.saturating_add(slice.duration_ns / 2))
+        };
+        let overlaps =
+            |slice: &Slice| slice.start_unix_ns < to_unix_ns && slice.end_unix_ns() > from_unix_ns;
         let has_any = self.slices.iter().any(holds);
-        let cut = self.keep_slices(|_, slice| outside != if has_any { holds(slice) } else { overlaps(slice) });
+        let cut = self.keep_slices(|_, slice| {
+            outside != if has_any { holds(slice) } else { overlaps(slice) }
+        });
         let (first, last) = cut.extent();
         if outside { Profile { episodes: None, ..cut } } else { cut.clipped(first, last) }
     }
@@ -28,10 +35,13 @@ impl Profile {
     fn clipped(self, from_unix_ns: u64, to_unix_ns: u64) -> Profile {
         let mut cut = self;
         for gap in &mut cut.gaps {
-            (gap.start_unix_ns, gap.end_unix_ns) = (gap.start_unix_ns.max(from_unix_ns), gap.end_unix_ns.min(to_unix_ns));
+            (gap.start_unix_ns, gap.end_unix_ns) =
+                (gap.start_unix_ns.max(from_unix_ns), gap.end_unix_ns.min(to_unix_ns));
         }
         cut.gaps.retain(|gap| gap.start_unix_ns < gap.end_unix_ns);
-        cut.episodes.iter_mut().for_each(|all| all.retain(|it| it.overlaps(from_unix_ns, to_unix_ns)));
+        cut.episodes
+            .iter_mut()
+            .for_each(|all| all.retain(|it| it.overlaps(from_unix_ns, to_unix_ns)));
         cut
     }
 
@@ -106,7 +116,8 @@ impl Profile {
         let mut cut = self.without_rows().finish();
         let blame = self.blame.iter().filter(|row| touches(row.cause.victim, row.cause.culprit));
         cut.blame = blame.cloned().collect();
-        let denials = self.denials.iter().filter(|row| row.refusal.workloads().any(|id| inside[id as usize]));
+        let denials =
+            self.denials.iter().filter(|row| row.refusal.workloads().any(|id| inside[id as usize]));
         cut.denials = denials.cloned().collect();
         let mut is_culprit = vec![false; inside.len()];
         let holders = cut.denials.iter().map(|row| row.refusal.culprit);

@@ -68,6 +68,9 @@ pub struct Lock {
     pub kind: Option<LockKind>,
     /// The kernel function that takes it.
     pub site: Option<Arc<str>>,
+    /// The file, directory or process that it belongs to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub object: Option<Arc<str>>,
 }
 
 #[derive(
@@ -268,16 +271,42 @@ impl Lock {
     /// A lock with a name is one lock, whichever function takes it.
     pub fn identity(&self) -> Lock {
         match self.name {
-            Some(name) => Lock { name: Some(name), kind: None, site: None },
-            None => self.clone(),
+            Some(name) => Lock { name: Some(name), kind: None, site: None, object: None },
+            None => Lock { object: None, ..self.clone() },
         }
     }
 }
 
 impl Detail {
+    /// For people, with a lock's object.
+    pub fn in_full(&self) -> String {
+        match self {
+            Detail::Lock(Lock { object: Some(object), .. }) => format!("{self}, of {object}"),
+            _ => self.to_string(),
+        }
+    }
+
+    /// The file, directory, process or device that is waited for.
+    pub fn object(&self) -> Option<String> {
+        match self {
+            Detail::Lock(Lock { object, .. }) | Detail::FileLock { path: object, .. } => {
+                object.as_deref().map(Into::into)
+            }
+            Detail::Commit { filesystem: device, .. }
+            | Detail::Disk { disk: device, .. }
+            | Detail::Writeback { device, .. } => Some(device.to_string()),
+            _ => None,
+        }
+    }
+
     /// Whether the workload would wait as long on an idle host, and could not wish for less.
     pub fn is_expected(&self) -> bool {
-        matches!(self, Detail::IdleWakeUp | Detail::FileLock { standby: true, .. } | Detail::Wait { on: Awaited::ByDesign, .. })
+        matches!(
+            self,
+            Detail::IdleWakeUp
+                | Detail::FileLock { standby: true, .. }
+                | Detail::Wait { on: Awaited::ByDesign, .. }
+        )
     }
 }
 
@@ -316,7 +345,12 @@ impl Display for Detail {
             Detail::Reclaim(reclaim) => words(reclaim),
             Detail::Eviction { at, from_swap, on_cpu } => {
                 let how = if *from_swap { "swapped out" } else { "evicted" };
-                return write!(out, "{} pages {how} {}", if *on_cpu { "reading in" } else { "waiting for" }, words(at));
+                return write!(
+                    out,
+                    "{} pages {how} {}",
+                    if *on_cpu { "reading in" } else { "waiting for" },
+                    words(at)
+                );
             }
             Detail::StarvedWorker => "behind a kernel worker that gets no CPU",
             Detail::Commit { filesystem, slow } => {

@@ -31,9 +31,14 @@ impl Profile {
 
     /// With those between its slices, oldest first.
     pub fn all_gaps(&self) -> Vec<Gap> {
-        let ends = self.slices.windows(2).map(|pair| (pair[0].end_unix_ns(), pair[1].start_unix_ns));
+        let ends =
+            self.slices.windows(2).map(|pair| (pair[0].end_unix_ns(), pair[1].start_unix_ns));
         let apart = ends.filter(|&(end, next)| end < next && !follows(end, next));
-        let unrecorded = apart.map(|(start_unix_ns, end_unix_ns)| Gap { start_unix_ns, end_unix_ns, probe: None });
+        let unrecorded = apart.map(|(start_unix_ns, end_unix_ns)| Gap {
+            start_unix_ns,
+            end_unix_ns,
+            probe: None,
+        });
         let mut gaps: Vec<Gap> = unrecorded.chain(self.gaps.iter().cloned()).collect();
         gaps.sort();
         gaps

@@ -34,7 +34,8 @@ impl Losses {
         for Denial { refusal, events, .. } in &profile.denials {
             let Some(victim) = refusal.victim else { continue };
             let losses = &mut all[victim as usize];
-            (losses.denied, losses.denier) = (losses.denied.saturating_add(*events), refusal.culprit);
+            (losses.denied, losses.denier) =
+                (losses.denied.saturating_add(*events), refusal.culprit);
             refusal.culprit.into_iter().for_each(|culprit| all[culprit as usize].denies = true);
         }
         all
@@ -57,7 +58,9 @@ impl Losses {
         if !cause.detail.is_expected() {
             add(self.suffered.entry((cause.resource, cause.culprit)).or_default());
         }
-        if cause.resource.about().overlaps_running || matches!(cause.detail, Detail::Spinning(_) | Detail::Eviction { on_cpu: true, .. }) {
+        if cause.resource.about().overlaps_running
+            || matches!(cause.detail, Detail::Spinning(_) | Detail::Eviction { on_cpu: true, .. })
+        {
             add(&mut self.overlap_ns);
         }
     }

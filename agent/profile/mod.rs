@@ -20,6 +20,7 @@ mod plumbing;
 mod query;
 pub mod reduce;
 mod resource;
+mod runtimes;
 #[cfg(test)]
 pub mod synthetic;
 mod table;

@@ -176,7 +176,7 @@ pub enum FrameKind {
     Kernel,
     /// Compiled at run time, named by a perf map.
     Jit,
-    /// Polled from an interpreter shortly after the sample, so approximate.
+    /// A script's. A hint says where it was polled later, and so is approximate.
     Interpreted,
     /// Not code: `[truncated]`, `[not sampled]` and the like.
     Marker,

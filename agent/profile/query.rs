@@ -155,12 +155,20 @@ impl Mode {
 }
 
 impl View {
-    pub const BUILT_IN: [View; 7] =
-        [View::Cpu, View::Wait, View::Cause, View::Fadvise, View::Dentry, View::Denied, View::Growth];
+    pub const BUILT_IN: [View; 7] = [
+        View::Cpu,
+        View::Wait,
+        View::Cause,
+        View::Fadvise,
+        View::Dentry,
+        View::Denied,
+        View::Growth,
+    ];
 
     /// Any name that is not a built-in view is a counter's.
     pub fn from_name(name: &str) -> View {
-        View::BUILT_IN.into_iter()
+        View::BUILT_IN
+            .into_iter()
             .find(|view| view.name() == name)
             .unwrap_or_else(|| View::Counter(name.into()))
     }

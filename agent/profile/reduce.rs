@@ -202,14 +202,20 @@ fn fold_workloads(profile: &mut Profile, limit: SizeLimit) -> bool {
         [row.cause.victim].into_iter().chain(row.cause.culprit).map(move |id| (id, weight))
     });
     // A denial outweighs any ordinary use of a CPU.
-    let denied = profile.denials.iter().flat_map(|row| row.refusal.workloads()).map(|id| (id, 1e13));
+    let denied =
+        profile.denials.iter().flat_map(|row| row.refusal.workloads()).map(|id| (id, 1e13));
     let most_groups = (limit.workloads / 8).max(1);
-    let (mut is_kept, folded) = heaviest(used.chain(blamed).chain(denied), limit.workloads - most_groups);
+    let (mut is_kept, folded) =
+        heaviest(used.chain(blamed).chain(denied), limit.workloads - most_groups);
     let all = std::mem::take(&mut profile.workloads);
     is_kept.truncate(all.len());
-    is_kept.iter_mut().zip(&all).for_each(|(is_kept, it)| *is_kept &= !it.identity.cgroup.ends_with(OTHER));
+    is_kept
+        .iter_mut()
+        .zip(&all)
+        .for_each(|(is_kept, it)| *is_kept &= !it.identity.cgroup.ends_with(OTHER));
     let gone = all.iter().zip(&is_kept).filter(|(_, is_kept)| !**is_kept);
-    let mut homes = homes_for(gone.map(|(it, _)| it.identity.cgroup.as_str()), most_groups).into_iter();
+    let mut homes =
+        homes_for(gone.map(|(it, _)| it.identity.cgroup.as_str()), most_groups).into_iter();
     let mut builder = Builder::default();
     let place = |(workload, &is_kept): (&Workload, &bool)| {
         if is_kept {
@@ -217,9 +223,15 @@ fn fold_workloads(profile: &mut Profile, limit: SizeLimit) -> bool {
             *builder.workload_mut(id) = workload.clone();
             return id;
         }
-        let cgroup = homes.next().filter(|it| !it.is_empty()).map_or(OTHER.into(), |it| format!("{it}/{OTHER}"));
+        let cgroup = homes
+            .next()
+            .filter(|it| !it.is_empty())
+            .map_or(OTHER.into(), |it| format!("{it}/{OTHER}"));
         let id = builder.workload(&Identity { cgroup, name: OTHER.into(), ..Identity::default() });
-        workload.counters.iter().for_each(|(name, &value)| builder.workload_mut(id).count(name, value));
+        workload
+            .counters
+            .iter()
+            .for_each(|(name, &value)| builder.workload_mut(id).count(name, value));
         id
     };
     let places: Vec<WorkloadId> = all.iter().zip(&is_kept).map(place).collect();
@@ -254,8 +266,12 @@ fn homes_for<'a>(paths: impl Iterator<Item = &'a str>, most: usize) -> Vec<&'a s
         }
         let mut groups: Vec<_> = sizes.iter().filter(|(home, _)| !home.is_empty()).collect();
         groups.sort_unstable_by_key(|&(home, size)| (size, std::cmp::Reverse(home.len()), home));
-        let moving: FxHashSet<&str> = groups.iter().take(sizes.len() - most).map(|&(&home, _)| home).collect();
-        homes.iter_mut().filter(|home| moving.contains(**home)).for_each(|home| *home = parent(home));
+        let moving: FxHashSet<&str> =
+            groups.iter().take(sizes.len() - most).map(|&(&home, _)| home).collect();
+        homes
+            .iter_mut()
+            .filter(|home| moving.contains(**home))
+            .for_each(|home| *home = parent(home));
     }
 }
 
@@ -356,7 +372,9 @@ mod tests {
         let inside = profile.workloads_within(victim);
         let mut lost = FxHashMap::default();
         for row in profile.blame.iter().filter(|row| inside[row.cause.victim as usize]) {
-            if let Some(culprit) = row.cause.culprit.filter(|_| !path(row.cause.victim).ends_with(OTHER)) {
+            if let Some(culprit) =
+                row.cause.culprit.filter(|_| !path(row.cause.victim).ends_with(OTHER))
+            {
                 *lost.entry((path(row.cause.victim), path(culprit))).or_default() += row.lost_ns;
             }
         }

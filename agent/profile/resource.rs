@@ -95,9 +95,13 @@ impl Resource {
             Resource::Writeback => {
                 row(12, "writeback", "writeback", "waiting for dirty pages", ["#cc6677"; 2])
             }
-            Resource::FileLock => {
-                row(13, "file-lock", "file-lock", "waiting for a file's lock", ["#aa4499", "#c56bb5"])
-            }
+            Resource::FileLock => row(
+                13,
+                "file-lock",
+                "file-lock",
+                "waiting for a file's lock",
+                ["#aa4499", "#c56bb5"],
+            ),
             Resource::Softirq => {
                 row(8, "softirq", "softirq", "interrupted by softirq work", ["#999933"; 2])
             }

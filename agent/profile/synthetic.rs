@@ -53,7 +53,12 @@ fn add_workload(builder: &mut Builder, cgroup: &str, name: &str) -> WorkloadId {
 }
 
 pub fn mutex(site: Option<&str>) -> Detail {
-    Detail::Lock(Lock { name: None, kind: Some(LockKind::Mutex), site: site.map(Into::into) })
+    Detail::Lock(Lock {
+        name: None,
+        kind: Some(LockKind::Mutex),
+        site: site.map(Into::into),
+        object: None,
+    })
 }
 
 fn lock(victim: WorkloadId, culprit: Option<WorkloadId>, detail: Detail) -> Cause {
@@ -83,7 +88,7 @@ pub fn incident() -> Profile {
         (View::Cpu, indexer, None, holds, 90),
         (View::Cpu, hog, None, (&["main", "spin"], &[]), 100),
     ];
-    let directory = Lock { name: Some(LockName::Directory), kind: None, site: None };
+    let directory = Lock { name: Some(LockName::Directory), kind: None, site: None, object: None };
     for slice in 0..4 {
         let cause = lock(api, Some(indexer), Detail::Lock(directory.clone()));
         builder.add_blame(Blame::new(slice, cause, 800_000_000, 100));
@@ -199,7 +204,8 @@ pub fn spell(start: u64, seconds: u64, is_troubled: impl Fn(u64) -> bool) -> Pro
     let second = incident().part(0..1);
     let calm = Profile { blame: Vec::new(), samples: Vec::new(), ..second.clone() };
     let mut builder = Builder::default();
-    (start..start + seconds).for_each(|at| builder.absorb(if is_troubled(at) { &second } else { &calm }));
+    (start..start + seconds)
+        .for_each(|at| builder.absorb(if is_troubled(at) { &second } else { &calm }));
     for (at, slice) in (start..).zip(&mut builder.profile.slices) {
         slice.start_unix_ns = at * SECOND;
     }

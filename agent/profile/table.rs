@@ -7,7 +7,18 @@ use crate::text;
 
 /// In the order of `enum table` in `bpf/record.h`.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr, VariantArray,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    IntoStaticStr,
+    VariantArray,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -75,28 +86,83 @@ impl Limit {
     pub const fn about(self) -> AboutLimit {
         const NO_FORK: &str = "EAGAIN from fork";
         const PIDS_MAX: &str = "a pids.max of its own (podPidsLimit, --pids-limit, TasksMax=)";
-        const OWN_USER: &str = "a user of its own (runAsUser, --user, User=), as the limit is for each user";
+        const OWN_USER: &str =
+            "a user of its own (runAsUser, --user, User=), as the limit is for each user";
         const NO_PEER: &str = "ENOBUFS or EINVAL on first speaking to a peer";
         const FEWER_PEERS: &str = "fewer peers on its own link, or a router between";
         const NO_KEY: &str = "EDQUOT from add_key, or as a container starts";
         let (table, setting, entries, symptom, containment) = match self {
-            Limit::Memory => (Table::Memory, "memory.max", "of memory", "SIGKILL", "a memory limit of its own"),
-            Limit::Conntrack => (Table::Conntrack, "net.netfilter.nf_conntrack_max", "conntrack entries", "dropped packets, or EPERM from sendto", "a limit on its connections (ct count in nftables), or notrack for its traffic"),
-            Limit::TcpMemory => (Table::TcpMemory, "net.ipv4.tcp_mem", "of TCP memory", "stalls and resets", "a memory limit, which under cgroup v2 counts its sockets' buffers"),
-            Limit::Arp => (Table::Neighbours, "net.ipv4.neigh.default.gc_thresh3", "ARP entries", NO_PEER, FEWER_PEERS),
-            Limit::Ndisc => (Table::Neighbours, "net.ipv6.neigh.default.gc_thresh3", "IPv6 neighbours", NO_PEER, FEWER_PEERS),
+            Limit::Memory => {
+                (Table::Memory, "memory.max", "of memory", "SIGKILL", "a memory limit of its own")
+            }
+            Limit::Conntrack => (
+                Table::Conntrack,
+                "net.netfilter.nf_conntrack_max",
+                "conntrack entries",
+                "dropped packets, or EPERM from sendto",
+                "a limit on its connections (ct count in nftables), or notrack for its traffic",
+            ),
+            Limit::TcpMemory => (
+                Table::TcpMemory,
+                "net.ipv4.tcp_mem",
+                "of TCP memory",
+                "stalls and resets",
+                "a memory limit, which under cgroup v2 counts its sockets' buffers",
+            ),
+            Limit::Arp => (
+                Table::Neighbours,
+                "net.ipv4.neigh.default.gc_thresh3",
+                "ARP entries",
+                NO_PEER,
+                FEWER_PEERS,
+            ),
+            Limit::Ndisc => (
+                Table::Neighbours,
+                "net.ipv6.neigh.default.gc_thresh3",
+                "IPv6 neighbours",
+                NO_PEER,
+                FEWER_PEERS,
+            ),
             Limit::CgroupPids => (Table::Pids, "pids.max", "tasks", NO_FORK, PIDS_MAX),
             Limit::UserProcesses => (Table::Pids, "RLIMIT_NPROC", "tasks", NO_FORK, OWN_USER),
             Limit::Threads => (Table::Pids, "kernel.threads-max", "tasks", NO_FORK, PIDS_MAX),
             Limit::ProcessIds => (Table::Pids, "kernel.pid_max", "tasks", NO_FORK, PIDS_MAX),
-            Limit::Files => (Table::Files, "fs.file-max", "open files", "ENFILE", "a lower RLIMIT_NOFILE (--ulimit nofile, LimitNOFILE=)"),
-            Limit::InotifyInstances => (Table::InotifyInstances, "fs.inotify.max_user_instances", "inotify instances", "EMFILE from inotify_init", OWN_USER),
-            Limit::InotifyWatches => (Table::InotifyWatches, "fs.inotify.max_user_watches", "inotify watches", "ENOSPC from inotify_add_watch", OWN_USER),
-            Limit::Aio => (Table::Aio, "fs.aio-max-nr", "AIO requests", "EAGAIN from io_setup", "fewer or smaller AIO contexts"),
+            Limit::Files => (
+                Table::Files,
+                "fs.file-max",
+                "open files",
+                "ENFILE",
+                "a lower RLIMIT_NOFILE (--ulimit nofile, LimitNOFILE=)",
+            ),
+            Limit::InotifyInstances => (
+                Table::InotifyInstances,
+                "fs.inotify.max_user_instances",
+                "inotify instances",
+                "EMFILE from inotify_init",
+                OWN_USER,
+            ),
+            Limit::InotifyWatches => (
+                Table::InotifyWatches,
+                "fs.inotify.max_user_watches",
+                "inotify watches",
+                "ENOSPC from inotify_add_watch",
+                OWN_USER,
+            ),
+            Limit::Aio => (
+                Table::Aio,
+                "fs.aio-max-nr",
+                "AIO requests",
+                "EAGAIN from io_setup",
+                "fewer or smaller AIO contexts",
+            ),
             Limit::Keys => (Table::Keys, "kernel.keys.maxkeys", "keys", NO_KEY, OWN_USER),
-            Limit::KeyBytes => (Table::Keys, "kernel.keys.maxbytes", "bytes of keys", NO_KEY, OWN_USER),
+            Limit::KeyBytes => {
+                (Table::Keys, "kernel.keys.maxbytes", "bytes of keys", NO_KEY, OWN_USER)
+            }
             Limit::RootKeys => (Table::Keys, "kernel.keys.root_maxkeys", "keys", NO_KEY, OWN_USER),
-            Limit::RootKeyBytes => (Table::Keys, "kernel.keys.root_maxbytes", "bytes of keys", NO_KEY, OWN_USER),
+            Limit::RootKeyBytes => {
+                (Table::Keys, "kernel.keys.root_maxbytes", "bytes of keys", NO_KEY, OWN_USER)
+            }
         };
         AboutLimit { table, setting, entries, symptom, containment }
     }

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Basis, Resource, Table, cgroup_path};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Info,
@@ -39,6 +41,8 @@ pub struct Finding {
 pub struct Particulars {
     /// The file, directory, device or setting that is fought over.
     pub object: Option<String>,
+    /// The fix, to paste into a shell.
+    pub command: Option<String>,
     pub table: Option<Table>,
     /// How often the victims were refused or killed.
     pub denied: Option<u64>,
@@ -83,10 +87,41 @@ pub struct Process {
     pub name: String,
     /// On the host. `None` where no one process did most of it.
     pub pid: Option<u32>,
+    /// The same process as its container numbers it, if that differs.
+    pub container_pid: Option<u32>,
+    pub parent: Option<String>,
+    pub parent_pid: Option<u32>,
+    /// Only where they were asked for.
+    pub arguments: Option<String>,
     pub share: f64,
     pub function: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
+}
+
+impl std::fmt::Display for Process {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{} (", self.arguments.as_ref().unwrap_or(&self.name))?;
+        match (self.pid, self.container_pid, self.parent.as_ref().zip(self.parent_pid)) {
+            (Some(pid), Some(inner), _) => write!(out, "PID {pid}, {inner} in its container; ")?,
+            (Some(pid), ..) => write!(out, "PID {pid}; ")?,
+            (.., Some((parent, pid))) => write!(out, "started by {parent}, PID {pid}; ")?,
+            _ => {}
+        }
+        write!(out, "{})", crate::text::percent(self.share))
+    }
+}
+
+impl Process {
+    /// Such as `scan (app.py:12)`.
+    pub fn place(&self) -> Option<String> {
+        let (function, file) =
+            (self.function.as_ref()?, self.file.as_ref().and_then(|it| it.rsplit('/').next()));
+        Some(
+            file.zip(self.line)
+                .map_or(function.clone(), |(file, line)| format!("{function} ({file}:{line})")),
+        )
+    }
 }
 
 impl Severity {
@@ -102,6 +137,11 @@ impl Severity {
 impl Finding {
     pub fn cgroups(&self) -> impl Iterator<Item = &String> {
         self.victims.iter().chain(&self.culprit)
+    }
+
+    /// Most first.
+    pub fn processes(&self, role: Role) -> impl Iterator<Item = &Process> {
+        self.particulars.processes.iter().filter(move |it| it.role == role)
     }
 
     /// Whether either side is this cgroup or lies beneath it.

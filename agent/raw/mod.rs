@@ -97,7 +97,13 @@ pub struct Stack {
     /// On the host. Zero where it is not known.
     #[serde(default)]
     pub pid: u32,
-    /// A file or directory, relative to its filesystem.
+    /// In its own PID namespace.
+    #[serde(default)]
+    pub inner_pid: u32,
+    /// Its name and PID.
+    pub parent: Option<(Arc<str>, u32)>,
+    pub arguments: Option<Arc<str>>,
+    /// A file or directory as the process sees it, or the process behind an `mmap_lock`.
     pub path: Option<String>,
     /// Root first, user then kernel.
     pub frames: Arc<[Frame]>,
@@ -122,7 +128,14 @@ impl RawSlice {
             Sampled::Event(event) => (sample.cgroup, event.other_side()),
             Sampled::Departure(_) => (sample.cgroup, None),
         });
-        let holders = self.tight_tables.iter().flat_map(|it| it.holders.iter().map(|it| it.cgroup).chain(it.scope.cgroup()));
-        entries.chain(samples).flat_map(|(cgroup, other)| other.into_iter().chain([cgroup])).chain(holders).chain(self.memory.uses.iter().map(|it| it.cgroup))
+        let holders = self
+            .tight_tables
+            .iter()
+            .flat_map(|it| it.holders.iter().map(|it| it.cgroup).chain(it.scope.cgroup()));
+        entries
+            .chain(samples)
+            .flat_map(|(cgroup, other)| other.into_iter().chain([cgroup]))
+            .chain(holders)
+            .chain(self.memory.uses.iter().map(|it| it.cgroup))
     }
 }

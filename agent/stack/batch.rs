@@ -21,6 +21,7 @@ pub struct Capture {
     /// Root first, user then kernel. An incomplete stack begins with a `[truncated]` marker.
     pub frames: Arc<[Frame]>,
     pub complete: bool,
+    pub arguments: Option<Arc<str>>,
     /// What would improve this stack.
     pub hints: Vec<Arc<str>>,
 }
@@ -32,6 +33,7 @@ pub struct Draft {
     pub user: Vec<Frame>,
     pub kernel: Vec<Frame>,
     pub is_truncated: bool,
+    pub arguments: Option<Arc<str>>,
     pub hints: Vec<Arc<str>>,
 }
 

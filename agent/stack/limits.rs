@@ -37,6 +37,10 @@ pub struct Limits {
     pub debug_info_bytes: u64,
     /// How long stacks wait for debuginfod, in all.
     pub download_wait: Duration,
+    /// Script functions whose names and lines are remembered.
+    pub script_functions: usize,
+    /// Whether a new interpreter is looked into as it starts, and not at its first stack.
+    pub meets_every_script: bool,
     /// Helper processes that poll Python and Ruby.
     pub pollers: usize,
     pub poll_hertz: u32,
@@ -63,6 +67,8 @@ impl Limits {
                 dwarf_reader_bytes: 16 * MIB,
                 debug_info_bytes: 1 << 20,
                 download_wait: Duration::ZERO,
+                script_functions: 4096,
+                meets_every_script: false,
                 pollers: 4,
                 poll_hertz: 7,
                 samples_before_polling: 8,
@@ -85,6 +91,8 @@ impl Limits {
                 dwarf_reader_bytes: 1024 * MIB,
                 debug_info_bytes: 512 << 20,
                 download_wait: Duration::from_secs(4),
+                script_functions: 32_768,
+                meets_every_script: true,
                 pollers: 32,
                 poll_hertz: 101,
                 samples_before_polling: 3,

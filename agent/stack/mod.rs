@@ -39,12 +39,15 @@ use limits::Limits;
 use perf::ring::Ring;
 pub use process::helper::{helpers_bytes, helpers_cpu};
 use resolver::{Job, Resolver};
+pub use script::layout::FrameLayout;
+pub use script::walked::ScriptWalker;
 use system::lock;
 use tracker::{Request, Tracker};
 
 pub struct Config {
     /// Always-on use: smaller buffers and caches.
     pub continuous: bool,
+    pub arguments: bool,
 }
 
 /// The threads end when this is dropped. They are not joined: one may be stuck on a hostile file.
@@ -66,9 +69,14 @@ impl Stacks {
             .name("kprof-symbols".into())
             .spawn(move || Resolver::new(limits, output).run(&inbox))
             .context("cannot start the thread that names stacks")?;
-        let tracker = Tracker::spawn(limits, jobs.clone(), shared.clone())
+        let tracker = Tracker::spawn(limits, config.arguments, jobs.clone(), shared.clone())
             .context("cannot start the thread that reads stacks")?;
+        tracker.send(Request::MeetInterpreters);
         Ok(Stacks { limits, events: BTreeMap::new(), tracker, jobs, shared })
+    }
+
+    pub fn walk_scripts_with(&self, walker: ScriptWalker) {
+        let _ = self.jobs.send(vec![Job::ScriptWalker(walker)]);
     }
 
     /// The event for this CPU's slot in a BPF perf event array. It replaces an earlier one.

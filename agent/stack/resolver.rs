@@ -10,6 +10,7 @@ use super::limits::Limits;
 use super::perf::record::{Flags, KernelCode, Sample};
 use super::process::address_space::AddressSpace;
 use super::script::interpreter::Interpreters;
+use super::script::walked::{Outcome, ScriptWalker, Scripts};
 use super::symbols::kernel::Kernel;
 use super::symbols::sites::Sites;
 use super::system::lock;
@@ -17,9 +18,21 @@ use super::unwind::walker::{End, Walker};
 use crate::profile::{Frame, FrameKind};
 
 pub enum Job {
-    Sample { sample: Sample, space: Option<Arc<AddressSpace>> },
-    KernelStack { tag: Vec<u8>, leaf_first: Vec<u64> },
+    Sample {
+        sample: Sample,
+        space: Option<Arc<AddressSpace>>,
+    },
+    KernelStack {
+        tag: Vec<u8>,
+        leaf_first: Vec<u64>,
+    },
     KernelCode(KernelCode),
+    ScriptWalker(ScriptWalker),
+    /// A process that may run a script, before any stack of it is taken.
+    Meet {
+        pid: u32,
+        space: Arc<AddressSpace>,
+    },
     Flush(mpsc::Sender<()>),
 }
 
@@ -29,6 +42,7 @@ pub struct Resolver {
     kernel: Kernel,
     sites: Sites,
     walker: Walker,
+    scripts: Scripts,
     interpreters: Interpreters,
 }
 
@@ -42,6 +56,7 @@ impl Resolver {
             kernel,
             sites: Sites::new(limits),
             walker: Walker::default(),
+            scripts: Scripts::new(limits),
             interpreters: Interpreters::new(limits),
         }
     }
@@ -75,8 +90,13 @@ impl Resolver {
                 let mut draft = self.user_stack(&sample, space.as_deref());
                 let flags = Flags::of(&sample.tag);
                 draft.kernel = self.kernel.frames(&sample.kernel, flags.is_cpu_sample());
+                draft.arguments = space.as_ref().and_then(|it| it.arguments.clone());
+                let outcome =
+                    space.as_ref().map(|space| self.scripts.add_frames(&sample, space, &mut draft));
                 draft.tag = std::mem::take(&mut sample.tag);
-                let ready = match space.filter(|_| flags.is_cpu_sample()) {
+                let ready = match space
+                    .filter(|_| flags.is_cpu_sample() && outcome == Some(Outcome::Unknown))
+                {
                     Some(space) => self.interpreters.hold(&sample, &space, draft),
                     None => Some(draft),
                 };
@@ -87,6 +107,8 @@ impl Resolver {
                 self.publish(Draft { tag, kernel, ..Draft::default() });
             }
             Job::KernelCode(code) => self.kernel.add(code),
+            Job::ScriptWalker(walker) => self.scripts.start(walker),
+            Job::Meet { pid, space } => self.scripts.meet(pid, space),
             Job::Flush(done) => {
                 self.publish_held(true);
                 let _ = done.send(());
@@ -142,10 +164,10 @@ impl Resolver {
     fn publish(&self, draft: Draft) {
         let marker = draft.is_truncated.then(|| Frame::new("[truncated]", FrameKind::Marker));
         let frames = marker.into_iter().chain(draft.user).chain(draft.kernel).collect();
-        let Draft { tag, hints, is_truncated, .. } = draft;
+        let Draft { tag, hints, is_truncated, arguments, .. } = draft;
         let mut batch = lock(&self.shared.batch);
         if batch.captures.len() < self.limits.captures {
-            batch.captures.push(Capture { tag, frames, complete: !is_truncated, hints });
+            batch.captures.push(Capture { tag, frames, complete: !is_truncated, arguments, hints });
         } else {
             drop(batch);
             self.shared.count_dropped("stack_backlog_full", 1);

@@ -18,8 +18,10 @@ use super::perf::ring::Ring;
 use super::process::address_space::{AddressSpace, Mapping};
 use super::process::binaries::Binaries;
 use super::process::inspect::Inspection;
+use super::process::procfs;
 use super::process::watchdog::{Overdue, Watchdog};
 use super::resolver::Job;
+use super::script::language::Language;
 use super::system::monotonic_ns;
 
 const SECOND: u64 = 1_000_000_000;
@@ -29,6 +31,7 @@ const FORGET_AFTER: u64 = 120 * SECOND;
 
 pub enum Request {
     Read(u32, Ring),
+    MeetInterpreters,
     Flush(mpsc::Sender<()>),
 }
 
@@ -58,6 +61,7 @@ struct Process {
 
 pub struct Tracker {
     limits: Limits,
+    reads_arguments: bool,
     shared: Arc<Shared>,
     rings: BTreeMap<u32, Ring>,
     /// Read from a ring, but newer than what other rings may still hold.
@@ -67,6 +71,8 @@ pub struct Tracker {
     execs: FxHashMap<u32, u64>,
     /// Processes that mapped a file which is not open yet.
     newcomers: FxHashSet<u32>,
+    /// Processes that have just mapped an interpreter.
+    new_interpreters: FxHashSet<u32>,
     binaries: Arc<Binaries>,
     watchdog: Watchdog,
     swept: u64,
@@ -75,6 +81,7 @@ pub struct Tracker {
 impl Tracker {
     pub fn spawn(
         limits: Limits,
+        reads_arguments: bool,
         resolver: mpsc::Sender<Vec<Job>>,
         shared: Arc<Shared>,
     ) -> io::Result<Handle> {
@@ -84,12 +91,14 @@ impl Tracker {
         let (requests, inbox) = mpsc::channel();
         let tracker = Tracker {
             limits,
+            reads_arguments,
             shared,
             rings: BTreeMap::new(),
             held: Vec::new(),
             processes: FxHashMap::default(),
             execs: FxHashMap::default(),
             newcomers: FxHashSet::default(),
+            new_interpreters: FxHashSet::default(),
             binaries: Arc::new(Binaries::new()),
             watchdog: Watchdog::default(),
             swept: 0,
@@ -117,6 +126,7 @@ impl Tracker {
                         let _ = watch(poller, &ring.event);
                         replaced.extend(self.rings.insert(cpu, ring));
                     }
+                    Ok(Request::MeetInterpreters) => _ = resolver.send(self.meet_interpreters()),
                     Ok(Request::Flush(done)) => flushes.push(Job::Flush(done)),
                     Err(mpsc::TryRecvError::Empty) => break,
                     Err(mpsc::TryRecvError::Disconnected) => return,
@@ -128,6 +138,19 @@ impl Tracker {
                 return;
             }
         }
+    }
+
+    /// So that the first stack of one that is running already has its script's frames.
+    fn meet_interpreters(&mut self) -> Vec<Job> {
+        let now = monotonic_ns();
+        let pids = procfs::running(|program| Language::of_module(program).is_some());
+        let meet = |pid| {
+            self.process(pid, now)?;
+            self.inspect(pid, vec![pid], true, now);
+            // Perf is not yet reporting what it maps next.
+            Some(Job::Meet { pid, space: self.processes.remove(&pid)?.space })
+        };
+        pids.take_while(|_| monotonic_ns() - now < SECOND / 2).filter_map(meet).collect()
     }
 
     fn read_rings(&mut self, mut replaced: Vec<Ring>) -> Vec<Job> {
@@ -147,7 +170,16 @@ impl Tracker {
         if !is_ahead {
             self.held = records.split_off(records.partition_point(|(time, _)| *time <= now));
         }
-        let jobs = records.into_iter().filter_map(|(_, record)| self.apply(record, now)).collect();
+        let samples: Vec<Job> =
+            records.into_iter().filter_map(|(_, record)| self.apply(record, now)).collect();
+        let interpreters = std::mem::take(&mut self.new_interpreters);
+        // These go first, as naming a new program's first stack takes long.
+        let meet = |pid| {
+            self.processes.get(&pid).filter(|it| !it.has_exited)?;
+            self.inspect(pid, vec![pid], false, now);
+            Some(Job::Meet { pid, space: self.processes.get(&pid)?.space.clone() })
+        };
+        let jobs = interpreters.into_iter().filter_map(meet).chain(samples).collect();
 
         // Their first sample may come when they are gone, and their files out of reach.
         for pid in std::mem::take(&mut self.newcomers) {
@@ -222,6 +254,10 @@ impl Tracker {
         if !self.binaries.has_seen(&mapping.key) {
             self.newcomers.insert(pid);
         }
+        if self.limits.meets_every_script && Language::of_module(mapping.key.file_name()).is_some()
+        {
+            self.new_interpreters.insert(pid);
+        }
         if let Some(process) = self.process(pid, now) {
             Arc::make_mut(&mut process.space).insert(mapping);
         }
@@ -260,7 +296,13 @@ impl Tracker {
             return;
         }
         let space = AddressSpace::clone(&process.space);
-        let inspection = Inspection { space, ids, parent: process.parent, read_maps };
+        let inspection = Inspection {
+            space,
+            ids,
+            parent: process.parent,
+            read_maps,
+            read_arguments: self.reads_arguments,
+        };
         let binaries = self.binaries.clone();
         match self.watchdog.run(PROCFS_PATIENCE, move || inspection.run(&binaries)) {
             Ok(space) => {

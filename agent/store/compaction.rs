@@ -80,7 +80,8 @@ pub(super) fn prune(
     limits: &Limits,
     is_disk_low: bool,
 ) -> database::Result<()> {
-    let (now_ns, is_reprieved) = (database.recorded_ns()?, retention::is_reprieved(database, limits.age_ns)?);
+    let (now_ns, is_reprieved) =
+        (database.recorded_ns()?, retention::is_reprieved(database, limits.age_ns)?);
     if let Some(cutoff) = now_ns.checked_sub(limits.age_ns).filter(|_| !is_reprieved) {
         database.delete_before(cutoff)?;
     }

@@ -30,7 +30,10 @@ impl From<rusqlite::Error> for Error {
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
                 Error::Damaged(error.to_string())
             }
-            None | Some(ErrorCode::Unknown | ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch) => Error::Refused(error.to_string()),
+            None
+            | Some(ErrorCode::Unknown | ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch) => {
+                Error::Refused(error.to_string())
+            }
             _ => Error::Unavailable(error.to_string()),
         }
     }
@@ -39,7 +42,9 @@ impl From<rusqlite::Error> for Error {
 impl std::fmt::Display for Error {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Error::Damaged(how) | Error::Refused(how) | Error::Unavailable(how) => out.write_str(how),
+            Error::Damaged(how) | Error::Refused(how) | Error::Unavailable(how) => {
+                out.write_str(how)
+            }
             Error::Newer(version) => write!(
                 out,
                 "it is from a newer kprof (version {version}, and this one reads {VERSION}); \
@@ -94,7 +99,9 @@ impl Database {
         let path = directory.join(FILE_NAME);
         // SQLite takes an unknown version for writing as an order to only read.
         let mut header = [0; 19];
-        if fs::File::open(&path).and_then(|mut file| file.read_exact(&mut header)).is_ok() && header[18] > 2 {
+        if fs::File::open(&path).and_then(|mut file| file.read_exact(&mut header)).is_ok()
+            && header[18] > 2
+        {
             return Err(Error::Damaged("its header is damaged".into()));
         }
         match Self::connect(&path, "NORMAL") {
@@ -141,8 +148,13 @@ impl Database {
         let sound = Database(Connection::open_in_memory()?);
         sound.0.execute_batch(concat!(include_str!("schema.sql"), include_str!("episodes.sql")))?;
         let (found, expected) = (self.definitions()?, sound.definitions()?);
-        let is_foreign = |(name, sql): &(String, String)| expected.iter().any(|it| it.0 == *name && it.1 != *sql) || sql.starts_with("CREATETRIGGER");
-        if found.iter().any(is_foreign) || !["spans", "profiles"].iter().all(|name| found.iter().any(|it| it.0 == *name)) {
+        let is_foreign = |(name, sql): &(String, String)| {
+            expected.iter().any(|it| it.0 == *name && it.1 != *sql)
+                || sql.starts_with("CREATETRIGGER")
+        };
+        if found.iter().any(is_foreign)
+            || !["spans", "profiles"].iter().all(|name| found.iter().any(|it| it.0 == *name))
+        {
             return Err(Error::Damaged("its tables are not those of a kprof history".into()));
         }
         let verdict: String = self.0.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
@@ -151,9 +163,16 @@ impl Database {
 
     /// Each table's or index's name and statement, without comments and spaces.
     fn definitions(&self) -> Result<Vec<(String, String)>> {
-        let bare = |sql: String| sql.lines().flat_map(|line| line.split("--").next().unwrap_or_default().split_whitespace()).collect();
-        let mut statement = self.0.prepare("SELECT name, sql FROM sqlite_schema WHERE sql NOT NULL")?;
-        Ok(statement.query_map([], |row| Ok((row.get(0)?, bare(row.get(1)?))))?.collect::<rusqlite::Result<_>>()?)
+        let bare = |sql: String| {
+            sql.lines()
+                .flat_map(|line| line.split("--").next().unwrap_or_default().split_whitespace())
+                .collect()
+        };
+        let mut statement =
+            self.0.prepare("SELECT name, sql FROM sqlite_schema WHERE sql NOT NULL")?;
+        Ok(statement
+            .query_map([], |row| Ok((row.get(0)?, bare(row.get(1)?))))?
+            .collect::<rusqlite::Result<_>>()?)
     }
 
     /// The first column of the only row, where NULL is 0.
@@ -270,8 +289,11 @@ impl Database {
         let _ = fs::remove_file(&partial);
         self.0.execute("VACUUM INTO CAST(? AS TEXT)", [partial.as_os_str().as_encoded_bytes()])?;
         // A log without its database would be replayed into the copy.
-        ["-wal", "-shm"].iter().for_each(|suffix| _ = fs::remove_file(directory.join(format!("{FILE_NAME}{suffix}"))));
-        fs::rename(partial, directory.join(FILE_NAME)).map_err(|error| Error::Unavailable(error.to_string()))
+        ["-wal", "-shm"]
+            .iter()
+            .for_each(|suffix| _ = fs::remove_file(directory.join(format!("{FILE_NAME}{suffix}"))));
+        fs::rename(partial, directory.join(FILE_NAME))
+            .map_err(|error| Error::Unavailable(error.to_string()))
     }
 
     /// Moves the log into the database, so that the one file holds everything.

@@ -47,11 +47,16 @@ impl Store {
         if held != fs::metadata(&self.directory).ok().map(identity) {
             state.claim = Some(claim(&self.directory)?);
         }
-        if let Some(database) = state.database.as_ref().filter(|_| !self.directory.join(FILE_NAME).exists()) {
+        if let Some(database) =
+            state.database.as_ref().filter(|_| !self.directory.join(FILE_NAME).exists())
+        {
             database.copy_to(&self.directory)?;
             state.database = None;
             self.run(&mut state, |_| Ok(()))?;
-            warn!("the history in {} was deleted, and has been written there again", self.directory.display());
+            warn!(
+                "the history in {} was deleted, and has been written there again",
+                self.directory.display()
+            );
         }
         Ok(())
     }

@@ -43,7 +43,10 @@ impl Database {
         if !self.has_index()? {
             return Ok(None);
         }
-        let value: Option<i64> = self.0.query_row("SELECT value FROM notes WHERE name = ?", [name], |row| row.get(0)).optional()?;
+        let value: Option<i64> = self
+            .0
+            .query_row("SELECT value FROM notes WHERE name = ?", [name], |row| row.get(0))
+            .optional()?;
         Ok(value.map(|it| it.max(0) as u64))
     }
 
@@ -51,17 +54,24 @@ impl Database {
         if !self.has_index()? {
             self.0.execute_batch(include_str!("episodes.sql"))?;
         }
-        self.0.prepare_cached("REPLACE INTO notes VALUES (?, ?)")?.execute(params![name, signed(value)])?;
+        self.0
+            .prepare_cached("REPLACE INTO notes VALUES (?, ?)")?
+            .execute(params![name, signed(value)])?;
         Ok(())
     }
 
     fn has_index(&self) -> database::Result<bool> {
-        Ok(self.number("SELECT count(*) FROM sqlite_schema WHERE name IN ('episodes', 'notes')", [])? == 2)
+        Ok(self
+            .number("SELECT count(*) FROM sqlite_schema WHERE name IN ('episodes', 'notes')", [])?
+            == 2)
     }
 
     /// What was recorded before this run and never judged becomes the backlog.
     fn begin_run(&self, own_ns: u64) -> database::Result<u64> {
-        let (judged, before) = (self.note(note::JUDGED_UNTIL)?.unwrap_or(0), self.recorded_ns()?.saturating_sub(own_ns));
+        let (judged, before) = (
+            self.note(note::JUDGED_UNTIL)?.unwrap_or(0),
+            self.recorded_ns()?.saturating_sub(own_ns),
+        );
         let run = self.note(note::RUNS)?.unwrap_or(0) + 2;
         self.set_note(note::RUNS, run)?;
         if judged < before {
@@ -74,20 +84,46 @@ impl Database {
     }
 
     fn backlog(&self) -> database::Result<Option<(u64, u64)>> {
-        Ok(self.note(note::BACKLOG_FROM)?.zip(self.note(note::BACKLOG_UNTIL)?).filter(|(from, until)| from < until))
+        Ok(self
+            .note(note::BACKLOG_FROM)?
+            .zip(self.note(note::BACKLOG_UNTIL)?)
+            .filter(|(from, until)| from < until))
     }
 
-    fn put_episode(&self, (run, serial): (u64, u64), recorded_ns: u64, findings: &[Finding]) -> database::Result<()> {
+    fn put_episode(
+        &self,
+        (run, serial): (u64, u64),
+        recorded_ns: u64,
+        findings: &[Finding],
+    ) -> database::Result<()> {
         let Some(Finding { particulars, severity, .. }) = findings.first() else { return Ok(()) };
-        let cgroups: String = findings.iter().flat_map(Finding::cgroups).map(|it| searchable(it)).collect();
-        let packed = serde_json::to_vec(findings).ok().and_then(|json| zstd::bulk::compress(&json, 3).ok()).unwrap_or_default();
-        let [a, b, c, d, e, f] = [run, serial, particulars.start_unix_ns, particulars.end_unix_ns, *severity as u64, recorded_ns].map(signed);
-        self.0.prepare_cached("REPLACE INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?.execute(params![a, b, c, d, e, f, cgroups, packed])?;
+        let cgroups: String =
+            findings.iter().flat_map(Finding::cgroups).map(|it| searchable(it)).collect();
+        let packed = serde_json::to_vec(findings)
+            .ok()
+            .and_then(|json| zstd::bulk::compress(&json, 3).ok())
+            .unwrap_or_default();
+        let [a, b, c, d, e, f] = [
+            run,
+            serial,
+            particulars.start_unix_ns,
+            particulars.end_unix_ns,
+            *severity as u64,
+            recorded_ns,
+        ]
+        .map(signed);
+        self.0
+            .prepare_cached("REPLACE INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?
+            .execute(params![a, b, c, d, e, f, cgroups, packed])?;
         Ok(())
     }
 
     /// The worst first, and then the newest, with the run and serial of each.
-    fn episodes(&self, range: Range, cgroup: Option<&str>) -> database::Result<Vec<((u64, u64), Vec<u8>)>> {
+    fn episodes(
+        &self,
+        range: Range,
+        cgroup: Option<&str>,
+    ) -> database::Result<Vec<((u64, u64), Vec<u8>)>> {
         if !self.has_index()? {
             return Ok(Vec::new());
         }
@@ -96,8 +132,15 @@ impl Database {
                 SELECT rowid FROM episodes WHERE end_unix_ns > ?1 AND start_unix_ns < ?2
                 AND (?3 IS NULL OR instr(cgroups, ?3)) ORDER BY severity DESC, end_unix_ns DESC LIMIT ?4)",
         )?;
-        let values = params![signed(range.from_unix_ns), signed(range.to_unix_ns), cgroup.map(searchable), MAX_EPISODES as i64 + 1];
-        let rows = statement.query_map(values, |row| Ok(((row.get::<_, i64>(0)? as u64, row.get::<_, i64>(1)? as u64), row.get(2)?)))?;
+        let values = params![
+            signed(range.from_unix_ns),
+            signed(range.to_unix_ns),
+            cgroup.map(searchable),
+            MAX_EPISODES as i64 + 1
+        ];
+        let rows = statement.query_map(values, |row| {
+            Ok(((row.get::<_, i64>(0)? as u64, row.get::<_, i64>(1)? as u64), row.get(2)?))
+        })?;
         Ok(rows.collect::<rusqlite::Result<_>>()?)
     }
 
@@ -105,7 +148,9 @@ impl Database {
     pub fn delete_expired_episodes(&self) -> database::Result<()> {
         if let Some(oldest) = self.roots()?.first().filter(|_| self.has_index().unwrap_or(false)) {
             let began = oldest.recorded_ns.saturating_sub(oldest.length_ns());
-            self.0.prepare_cached("DELETE FROM episodes WHERE recorded_ns < ?")?.execute([signed(began)])?;
+            self.0
+                .prepare_cached("DELETE FROM episodes WHERE recorded_ns < ?")?
+                .execute([signed(began)])?;
         }
         Ok(())
     }
@@ -150,10 +195,13 @@ impl Store {
         let saved = self.run(&mut state, |database| {
             let transaction = database.0.unchecked_transaction()?;
             // A database that was set aside took its runs along.
-            let run = known_run.filter(|&run| database.note(note::RUNS).is_ok_and(|it| it == Some(run)));
+            let run =
+                known_run.filter(|&run| database.note(note::RUNS).is_ok_and(|it| it == Some(run)));
             let run = run.map_or_else(|| database.begin_run(judge.early_ns), Ok)?;
             let recorded_ns = database.recorded_ns()?;
-            unsaved.iter().try_for_each(|(&serial, findings)| database.put_episode((run, serial), recorded_ns, findings))?;
+            unsaved.iter().try_for_each(|(&serial, findings)| {
+                database.put_episode((run, serial), recorded_ns, findings)
+            })?;
             database.set_note(note::JUDGED_UNTIL, recorded_ns)?;
             transaction.commit()?;
             Ok(run)
@@ -177,7 +225,9 @@ impl Store {
                 info!("the episodes of earlier history have been found");
             }
             self.with_database(|database| {
-                updates.iter().try_for_each(|it| database.put_episode((run + 1, it.serial), reached, &it.findings))?;
+                updates.iter().try_for_each(|it| {
+                    database.put_episode((run + 1, it.serial), reached, &it.findings)
+                })?;
                 database.set_note(note::BACKLOG_FROM, reached)
             })?;
         }
@@ -187,25 +237,33 @@ impl Store {
     pub fn episodes(&self, range: Range, cgroup: Option<&str>) -> Result<Episodes> {
         let mut state = self.lock();
         let read = |database: &mut Database| {
-            let is_new = database.note(note::JUDGED_UNTIL)?.is_none() && database.recorded_ns()? > 0;
+            let is_new =
+                database.note(note::JUDGED_UNTIL)?.is_none() && database.recorded_ns()? > 0;
             Ok((database.episodes(range, cgroup)?, is_new || database.backlog()?.is_some()))
         };
-        let (stored, has_backlog) = if state.database.is_some() { self.run(&mut state, read)? } else { Default::default() };
+        let (stored, has_backlog) =
+            if state.database.is_some() { self.run(&mut state, read)? } else { Default::default() };
         let (unsaved, own_run) = (state.unsaved_episodes.clone(), state.run);
         drop(state);
 
         let is_whole = stored.len() <= MAX_EPISODES;
         let mut unpacker = zstd::bulk::Decompressor::new()?;
-        let current = stored.into_iter().filter(|((run, serial), _)| Some(*run) != own_run || !unsaved.contains_key(serial));
+        let current = stored
+            .into_iter()
+            .filter(|((run, serial), _)| Some(*run) != own_run || !unsaved.contains_key(serial));
         let unpacked = current.filter_map(|((run, _), packed)| {
-            let mut findings: Vec<Finding> = serde_json::from_slice(&unpacker.decompress(&packed, 1 << 20).ok()?).ok()?;
+            let mut findings: Vec<Finding> =
+                serde_json::from_slice(&unpacker.decompress(&packed, 1 << 20).ok()?).ok()?;
             // An agent that was killed never saw its end.
             findings.iter_mut().for_each(|it| it.particulars.goes_on &= Some(run) == own_run);
             Some(findings)
         });
         let mut findings: Vec<Finding> = unpacked.flatten().collect();
         findings.extend(unsaved.into_values().flatten());
-        findings.retain(|it| it.overlaps(range.from_unix_ns, range.to_unix_ns) && cgroup.is_none_or(|cgroup| it.involves(cgroup)));
+        findings.retain(|it| {
+            it.overlaps(range.from_unix_ns, range.to_unix_ns)
+                && cgroup.is_none_or(|cgroup| it.involves(cgroup))
+        });
         let is_whole = crate::finding::keep_worst(&mut findings) == 0 && is_whole;
         Ok(Episodes { findings, is_whole, is_judged: !has_backlog })
     }

@@ -84,7 +84,10 @@ impl Store {
             judge: Mutex::default(),
             directory: directory.to_owned(),
             limits,
-            state: Mutex::new(State { claim: Some(directory::claim(directory)?), ..State::default() }),
+            state: Mutex::new(State {
+                claim: Some(directory::claim(directory)?),
+                ..State::default()
+            }),
             status: Mutex::default(),
         };
         let opened = store.with_database(|_| Ok(()));
@@ -108,7 +111,9 @@ impl Store {
         let file = encode(&window)?.into();
         self.lock().unsaved.push_back(Unsaved { span, duration_ns: window.duration_ns(), file });
         drop(window);
-        self.publish_status(self.save().and_then(|()| self.catch_up()).and_then(|()| self.compact()));
+        self.publish_status(
+            self.save().and_then(|()| self.catch_up()).and_then(|()| self.compact()),
+        );
         Ok(())
     }
 

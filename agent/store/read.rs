@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::database::{self, Database, Span};
 use super::{SECOND, Store, decode};
-use crate::profile::{Gap, Profile, total};
 use crate::profile::reduce::{Merger, SizeLimit};
+use crate::profile::{Gap, Profile, total};
 
 /// Roll-ups give way to their children while the answer takes no more spans than this.
 const AFFORDABLE_SPANS: usize = 36;
@@ -62,7 +62,9 @@ impl Store {
     /// The same for a range that moves with the present. It reads only the windows that are new.
     pub fn read_latest(&self, range: Range, latest: &mut Latest) -> Result<Option<Profile>> {
         let before = latest.profile.take().filter(|_| latest.reuses < MAX_REUSES);
-        let kept = before.map(|it| it.between(range.from_unix_ns, range.to_unix_ns)).filter(|it| !it.slices.is_empty());
+        let kept = before
+            .map(|it| it.between(range.from_unix_ns, range.to_unix_ns))
+            .filter(|it| !it.slices.is_empty());
         latest.reuses = if kept.is_some() { latest.reuses + 1 } else { 0 };
         let profile = self.add_up(range, None, kept)?;
         latest.profile = Some(profile.clone());
@@ -70,12 +72,18 @@ impl Store {
     }
 
     /// `known` is the start of the range, if that has been read.
-    fn add_up(&self, range: Range, favoured: Option<&str>, known: Option<Profile>) -> Result<Profile> {
+    fn add_up(
+        &self,
+        range: Range,
+        favoured: Option<&str>,
+        known: Option<Profile>,
+    ) -> Result<Profile> {
         let mut parts = self.plan(range)?;
         let total_ns = total(parts.iter().map(|(span, _)| span.length_ns()));
         anyhow::ensure!(total_ns <= MAX_RECORDED_NS, RangeTooLong);
         let slice_ns = total_ns / TIMELINE_SLICES;
-        let limit = SizeLimit { slice_ns, workloads: 4000, lines: 20_000, favoured, ..SizeLimit::NONE };
+        let limit =
+            SizeLimit { slice_ns, workloads: 4000, lines: 20_000, favoured, ..SizeLimit::NONE };
         let (mut merger, mut range) = (Merger::new(limit), range);
         if let Some(known) = known {
             // Well inside the next slice, as the clocks drift.
@@ -104,14 +112,35 @@ impl Store {
         }
         let (first, last) = profile.extent();
         let (oldest, newest) = self.status().extent.unwrap_or((first, last));
-        for (start_unix_ns, end_unix_ns) in [(range.from_unix_ns.max(oldest), first), (last, range.to_unix_ns.min(newest))] {
+        for (start_unix_ns, end_unix_ns) in
+            [(range.from_unix_ns.max(oldest), first), (last, range.to_unix_ns.min(newest))]
+        {
             // The ends of a window that is still being stored may differ by this much.
-            if start_unix_ns.saturating_add(SECOND) < end_unix_ns && self.plan(Range { from_unix_ns: start_unix_ns + SECOND / 2, to_unix_ns: end_unix_ns - SECOND / 2, ..range })?.is_empty() {
+            if start_unix_ns.saturating_add(SECOND) < end_unix_ns
+                && self
+                    .plan(Range {
+                        from_unix_ns: start_unix_ns + SECOND / 2,
+                        to_unix_ns: end_unix_ns - SECOND / 2,
+                        ..range
+                    })?
+                    .is_empty()
+            {
                 profile.add_gap(Gap { start_unix_ns, end_unix_ns, probe: None });
             }
         }
-        let covered = Range { from_unix_ns: range.from_unix_ns.max(first), to_unix_ns: range.to_unix_ns.min(last), ..range };
-        let episodes = self.episodes(if range.whole_windows { Range { from_unix_ns: first, to_unix_ns: last, ..range } } else { covered }, None)?;
+        let covered = Range {
+            from_unix_ns: range.from_unix_ns.max(first),
+            to_unix_ns: range.to_unix_ns.min(last),
+            ..range
+        };
+        let episodes = self.episodes(
+            if range.whole_windows {
+                Range { from_unix_ns: first, to_unix_ns: last, ..range }
+            } else {
+                covered
+            },
+            None,
+        )?;
         profile.dropped.extend((!episodes.is_whole).then(|| ("episodes".into(), 1)));
         profile.episodes = episodes.is_judged.then_some(episodes.findings);
         Ok(Some(profile))

@@ -28,7 +28,8 @@ pub fn is_reprieved(database: &Database, age_ns: u64) -> database::Result<bool> 
                 rough_duration(stored_ns)
             );
         }
-        database.set_note(GRACE_UNTIL, if is_drastic { now_ns.saturating_add(GRACE_NS) } else { 0 })?;
+        database
+            .set_note(GRACE_UNTIL, if is_drastic { now_ns.saturating_add(GRACE_NS) } else { 0 })?;
         database.set_note(RETENTION, age_ns)?;
     }
     Ok(database.note(GRACE_UNTIL)?.is_some_and(|until| now_ns < until))

@@ -179,7 +179,10 @@ fn the_first_version_of_the_database_is_still_read() {
 
 fn starts_and_ends(findings: &[crate::finding::Finding]) -> Vec<(u64, u64)> {
     let second = |unix_ns| unix_ns / SECOND - START;
-    findings.iter().map(|it| (second(it.particulars.start_unix_ns), second(it.particulars.end_unix_ns))).collect()
+    findings
+        .iter()
+        .map(|it| (second(it.particulars.start_unix_ns), second(it.particulars.end_unix_ns)))
+        .collect()
 }
 
 fn verdicts(store: &Store, range: Range) -> Vec<crate::finding::Finding> {
@@ -216,7 +219,10 @@ fn history_of_the_first_version_gets_episodes_once() {
         let store = open(directory.path());
         (start..start + 5).for_each(|at| store.append(spell(START + at, 1, |_| false)).unwrap());
         let episodes = store.episodes(ALL, None).unwrap();
-        assert_eq!((starts_and_ends(&episodes.findings), episodes.is_judged), (vec![(0, 80)], true));
+        assert_eq!(
+            (starts_and_ends(&episodes.findings), episodes.is_judged),
+            (vec![(0, 80)], true)
+        );
     }
 }
 
@@ -228,7 +234,10 @@ fn downtime_is_a_gap_wherever_the_range_cuts_it() {
     for (from, to, expected) in [(0, 110, (10, 100)), (5, 50, (10, 50)), (50, 200, (50, 100))] {
         let profile = store.read(range(from, to), None).unwrap().unwrap();
         let [gap] = &profile.all_gaps()[..] else { panic!("{:?}", profile.all_gaps()) };
-        assert_eq!((gap.start_unix_ns / SECOND - START, gap.end_unix_ns / SECOND - START), expected);
+        assert_eq!(
+            (gap.start_unix_ns / SECOND - START, gap.end_unix_ns / SECOND - START),
+            expected
+        );
         assert_eq!(crate::finding::Outlook::of(&profile, &[], &[]), crate::finding::Outlook::Gaps);
     }
 }
@@ -240,8 +249,14 @@ fn a_moving_range_gives_what_a_fresh_reading_does() {
     for end in (10..500).step_by(10) {
         store.append(spell(START + end - 10, 10, |at| at % 7 == 0)).unwrap();
         let range = range(end.saturating_sub(120), end);
-        let (moving, fresh) = (store.read_latest(range, &mut latest).unwrap().unwrap(), store.read(range, None).unwrap().unwrap());
-        assert_eq!((&moving.slices, moving.ledger().first().map(|it| it.lost_ns)), (&fresh.slices, fresh.ledger().first().map(|it| it.lost_ns)));
+        let (moving, fresh) = (
+            store.read_latest(range, &mut latest).unwrap().unwrap(),
+            store.read(range, None).unwrap().unwrap(),
+        );
+        assert_eq!(
+            (&moving.slices, moving.ledger().first().map(|it| it.lost_ns)),
+            (&fresh.slices, fresh.ledger().first().map(|it| it.lost_ns))
+        );
     }
 }
 
@@ -249,7 +264,9 @@ fn a_moving_range_gives_what_a_fresh_reading_does() {
 fn a_retention_that_would_erase_most_of_history_waits_for_a_day() {
     let directory = tempfile::tempdir().unwrap();
     fill(&open(directory.path()), 0..1200, 60);
-    let mistyped = || Store::open(directory.path(), Limits { age_ns: 60 * SECOND, disk_bytes: 1 << 30 }).unwrap();
+    let mistyped = || {
+        Store::open(directory.path(), Limits { age_ns: 60 * SECOND, disk_bytes: 1 << 30 }).unwrap()
+    };
     fill(&mistyped(), 1200..1500, 60);
     let store = mistyped();
     fill(&store, 1500..86_100, 300);
@@ -264,7 +281,10 @@ fn a_step_of_nine_days_inside_a_window_leaves_history_readable() {
     let (store, mut window) = (open(directory.path()), timed(incident(), 0, 4));
     window.slices[2..].iter_mut().for_each(|slice| slice.start_unix_ns += 9 * 86_400 * SECOND);
     store.append(window).unwrap();
-    assert_eq!([ALL, range(0, 2), range(9 * 86_400, 10 * 86_400)].map(|it| totals(&store, it).0), [4, 2, 2]);
+    assert_eq!(
+        [ALL, range(0, 2), range(9 * 86_400, 10 * 86_400)].map(|it| totals(&store, it).0),
+        [4, 2, 2]
+    );
 }
 
 #[test]
@@ -298,7 +318,11 @@ fn bench_a_week_of_episodes() {
     let started = Instant::now();
     let episodes = store.episodes(ALL, None).unwrap().findings;
     let bytes = serde_json::to_vec(&episodes).unwrap().len();
-    println!("a week of 500 cgroups: {} episodes, {bytes} bytes, in {:.0?}", episodes.len(), started.elapsed());
+    println!(
+        "a week of 500 cgroups: {} episodes, {bytes} bytes, in {:.0?}",
+        episodes.len(),
+        started.elapsed()
+    );
 }
 
 #[test]

@@ -7,6 +7,8 @@ pub const MIN_ROUNDS: u32 = 7;
 const CONFIDENCE: f64 = 0.98;
 /// Where code and data land in memory moves a timing this much, the same way in every round.
 const RESOLUTION: f64 = 0.02;
+/// "No difference" takes an interval within this factor, either way.
+const NEGLIGIBLE: f64 = 1.15;
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Ratio {
@@ -15,6 +17,8 @@ pub struct Ratio {
     pub high: f64,
     /// False where the difference is within the noise.
     pub differs: bool,
+    /// False where the noise could hide a difference that matters.
+    pub conclusive: bool,
 }
 
 impl Ratio {
@@ -34,7 +38,13 @@ impl Ratio {
 
     fn new(median: f64, low: f64, high: f64) -> Ratio {
         let differs = (low > 1.0 || high < 1.0) && (median - 1.0).abs() > RESOLUTION;
-        Ratio { median, low, high, differs }
+        Ratio {
+            median,
+            low,
+            high,
+            differs,
+            conclusive: differs || (high <= NEGLIGIBLE && low >= 1.0 / NEGLIGIBLE),
+        }
     }
 }
 
@@ -75,6 +85,12 @@ mod tests {
     fn intervals_match_the_binomial_table() {
         let ranks = |count: u32| interval(&(1..=count).map(f64::from).collect::<Vec<_>>());
         assert_eq!([ranks(7), ranks(11), ranks(20)], [(1.0, 7.0), (2.0, 10.0), (5.0, 16.0)]);
+    }
+
+    #[test]
+    fn a_wide_interval_proves_nothing() {
+        assert!(!Ratio::new(1.1, 0.5, 2.72).conclusive);
+        assert!(Ratio::new(1.0, 0.98, 1.03).conclusive && Ratio::new(2.0, 1.3, 2.72).conclusive);
     }
 
     #[test]

@@ -6,8 +6,7 @@ use super::ratio::{Ratio, median};
 use super::results::{Comparison, Host, Results, Variant};
 use crate::text::{duration, printable};
 
-const LEGEND: &str =
-    "In brackets: the 98% interval of the ratio. \"none\": no difference beyond the noise.";
+const LEGEND: &str = "In brackets: the 98% interval of the ratio. \"none\": within 15% of plain. \"unclear\": too noisy to tell; give more --rounds.";
 
 pub fn results_text(results: &Results) -> String {
     let mut lines = vec![describe(&results.host)];
@@ -99,9 +98,13 @@ fn time(ns: f64) -> String {
     duration(ns.round() as u64)
 }
 
-fn ratio(Ratio { median, low, high, differs }: Ratio) -> String {
+fn ratio(Ratio { median, low, high, differs, conclusive }: Ratio) -> String {
     let digits = if median < 9.995 { 2 } else { 0 };
-    let verdict = if differs { format!("{median:.digits$}x") } else { "none".into() };
+    let verdict = if differs {
+        format!("{median:.digits$}x")
+    } else {
+        if conclusive { "none" } else { "unclear" }.into()
+    };
     format!("{verdict} ({low:.digits$}-{high:.digits$})")
 }
 

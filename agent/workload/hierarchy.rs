@@ -44,7 +44,8 @@ impl Hierarchy {
             }
             for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
                 if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    let path = format!("{path}/{}", distinct_name(entry.file_name().as_encoded_bytes()));
+                    let path =
+                        format!("{path}/{}", distinct_name(entry.file_name().as_encoded_bytes()));
                     found.push((entry.ino(), path.clone()));
                     pending.push((entry.path(), path));
                 }

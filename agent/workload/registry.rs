@@ -73,8 +73,8 @@ impl Registry {
     /// Reads the hierarchies whose ids the probes report: those that name workloads, and those
     /// that own quotas and limits.
     pub fn scan(&mut self) {
-        let owners =
-            ["cpu", "memory", "blkio", "pids"].map(|controller| self.layout.with_controller(controller));
+        let owners = ["cpu", "memory", "blkio", "pids"]
+            .map(|controller| self.layout.with_controller(controller));
         let mut hierarchies = self.layout.identifying();
         hierarchies.extend(owners.into_iter().flatten());
         hierarchies.sort_by_key(|hierarchy| hierarchy.number);
@@ -136,17 +136,26 @@ impl Registry {
     pub fn live(&self) -> impl Iterator<Item = (CgroupId, &str)> {
         let naming = self.layout.identifying().first().map(|it| it.number);
         let live = self.cgroups.iter().filter(|(_, it)| it.removed_at_age.is_none());
-        let named = live.filter(move |&(&id, _)| Some(id.hierarchy()) == naming || self.has_no_better_name(id));
+        let named = live
+            .filter(move |&(&id, _)| Some(id.hierarchy()) == naming || self.has_no_better_name(id));
         named.map(|(&id, it)| (id, it.path.as_str()))
     }
 
     fn has_no_better_name(&self, id: CgroupId) -> bool {
-        let is_there = |it: &&super::Hierarchy| self.path(id).is_some_and(|path| it.directory(path).exists());
-        self.layout.identifying().into_iter().find(is_there).is_some_and(|it| it.number == id.hierarchy())
+        let is_there =
+            |it: &&super::Hierarchy| self.path(id).is_some_and(|path| it.directory(path).exists());
+        self.layout
+            .identifying()
+            .into_iter()
+            .find(is_there)
+            .is_some_and(|it| it.number == id.hierarchy())
     }
 
     pub fn live_in(&self, hierarchy: &super::Hierarchy) -> usize {
-        self.cgroups.iter().filter(|(id, it)| id.hierarchy() == hierarchy.number && it.removed_at_age.is_none()).count()
+        self.cgroups
+            .iter()
+            .filter(|(id, it)| id.hierarchy() == hierarchy.number && it.removed_at_age.is_none())
+            .count()
     }
 
     pub fn path(&self, id: CgroupId) -> Option<&str> {

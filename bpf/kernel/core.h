@@ -19,6 +19,7 @@ typedef _Bool bool;
 #define BPF_MAP_TYPE_HASH 1
 #define BPF_MAP_TYPE_ARRAY 2
 #define BPF_MAP_TYPE_PERF_EVENT_ARRAY 4
+#define BPF_MAP_TYPE_PERCPU_ARRAY 6
 #define BPF_MAP_TYPE_LRU_HASH 9
 #define BPF_MAP_TYPE_RINGBUF 27
 #define BPF_MAP_TYPE_TASK_STORAGE 29
@@ -97,6 +98,7 @@ static __always_inline u32 hash(u64 value) {
 #define RETURN_VALUE(regs) ((regs)[10])
 #define IN_USER_MODE(regs) (((regs)[17] & 3) != 0)
 #define MODE_WORD 17
+#define THREAD_POINTER thread.fsbase
 #define IS_64_BIT_MODE(word) (((word)&0xffff) == 0x33)
 #define NR_FADVISE 221
 #define NR_IO_GETEVENTS 208
@@ -117,6 +119,7 @@ static __always_inline u32 hash(u64 value) {
 #define RETURN_VALUE(regs) ((regs)[0])
 #define IN_USER_MODE(regs) (((regs)[33] & 0xf) == 0)
 #define MODE_WORD 33
+#define THREAD_POINTER thread.uw.tp_value
 #define IS_64_BIT_MODE(word) (((word)&0x10) == 0)
 #define NR_FADVISE 223
 #define NR_IO_GETEVENTS 4
@@ -228,6 +231,14 @@ struct pt_regs {
     int syscallno;
 };
 
+struct workqueue_struct {
+    char name[24];
+};
+
+struct pool_workqueue {
+    struct workqueue_struct *wq;
+};
+
 struct wq_barrier {
     struct task_struct *task;
 };
@@ -239,6 +250,7 @@ struct rw_semaphore {
 
 struct mm_struct {
     struct rw_semaphore mmap_lock;
+    struct task_struct *owner;
     struct kioctx_table *ioctx_table;
 };
 
@@ -255,6 +267,7 @@ struct inode {
         void *first;
     } i_dentry;
     s64 i_size;
+    struct rw_semaphore i_rwsem;
 };
 
 struct xarray {
@@ -348,25 +361,38 @@ struct dentry {
     struct dentry *d_parent;
     struct qstr d_name;
     struct inode *d_inode;
+    struct super_block *d_sb;
     struct hlist_node d_alias;
     union {
         struct hlist_node d_alias;
     } d_u; // where older kernels have it
 };
 
+struct list_head {
+    struct list_head *next;
+    struct list_head *prev;
+};
+
 struct vfsmount {
     struct dentry *mnt_root;
+    struct super_block *mnt_sb;
 };
 
 struct mount {
     struct mount *mnt_parent;
     struct dentry *mnt_mountpoint;
     struct vfsmount mnt;
+    struct list_head mnt_mounts;
+    struct list_head mnt_child;
 };
 
 struct path {
     struct vfsmount *mnt;
     struct dentry *dentry;
+};
+
+struct fs_struct {
+    struct path root;
 };
 
 struct file {
@@ -450,9 +476,20 @@ struct signal_struct {
     struct sigpending shared_pending;
 };
 
-struct list_head {
-    struct list_head *next;
-    struct list_head *prev;
+struct upid {
+    int nr;
+};
+
+struct pid {
+    unsigned int level;
+    struct upid numbers[];
+};
+
+struct thread_struct {
+    unsigned long fsbase;
+    struct {
+        unsigned long tp_value;
+    } uw;
 };
 
 struct task_struct {
@@ -472,6 +509,9 @@ struct task_struct {
     void *stack;
     char comm[16];
     struct task_struct *group_leader;
+    struct task_struct *real_parent;
+    struct thread_struct thread;
+    struct fs_struct *fs;
     struct sched_entity se;
     struct sched_info sched_info;
     struct mm_struct *mm;
@@ -571,8 +611,9 @@ static __always_inline bool sleeps_by_design(struct task_struct *task) {
 #define IS_AMONG(call, ...) AMONG_16(call, __VA_ARGS__, NONE_4, NONE_4, NONE_4, NONE_4)
 #define NONE_4 -2, -2, -2, -2
 #define AMONG_16(...) AMONG_16_OF(__VA_ARGS__)
-#define AMONG_16_OF(x, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, ...) \
-    (AMONG_4(x, a, b, c, d) || AMONG_4(x, e, f, g, h) || AMONG_4(x, i, j, k, l) || AMONG_4(x, m, n, o, p))
+#define AMONG_16_OF(x, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, ...)                        \
+    (AMONG_4(x, a, b, c, d) || AMONG_4(x, e, f, g, h) || AMONG_4(x, i, j, k, l) ||                 \
+     AMONG_4(x, m, n, o, p))
 #define AMONG_4(x, a, b, c, d) ((x) == (a) || (x) == (b) || (x) == (c) || (x) == (d))
 
 // Whether a system call's first argument is a file that it reads, writes or syncs.
@@ -653,7 +694,8 @@ static __always_inline u64 pages_in_folio(struct folio *folio) {
         return 1;
     if (bpf_core_field_exists(folio->_nr_pages))
         return BPF_CORE_READ(folio, _nr_pages);
-    return bpf_core_field_exists(folio->_folio_nr_pages) ? BPF_CORE_READ(folio, _folio_nr_pages) : 1;
+    return bpf_core_field_exists(folio->_folio_nr_pages) ? BPF_CORE_READ(folio, _folio_nr_pages)
+                                                         : 1;
 }
 
 // A page's place in its file follows its mapping, under changing names.
@@ -675,4 +717,22 @@ static __always_inline struct cgroup_subsys_state *controller_of(struct task_str
     u64 controllers = (u64)BPF_CORE_READ(task, cgroups);
     controllers += bpf_core_field_offset(((struct css_set *)0)->subsys);
     return (void *)read_word(controllers + controller * sizeof(void *));
+}
+
+static __always_inline u32 pid_at_level(struct pid *pid, u32 level) {
+    return read_word((u64)pid + bpf_core_field_offset(pid->numbers) +
+                     level * bpf_core_type_size(struct upid));
+}
+
+// As the process knows itself.
+static __always_inline u32 innermost_pid(struct task_struct *task) {
+    struct pid *pid = BPF_CORE_READ(task, group_leader, thread_pid);
+    return pid_at_level(pid, BPF_CORE_READ(pid, level));
+}
+
+// Memory management has a queue of its own, on which the LRU lists are drained.
+static __always_inline bool is_drain_queue(struct pool_workqueue *pool) {
+    u64 queue = (u64)BPF_CORE_READ(pool, wq);
+    u64 name = read_word(queue + bpf_core_field_offset(struct workqueue_struct, name));
+    return name == 0x70637265705f6d6d; // "mm_percp"
 }

@@ -53,15 +53,6 @@ struct nsproxy {
     struct net *net_ns;
 };
 
-struct upid {
-    int nr;
-};
-
-struct pid {
-    unsigned int level;
-    struct upid numbers[];
-};
-
 struct pids_cgroup {
     struct cgroup_subsys_state css;
     atomic_long_t counter;
@@ -177,9 +168,7 @@ static __always_inline u64 processes_of_user(struct ucounts *counts) {
 // As the current task's namespace numbers it.
 static __always_inline u32 pid_here(struct task_struct *task) {
     u32 level = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), thread_pid, level);
-    struct pid *pid = BPF_CORE_READ(task, thread_pid);
-    return read_word((u64)pid + bpf_core_field_offset(pid->numbers) +
-                     level * bpf_core_type_size(struct upid));
+    return pid_at_level(BPF_CORE_READ(task, thread_pid), level);
 }
 
 // Zero for the small kinds of socket, which have no owner.

@@ -17,6 +17,13 @@ groups:
           description: >-
             It lost {{ $value | humanizeDuration }} on {{ $labels.resource }} in five minutes.
             The node's agent has the stacks of both.
+          particulars: &particulars >-
+            {{ with printf "topk(1, count_over_time(kprof_finding_info{instance=%q, culprit=%q}[5m]))" $labels.instance $labels.culprit | query }}
+            {{- with (first .).Labels }}
+            {{- if .culprit_process }}The process is {{ .culprit_process }}{{ with .culprit_code }}, in {{ . }}{{ end }}. {{ end }}
+            {{- with .victim_code }}The victim waits in {{ . }}. {{ end }}
+            {{- with .object }}It is about {{ . }}. {{ end }}
+            {{- end }}{{ end }}
 
       - alert: KprofThrottled
         expr: |
@@ -43,6 +50,7 @@ groups:
         annotations:
           summary: "{{ $labels.id }} on {{ $labels.instance }}"
           description: 'The culprit is {{ or $labels.culprit_name "not known" }}. The agent''s report has the fix.'
+          particulars: *particulars
 
       - alert: KprofDenied
         expr: kprof_recent_denials > 0
@@ -51,6 +59,7 @@ groups:
         annotations:
           summary: "{{ $labels.victim_name }} was refused or killed for want of {{ $labels.table }} on {{ $labels.instance }}"
           description: 'The culprit is {{ or $labels.culprit_name "not known" }}. The agent''s report has the fix.'
+          particulars: *particulars
 
       - alert: KprofTableNearlyFull
         expr: kprof_table_used / kprof_table_limit > 0.8

@@ -18,6 +18,7 @@ fn probe_tests() -> Vec<&'static str> {
     vec![
         "at_every_tier",
         "it_tells_the_tier",
+        "the_verifier_accepts",
         "a_shared_directory",
         "a_quota_is",
         "an_ancestors_quota",
@@ -46,6 +47,9 @@ fn linux_6_1() {
         "a_kill_is_laid",
         "tables_that_fill",
         "every_kind_of_wait_is_laid",
+        "python_on_both_sides",
+        "an_interrupt_lands_on",
+        "once_throttled",
     ];
     run_in_guest(&["6.1"], &[&own[..], &probe_tests()].concat());
 }

@@ -33,22 +33,45 @@ impl Contest {
         let parent = Cgroup::new("pods");
         let cgroups = ["v", "a", "b"].map(|name| parent.child(name));
         static NEXT: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
-        let uid = 1_000_000 + std::process::id() % 10_000 * 100 + NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        let uid = 1_000_000
+            + std::process::id() % 10_000 * 100
+            + NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         if setting == "pids.max" {
             let top = parent.directories[0].parent().unwrap().display();
-            in_guest(&format!("for it in {top}/.. {top}; do echo +pids >$it/cgroup.subtree_control; done"));
+            in_guest(&format!(
+                "for it in {top}/.. {top}; do echo +pids >$it/cgroup.subtree_control; done"
+            ));
             fs::write(parent.directories[0].join("pids.max"), "80").unwrap();
         }
-        let mut contest = Contest { table, setting, uid, wrapper, takers: Vec::new(), refused: 0.0, cgroups, _parent: parent };
+        let mut contest = Contest {
+            table,
+            setting,
+            uid,
+            wrapper,
+            takers: Vec::new(),
+            refused: 0.0,
+            cgroups,
+            _parent: parent,
+        };
         contest.take(0, wrapper, 0);
-        contest.take(2, if table == "conntrack" { "LISTEN=1" } else { wrapper }, if table == "tcp-memory" { 0 } else { 5 });
+        contest.take(
+            2,
+            if table == "conntrack" { "LISTEN=1" } else { wrapper },
+            if table == "tcp-memory" { 0 } else { 5 },
+        );
         contest
     }
 
     fn take(&mut self, who: usize, wrapper: &str, amount: u32) {
         let mut shell = self.cgroups[who].command("sh");
-        shell.args(["-c", &format!("ulimit -n 4096; exec env {wrapper} \"$@\""), "sh"]).arg(program("taker.c"));
-        self.takers.push(started(shell.args([self.table, &self.uid.to_string(), &amount.to_string()])));
+        shell
+            .args(["-c", &format!("ulimit -n 4096; exec env {wrapper} \"$@\""), "sh"])
+            .arg(program("taker.c"));
+        self.takers.push(started(shell.args([
+            self.table,
+            &self.uid.to_string(),
+            &amount.to_string(),
+        ])));
     }
 
     fn filled(mut self) -> Self {
@@ -67,10 +90,16 @@ impl Contest {
     fn check(&self, recording: &Recording) {
         let [victim, culprit, bystander] = &self.cgroups;
         let what = format!("{}\n{}", self.setting, recording.report(&[]));
-        let denials = recording.list("denials").iter().filter(|it| it["victim"] == victim.path.as_str());
+        let denials =
+            recording.list("denials").iter().filter(|it| it["victim"] == victim.path.as_str());
         let [denial] = denials.collect::<Vec<_>>()[..] else { panic!("{what}") };
-        assert_eq!([&denial["culprit"], &denial["table"], &denial["setting"]], [&culprit.path, self.table, self.setting], "{what}");
-        let number = |field: &str| denial[field].as_f64().unwrap_or_else(|| panic!("no {field}: {what}"));
+        assert_eq!(
+            [&denial["culprit"], &denial["table"], &denial["setting"]],
+            [&culprit.path, self.table, self.setting],
+            "{what}"
+        );
+        let number =
+            |field: &str| denial[field].as_f64().unwrap_or_else(|| panic!("no {field}: {what}"));
         // A stalled stream sees no error to count.
         if self.table != "tcp-memory" {
             assert!(self.refused >= 150.0, "only {} refusals: {what}", self.refused);
@@ -79,7 +108,11 @@ impl Contest {
         }
         assert!(number("held_by_culprit") > 0.5 * number("limit"), "{what}");
         let finding = recording.finding("table-full", culprit);
-        assert!(finding["severity"] != "info" && finding["fix"].as_str().unwrap().contains(self.setting), "{what}");
+        assert!(
+            finding["severity"] != "info"
+                && finding["fix"].as_str().unwrap().contains(self.setting),
+            "{what}"
+        );
         assert!(!recording.has_finding("table-full", bystander), "{what}");
     }
 }
@@ -89,8 +122,10 @@ struct UsualLimits;
 
 impl Drop for UsualLimits {
     fn drop(&mut self) {
-        in_guest("sysctl -ew kernel.pid_max=32768 kernel.threads-max=32768 fs.file-max=1000000 \
-            net.ipv4.neigh.default.gc_thresh3=1024 net.netfilter.nf_conntrack_max=65536 net.ipv4.tcp_mem='20000 30000 40000'");
+        in_guest(
+            "sysctl -ew kernel.pid_max=32768 kernel.threads-max=32768 fs.file-max=1000000 \
+            net.ipv4.neigh.default.gc_thresh3=1024 net.netfilter.nf_conntrack_max=65536 net.ipv4.tcp_mem='20000 30000 40000'",
+        );
     }
 }
 
@@ -129,10 +164,18 @@ fn a_healthy_host_has_no_hook_on_calls_or_packets() {
     let recording = record(&["-d", "1s", "--probes", "tables", "--program-stats"]);
     let programs = recording.json["cost"]["programs"].as_object().unwrap();
     assert!(programs.contains_key("count_processes"), "{programs:?}");
-    assert!(!programs.keys().any(|it| it.starts_with("packet_") || it == "call_returned" || it == "count_files"), "{programs:?}");
+    assert!(
+        !programs
+            .keys()
+            .any(|it| it.starts_with("packet_") || it == "call_returned" || it == "count_files"),
+        "{programs:?}"
+    );
     let is_files = |it: &&Value| it["setting"] == "fs.file-max";
     let files = recording.json["host"]["tables"].as_array().unwrap().iter().find(is_files).unwrap();
-    assert_eq!(files["limit"].to_string(), fs::read_to_string("/proc/sys/fs/file-max").unwrap().trim());
+    assert_eq!(
+        files["limit"].to_string(),
+        fs::read_to_string("/proc/sys/fs/file-max").unwrap().trim()
+    );
 }
 
 #[test]
@@ -163,8 +206,12 @@ fn tables_that_fill_during_the_recording_show_who_grew() {
     let _limits = UsualLimits;
     in_guest("modprobe veth; sysctl -w net.ipv4.neigh.default.gc_thresh3=200 fs.file-max=1500");
     let tasks = if guest().unwrap() == "6.1" { "kernel.pid_max" } else { "kernel.threads-max" };
-    let mut contests = [("neighbours", "net.ipv4.neigh.default.gc_thresh3", OWN_LINK), ("files", "fs.file-max", ""), ("pids", tasks, "")]
-        .map(|(table, setting, wrapper)| Contest::new(table, setting, wrapper));
+    let mut contests = [
+        ("neighbours", "net.ipv4.neigh.default.gc_thresh3", OWN_LINK),
+        ("files", "fs.file-max", ""),
+        ("pids", tasks, ""),
+    ]
+    .map(|(table, setting, wrapper)| Contest::new(table, setting, wrapper));
     let recorder = Recorder::start(&["--probes", "tables"]);
     contests[0].take(1, OWN_LINK, ALL);
     // Once tasks run out nothing can start, so these two take the rest when they are asked.
@@ -177,6 +224,10 @@ fn tables_that_fill_during_the_recording_show_who_grew() {
     }
     let recording = refuse_all(recorder, &mut contests);
     for Contest { cgroups: [_, culprit, _], .. } in &contests {
-        assert!(recording.share("growth", culprit, &["take_entry"]) > 0.9, "{}", recording.report(&[]));
+        assert!(
+            recording.share("growth", culprit, &["take_entry"]) > 0.9,
+            "{}",
+            recording.report(&[])
+        );
     }
 }

@@ -91,12 +91,19 @@ pub struct Memory {
 
 fn is_under(books: &Books, cgroup: CgroupId, owner: Owner) -> bool {
     let paths = |owner| books.path(cgroup).zip(books.path(owner));
-    owner.is_none_or(|owner| owner == cgroup || paths(owner).is_some_and(|(own, owners)| cgroup_path::is_within(own, owners)))
+    owner.is_none_or(|owner| {
+        owner == cgroup
+            || paths(owner).is_some_and(|(own, owners)| cgroup_path::is_within(own, owners))
+    })
 }
 
 fn stacks_of(cgroup: CgroupId, streams: bool) -> [Pool; 4] {
     use EventKind::{Allocated, Cached, CpuSample, Reclaim};
-    let kinds = if streams { [Cached, Allocated, Reclaim, CpuSample] } else { [Allocated, Reclaim, CpuSample, Cached] };
+    let kinds = if streams {
+        [Cached, Allocated, Reclaim, CpuSample]
+    } else {
+        [Allocated, Reclaim, CpuSample, Cached]
+    };
     kinds.map(|kind| Pool::Any(cgroup, kind))
 }
 
@@ -115,25 +122,43 @@ impl Memory {
         let mut host_is_short = slice.memory.host_is_short;
         for &Entry { cgroup, event, amount, .. } in &slice.entries {
             match event {
-                Event::Cached { refault: true } => news.entry(cgroup).or_default().intake.read_back += amount,
+                Event::Cached { refault: true } => {
+                    news.entry(cgroup).or_default().intake.read_back += amount
+                }
                 Event::Cached { .. } => news.entry(cgroup).or_default().intake.first_read += amount,
                 Event::MemoryHeld { bytes } => news.entry(cgroup).or_default().glimpses.push(bytes),
-                Event::MemoryLimit { bytes } => _ = self.limits.insert(Some(cgroup), (self.slice, bytes)),
-                Event::Reclaim { scope: ReclaimScope::Host, .. } | Event::Killed { owner: None, .. } => host_is_short = true,
+                Event::MemoryLimit { bytes } => {
+                    _ = self.limits.insert(Some(cgroup), (self.slice, bytes))
+                }
+                Event::Reclaim { scope: ReclaimScope::Host, .. }
+                | Event::Killed { owner: None, .. } => host_is_short = true,
                 _ => {}
             }
         }
         if host_is_short {
             self.limits.insert(None, (self.slice, slice.memory.host_bytes));
         }
-        slice.memory.uses.iter().for_each(|it| news.entry(it.cgroup).or_default().reading = Some(*it));
+        slice
+            .memory
+            .uses
+            .iter()
+            .for_each(|it| news.entry(it.cgroup).or_default().reading = Some(*it));
         for user in self.users.values_mut() {
             (user.recent, user.peak) = (user.recent.then(Intake::default()), user.held);
         }
-        let losses: Vec<(CgroupId, u64)> = news.into_iter().map(|(id, news)| (id, self.learn(id, news))).collect();
-        losses.into_iter().filter(|&(_, lost)| lost > 0).for_each(|(id, lost)| self.note_eviction(books, id, lost));
+        let losses: Vec<(CgroupId, u64)> =
+            news.into_iter().map(|(id, news)| (id, self.learn(id, news))).collect();
+        losses
+            .into_iter()
+            .filter(|&(_, lost)| lost > 0)
+            .for_each(|(id, lost)| self.note_eviction(books, id, lost));
         self.limits.retain(|_, (at, _)| *at + MINUTE >= self.slice);
-        self.users.retain(|_, user| user.seen + HOUR >= self.slice && (user.seen + MINUTE >= self.slice || user.held >= LEAST_INTAKE_BYTES || user.evicted.is_some()));
+        self.users.retain(|_, user| {
+            user.seen + HOUR >= self.slice
+                && (user.seen + MINUTE >= self.slice
+                    || user.held >= LEAST_INTAKE_BYTES
+                    || user.evicted.is_some())
+        });
     }
 
     /// Returns how much of what it had or took is gone.
@@ -144,7 +169,10 @@ impl Memory {
         let (before, now) = reading.map_or((known, known), |it| (it.before, it.now));
         let peak = glimpses.iter().copied().fold(now, u64::max);
         let low = glimpses.iter().map(|bytes| bytes + bytes / 8).fold(before, u64::min);
-        intake.grew = peak.saturating_sub(before).max(now.saturating_sub(low)).saturating_sub(intake.cached());
+        intake.grew = peak
+            .saturating_sub(before)
+            .max(now.saturating_sub(low))
+            .saturating_sub(intake.cached());
 
         user.recent.grew += intake.grew;
         user.recent.first_read += intake.first_read;
@@ -152,7 +180,8 @@ impl Memory {
         if intake.all() >= LEAST_INTAKE_BYTES {
             user.streams = intake.cached() > intake.grew;
         }
-        (user.held, user.peak, user.seen) = (now, now.max(peak.saturating_sub(intake.cached())), self.slice);
+        (user.held, user.peak, user.seen) =
+            (now, now.max(peak.saturating_sub(intake.cached())), self.slice);
         user.pinned = reading.and_then(|it| it.pinned).unwrap_or(user.pinned).min(now);
         user.lows.retain(|&(at, _)| at + MINUTE >= self.slice);
         user.lows.push_back((self.slice, low));
@@ -167,8 +196,13 @@ impl Memory {
         // What it has read back since is no longer missing.
         let missing: u64 = evicted.by.values().sum();
         let left = missing.saturating_sub(user.recent.read_back / 2).max(missing / 4);
-        evicted.by = super::apportion(left, std::mem::take(&mut evicted.by)).into_iter().filter(|it| it.1 > 0).collect();
-        culprits.into_iter().for_each(|(culprit, bytes)| *evicted.by.entry(culprit).or_default() += bytes);
+        evicted.by = super::apportion(left, std::mem::take(&mut evicted.by))
+            .into_iter()
+            .filter(|it| it.1 > 0)
+            .collect();
+        culprits
+            .into_iter()
+            .for_each(|(culprit, bytes)| *evicted.by.entry(culprit).or_default() += bytes);
         if lost >= left / 4 {
             evicted.owner = owner;
         }
@@ -176,8 +210,12 @@ impl Memory {
 
     /// The innermost limit above a cgroup that was reached within so many slices.
     pub fn limit_reached(&self, books: &Books, cgroup: CgroupId, slices: u64) -> Option<Owner> {
-        let reached = self.limits.iter().filter(|&(&owner, &(at, _))| at + slices > self.slice && is_under(books, cgroup, owner));
-        reached.map(|(&owner, _)| owner).max_by_key(|owner| owner.and_then(|id| books.path(id)).map(str::len))
+        let reached = self.limits.iter().filter(|&(&owner, &(at, _))| {
+            at + slices > self.slice && is_under(books, cgroup, owner)
+        });
+        reached
+            .map(|(&owner, _)| owner)
+            .max_by_key(|owner| owner.and_then(|id| books.path(id)).map(str::len))
     }
 
     /// Who makes memory short for `victim` under one limit just now.
@@ -189,24 +227,36 @@ impl Memory {
         let under = || self.users.iter().filter(|&(&id, _)| is_under(books, id, owner));
         let greatest = under().map(|(_, user)| user.recent.all()).max().unwrap_or(0);
         // Reading one's own pages back takes nothing from others, unless nobody takes more.
-        let taken = |it: Intake| if it.all() == greatest { it.all() } else { it.grew + it.first_read };
+        let taken =
+            |it: Intake| if it.all() == greatest { it.all() } else { it.grew + it.first_read };
         let others = under().filter(|&(&id, _)| !books.are_one(id, victim));
         let takers = others.clone().map(|(&id, user)| (Some(id), taken(user.recent)));
-        let mut takers: Culprits = takers.filter(|&(_, bytes)| bytes >= (size / LEAST_INTAKE).max(LEAST_INTAKE_BYTES)).collect();
+        let mut takers: Culprits = takers
+            .filter(|&(_, bytes)| bytes >= (size / LEAST_INTAKE).max(LEAST_INTAKE_BYTES))
+            .collect();
         let own = self.users.get(&victim);
         let (own_intake, own_pinned) = own.map_or((0, 0), |it| (it.recent.all(), it.pinned));
         let by_others: u64 = takers.iter().map(|&(_, bytes)| bytes).sum();
         if by_others == 0 || by_others < own_intake / 2 {
-            let holder = others.max_by_key(|(_, user)| user.pinned).filter(|(_, it)| it.pinned > own_pinned.max(size / 3));
-            takers.push(holder.map_or((Some(victim), own_intake), |(&id, _)| (Some(id), own_intake.max(1))));
+            let holder = others
+                .max_by_key(|(_, user)| user.pinned)
+                .filter(|(_, it)| it.pinned > own_pinned.max(size / 3));
+            takers.push(
+                holder.map_or((Some(victim), own_intake), |(&id, _)| (Some(id), own_intake.max(1))),
+            );
         }
         main_contributors(takers)
     }
 
     /// Who threw out the pages that `victim` now wants back.
     pub fn evictors(&self, books: &Books, victim: CgroupId) -> (Shortage, Culprits) {
-        if let Some(Evicted { owner, by }) = self.users.get(&victim).and_then(|it| it.evicted.as_ref()) {
-            return (shortage_at(books, victim, *owner), main_contributors(by.iter().map(|(&id, &bytes)| (id, bytes)).collect()));
+        if let Some(Evicted { owner, by }) =
+            self.users.get(&victim).and_then(|it| it.evicted.as_ref())
+        {
+            return (
+                shortage_at(books, victim, *owner),
+                main_contributors(by.iter().map(|(&id, &bytes)| (id, bytes)).collect()),
+            );
         }
         match self.limit_reached(books, victim, SHORT_FOR) {
             Some(owner) => (shortage_at(books, victim, owner), self.takers(books, victim, owner)),
@@ -225,6 +275,23 @@ impl Memory {
         }
     }
 
+    /// Notes what culprits hold, which a fix starts from.
+    pub fn note_sizes(&self, books: &mut Books, culprits: &Culprits) {
+        for (id, user) in culprits
+            .iter()
+            .filter_map(|&(id, _)| self.users.get_key_value(&id?))
+            .filter(|(_, it)| it.held >= LEAST_INTAKE_BYTES)
+        {
+            if let Some(workload) = books.workload(*id) {
+                books
+                    .builder
+                    .workload_mut(workload)
+                    .gauges
+                    .insert(crate::profile::counter::gauge::MEMORY_BYTES.into(), user.held);
+            }
+        }
+    }
+
     /// Where to find a cgroup's stacks as it takes memory.
     pub fn stacks_of(&self, cgroup: CgroupId) -> [Pool; 4] {
         stacks_of(cgroup, self.users.get(&cgroup).is_some_and(|user| user.streams))
@@ -233,7 +300,8 @@ impl Memory {
     /// Those that may yet be blamed.
     pub fn cgroups(&self) -> impl Iterator<Item = CgroupId> {
         let evictions = self.users.values().filter_map(|user| user.evicted.as_ref());
-        let evictors = evictions.flat_map(|it| it.by.keys().chain([&it.owner])).chain(self.limits.keys());
+        let evictors =
+            evictions.flat_map(|it| it.by.keys().chain([&it.owner])).chain(self.limits.keys());
         evictors.flatten().chain(self.users.keys()).copied()
     }
 }

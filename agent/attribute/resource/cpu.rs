@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::attribute::Recent;
-use crate::attribute::lock_names::is_called_from;
 use crate::attribute::books::{Books, Charge};
+use crate::attribute::lock_names::is_called_from;
 use crate::attribute::pools::Pool;
 use crate::attribute::shares::{Activity, Shares};
 use crate::attribute::waits::Wait;
@@ -18,11 +18,19 @@ const CONTINUOUS_PAIRS: usize = 128;
 
 /// How much of a wait for kernel work is explained by workers that got no CPU.
 pub fn share_behind_workers(shares: &Shares, wait: &Wait) -> f64 {
-    let flushes = ["flush_work", "flush_workqueue", "drain_workqueue", "lru_add_drain_all", "schedule_on_each_cpu", "cancel_work_sync"];
+    let flushes = [
+        "flush_work",
+        "flush_workqueue",
+        "drain_workqueue",
+        "lru_add_drain_all",
+        "schedule_on_each_cpu",
+        "cancel_work_sync",
+    ];
     if !wait.stack().is_some_and(|stack| is_called_from(stack, &flushes)) {
         return 0.0;
     }
-    let starved_ns: u64 = shares.of(&Activity::Starving).iter().filter(|it| it.0.is_some()).map(|it| it.1).sum();
+    let starved_ns: u64 =
+        shares.of(&Activity::Starving).iter().filter(|it| it.0.is_some()).map(|it| it.1).sum();
     // Any number of threads may wait for one worker.
     (starved_ns as f64 / wait.lost_ns.clamp(1, 1_000_000_000) as f64).min(1.0)
 }
@@ -53,13 +61,19 @@ fn book_minor<'a>(books: &mut Books<'a>, waits: Vec<Wait<'a>>) {
 fn book_one<'a>(books: &mut Books<'a>, Recent { shares, memory, .. }: &Recent, wait: &Wait<'a>) {
     let Event::RunQueue { behind, .. } = wait.event else {
         let hogs = shares.of(&Activity::Starving);
-        return books.add_shared(wait, (Resource::Cpu, Detail::StarvedWorker), hogs, EventKind::CpuSample);
+        return books.add_shared(
+            wait,
+            (Resource::Cpu, Detail::StarvedWorker),
+            hogs,
+            EventKind::CpuSample,
+        );
     };
     let queued = |behind| (Resource::Cpu, Detail::RunQueue(behind));
     let (what, running) = match behind {
         Party::Kswapd => {
             let takers = memory.takers(books, wait.cgroup, None);
-            return books.add_shared_from(wait, queued(Behind::Kswapd), takers, |it| memory.stacks_of(it));
+            return books
+                .add_shared_from(wait, queued(Behind::Kswapd), takers, |it| memory.stacks_of(it));
         }
         Party::Jbd2(filesystem) => {
             let shares = shares.of(&Activity::Dirtying(filesystem));

@@ -10,14 +10,25 @@ use crate::profile::{Detail, Resource, mitigation_at};
 use crate::raw::Stack;
 
 const SWAPPING_IN: &[&str] = &["do_swap_page", "shmem_swapin", "swapin_readahead"];
-const READING_IN: &[&str] = &["page_cache_ra", "page_cache_sync", "page_cache_async", "ondemand_readahead", "do_sync_mmap_readahead", "read_pages", "filemap_create_folio", "filemap_read_folio"];
+const READING_IN: &[&str] = &[
+    "page_cache_ra",
+    "page_cache_sync",
+    "page_cache_async",
+    "ondemand_readahead",
+    "do_sync_mmap_readahead",
+    "read_pages",
+    "filemap_create_folio",
+    "filemap_read_folio",
+];
 /// These also copy what is there already, so only a wait in them is for a missing page.
-const READING: &[&str] = &["filemap_read", "filemap_get_pages", "filemap_fault", "filemap_splice_read"];
+const READING: &[&str] =
+    &["filemap_read", "filemap_get_pages", "filemap_fault", "filemap_splice_read"];
 
 /// How much of a wait on this stack is for pages that were in use.
 pub fn share_of(memory: &Memory, wait: &Wait) -> f64 {
     let Some(stack) = wait.stack() else { return 0.0 };
-    let reads = is_called_from(stack, READING_IN) || (wait.blocked().is_some() && is_called_from(stack, READING));
+    let reads = is_called_from(stack, READING_IN)
+        || (wait.blocked().is_some() && is_called_from(stack, READING));
     match () {
         _ if is_called_from(stack, SWAPPING_IN) => 1.0,
         _ if reads => memory.refault_share(wait.cgroup),
@@ -29,7 +40,11 @@ fn is_anothers(stack: &Stack) -> bool {
     is_spinning_on_rwsem(stack) || stack.kernel_functions().next().and_then(mitigation_at).is_some()
 }
 
-pub(in crate::attribute) fn book<'a>(books: &mut Books<'a>, evidence: &Evidence<'a, '_>, mut waits: Vec<Wait<'a>>) {
+pub(in crate::attribute) fn book<'a>(
+    books: &mut Books<'a>,
+    evidence: &Evidence<'a, '_>,
+    mut waits: Vec<Wait<'a>>,
+) {
     if !books.measures(Resource::Eviction) {
         return;
     }
@@ -44,6 +59,9 @@ pub(in crate::attribute) fn book<'a>(books: &mut Books<'a>, evidence: &Evidence<
         let (at, culprits) = memory.evictors(books, wait.cgroup);
         let from_swap = wait.stack().is_some_and(|stack| is_called_from(stack, SWAPPING_IN));
         let detail = Detail::Eviction { at, from_swap, on_cpu: wait.blocked().is_none() };
-        books.add_shared_from(wait, (Resource::Eviction, detail), culprits, |it| memory.stacks_of(it));
+        memory.note_sizes(books, &culprits);
+        books.add_shared_from(wait, (Resource::Eviction, detail), culprits, |it| {
+            memory.stacks_of(it)
+        });
     }
 }

@@ -22,11 +22,13 @@ pub fn book<'a>(books: &mut Books<'a>, memory: &Memory, waits: &[Wait<'a>]) {
         let (what, owner) = match wait.event {
             Event::Reclaim { scope: ReclaimScope::Host, .. } => (Reclaim::Direct, None),
             Event::Reclaim { scope: ReclaimScope::Compaction, .. } => (Reclaim::Compaction, None),
-            Event::Reclaim { .. } => match wait.event.other_side().filter(|&id| books.path(id).is_some()) {
-                Some(owner) if is_own(owner) => (Reclaim::OwnLimit, Some(owner)),
-                Some(owner) => (Reclaim::AncestorsLimit, Some(owner)),
-                None => (Reclaim::UnknownLimit, None),
-            },
+            Event::Reclaim { .. } => {
+                match wait.event.other_side().filter(|&id| books.path(id).is_some()) {
+                    Some(owner) if is_own(owner) => (Reclaim::OwnLimit, Some(owner)),
+                    Some(owner) => (Reclaim::AncestorsLimit, Some(owner)),
+                    None => (Reclaim::UnknownLimit, None),
+                }
+            }
             _ => match memory.limit_reached(books, wait.cgroup, HELD_FOR_SLICES).flatten() {
                 Some(owner) if is_own(owner) => (Reclaim::OwnHigh, Some(owner)),
                 Some(owner) => (Reclaim::AncestorsHigh, Some(owner)),
@@ -37,11 +39,21 @@ pub fn book<'a>(books: &mut Books<'a>, memory: &Memory, waits: &[Wait<'a>]) {
         match what {
             Reclaim::UnknownLimit => books.add(wait, charge(None), &[]),
             Reclaim::OwnLimit | Reclaim::OwnHigh => {
-                books.add(wait, charge(Some(wait.cgroup)), &[Pool::Any(wait.cgroup, EventKind::Reclaim)]);
+                books.add(
+                    wait,
+                    charge(Some(wait.cgroup)),
+                    &[Pool::Any(wait.cgroup, EventKind::Reclaim)],
+                );
             }
             _ => {
                 let takers = memory.takers(books, wait.cgroup, owner);
-                books.add_shared_from(wait, (Resource::Reclaim, Detail::Reclaim(what)), takers, |it| memory.stacks_of(it));
+                memory.note_sizes(books, &takers);
+                books.add_shared_from(
+                    wait,
+                    (Resource::Reclaim, Detail::Reclaim(what)),
+                    takers,
+                    |it| memory.stacks_of(it),
+                );
             }
         }
     }

@@ -72,7 +72,12 @@ fn wait() -> impl Strategy<Value = Event> {
             }
         ),
         (scope, yes()).prop_map(|(scope, still_open)| Event::Reclaim { scope, still_open }),
-        (owner(), yes(), yes()).prop_map(|(holder, retried, standby)| Event::FileLock { file: 1, holder, retried, standby }),
+        (owner(), yes(), yes()).prop_map(|(holder, retried, standby)| Event::FileLock {
+            file: 1,
+            holder,
+            retried,
+            standby
+        }),
         owner().prop_map(|owner| Event::Throttle { owner }),
         owner().prop_map(|owner| Event::Softirq { vector: Softirq::NetRx, owner }),
         owner().prop_map(|sender| Event::Ipi { sender }),

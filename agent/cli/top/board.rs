@@ -50,7 +50,7 @@ pub struct Board {
 
 impl Board {
     pub fn of(profile: Profile) -> Board {
-        Board { findings: finding::judge(&profile), losses: Losses::of(&profile), profile }
+        Board { findings: finding::judge_closely(&profile), losses: Losses::of(&profile), profile }
     }
 
     pub fn outlook(&self) -> Outlook {
@@ -75,7 +75,11 @@ impl Board {
         let resources = Resource::ALL.iter().copied().filter(|it| resources.contains(it));
         let first = [Column::Name, Column::Cpu, Column::Lost].into_iter();
         let denied = self.profile.denials.iter().any(|it| it.events > 0).then_some(Column::Denied);
-        first.chain(resources.map(Column::On)).chain(denied).chain([Column::Caused, Column::Culprit]).collect()
+        first
+            .chain(resources.map(Column::On))
+            .chain(denied)
+            .chain([Column::Caused, Column::Culprit])
+            .collect()
     }
 
     /// The targets and their culprits: largest first, or from A to Z.
@@ -114,7 +118,9 @@ impl Board {
         match column {
             Column::Name => self.profile.workload(id).identity.name.clone(),
             Column::Denied => count(losses.denied),
-            Column::Culprit if losses.denied > 0 => self.profile.culprit_name(id, losses.denier).into(),
+            Column::Culprit if losses.denied > 0 => {
+                self.profile.culprit_name(id, losses.denier).into()
+            }
             Column::Culprit => losses.worst_culprit().map_or(String::new(), |(culprit, lost)| {
                 let share = percent(lost as f64 / losses.suffered_ns().max(1) as f64);
                 format!("{} {share}", self.profile.culprit_name(id, culprit))
@@ -147,6 +153,9 @@ impl Board {
         writeln!(out, "{}{}", provenance(&self.profile), self.gaps())?;
         for finding in &self.findings {
             writeln!(out, "{:<9} {}", finding.severity.name(), printable(&finding.summary))?;
+            for line in crate::export::parties(finding) {
+                writeln!(out, "{:<9} {}", "", printable(&line))?;
+            }
         }
         let shown = self.columns(&self.resources());
         let heading =

@@ -10,8 +10,8 @@ use super::board::Column;
 use super::screen::{Detail, Screen, VIEWS};
 use crate::export::Selection;
 use crate::export::paths::Paths;
-use crate::finding::{Outlook, Severity};
-use crate::profile::{Profile, View, WorkloadId, total};
+use crate::finding::{Finding, Outlook, Severity};
+use crate::profile::{Profile, Role, View, WorkloadId, total};
 use crate::text::{duration, percent, printable};
 
 const MAX_FINDINGS: usize = 3;
@@ -31,32 +31,29 @@ pub fn screen(frame: &mut Frame, screen: &Screen) {
         return frame
             .render_widget(plain("kprof top: Measuring the first interval…"), frame.area());
     }
-    let findings = board.findings.iter().take(MAX_FINDINGS).map(|finding| {
-        let severity = Span::raw(format!("{} ", finding.severity.name())).bold();
-        let severity = match finding.severity {
-            Severity::Critical => severity.red(),
-            Severity::Warning => severity.yellow(),
-            Severity::Info => severity,
-        };
-        Line::from(vec![severity, printable(&finding.summary).into_owned().into()])
-    });
-    let mut lines = vec![plain(&format!("kprof top: {}", board.heading())).bold()];
     let outlook = board.outlook();
     let headline = plain(&outlook.in_words(&board.profile).join(" "));
+    let mut lines = finding_lines(&board.findings);
     match outlook {
-        Outlook::Calm => lines.push(headline.green()),
+        Outlook::Calm => lines.insert(0, headline.green()),
         Outlook::Losses | Outlook::Gaps => lines.push(headline),
         Outlook::Trouble => {}
     }
-    lines.extend(findings);
-    if board.findings.len() > MAX_FINDINGS {
-        lines.push(plain(&format!("and {} more", board.findings.len() - MAX_FINDINGS)));
-    }
+    lines.push(plain(&format!("kprof top: {}", board.heading())).bold());
+    // Each line has its own rows, so that a long one pushes no other out.
     let width = usize::from(frame.area().width.max(1));
-    let height: usize = lines.iter().map(|line| line.width().div_ceil(width).min(3)).sum();
-    let parts = [Constraint::Length(height as u16 + 1), Constraint::Fill(1), Constraint::Length(1)];
-    let [top, middle, bottom] = Layout::vertical(parts).areas(frame.area());
-    frame.render_widget(Paragraph::new(lines).wrap(Wrap { trim: true }), top);
+    let heights =
+        lines.iter().map(|line| Constraint::Length(if line.width() <= width { 1 } else { 2 }));
+    let areas = Layout::vertical(heights.chain([
+        Constraint::Length(1),
+        Constraint::Fill(1),
+        Constraint::Length(1),
+    ]))
+    .split(frame.area());
+    let (middle, bottom) = (areas[lines.len() + 1], areas[lines.len() + 2]);
+    for (line, area) in lines.into_iter().zip(areas.iter()) {
+        frame.render_widget(Paragraph::new(line).wrap(Wrap { trim: false }), *area);
+    }
 
     let keys = match screen.detail {
         Some(detail) => {
@@ -70,6 +67,43 @@ pub fn screen(frame: &mut Frame, screen: &Screen) {
     };
     let pause = if screen.is_paused { "PAUSED: Space resumes" } else { "Space pause" };
     frame.render_widget(plain(&format!("{keys}  {pause}  q quit")).reversed(), bottom);
+}
+
+/// The worst has its processes, their code and its object too.
+fn finding_lines(findings: &[Finding]) -> Vec<Line<'static>> {
+    let mut lines = Vec::new();
+    for (rank, finding) in findings.iter().take(MAX_FINDINGS).enumerate() {
+        let severity = Span::raw(format!("{} ", finding.severity.name())).bold();
+        let severity = match finding.severity {
+            Severity::Critical => severity.red(),
+            Severity::Warning => severity.yellow(),
+            Severity::Info => severity,
+        };
+        lines.push(Line::from(vec![severity, printable(&finding.summary).into_owned().into()]));
+        if rank == 0 {
+            let side = |role| {
+                finding
+                    .processes(role)
+                    .next()
+                    .map(|it| it.place().map_or(it.to_string(), |place| format!("{it} in {place}")))
+            };
+            let parts = [
+                ("culprit", side(Role::Culprit)),
+                ("victim", side(Role::Victim)),
+                ("object", finding.particulars.object.clone()),
+            ];
+            lines.extend(
+                parts
+                    .into_iter()
+                    .filter_map(|(title, text)| Some(plain(&format!("  {title}: {}", text?)))),
+            );
+        }
+    }
+    lines.extend(
+        (findings.len() > MAX_FINDINGS)
+            .then(|| plain(&format!("and {} more", findings.len() - MAX_FINDINGS))),
+    );
+    lines
 }
 
 fn workloads(frame: &mut Frame, area: Rect, screen: &Screen) {

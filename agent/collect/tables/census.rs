@@ -64,29 +64,48 @@ impl Census {
     pub fn networks(&self) -> BTreeMap<u32, Network> {
         let mut networks = BTreeMap::new();
         for process in self.processes.iter().filter(|it| it.network != 0) {
-            let network = networks.entry(process.network).or_insert(Network { pid: process.pid, members: BTreeMap::new() });
-            *network.members.entry(CgroupId(process.party)).or_default() += u64::from(process.threads);
+            let network = networks
+                .entry(process.network)
+                .or_insert(Network { pid: process.pid, members: BTreeMap::new() });
+            *network.members.entry(CgroupId(process.party)).or_default() +=
+                u64::from(process.threads);
         }
         networks
     }
 
-    pub fn holdings(&mut self, places: &[(Place, Level)], attached: &mut Attached, registry: &Registry) -> BTreeMap<Place, Holdings> {
-        let mut all: BTreeMap<_, _> = places.iter().map(|&(place, level)| (place, self.of_processes_in(place, level, registry))).collect();
+    pub fn holdings(
+        &mut self,
+        places: &[(Place, Level)],
+        attached: &mut Attached,
+        registry: &Registry,
+    ) -> BTreeMap<Place, Holdings> {
+        let mut all: BTreeMap<_, _> = places
+            .iter()
+            .map(|&(place, level)| (place, self.of_processes_in(place, level, registry)))
+            .collect();
         let kinds = places.iter().fold(0, |kinds, ((limit, _), _)| kinds | files_that_hold(*limit));
         let mut ports = Ports::default();
         let wants_ports = places.iter().any(|((limit, _), _)| *limit == Limit::Conntrack);
-        self.is_incomplete |= kinds != 0 && !each_file(attached, kinds, |file| {
-            if wants_ports && file.port != 0 {
-                ports.insert((file.network, file.protocol as u8, file.port as u16), CgroupId(file.party));
-            }
-            for (&place, holdings) in &mut all {
-                holdings.add(CgroupId(file.party), held_by_file(place, &file));
-            }
-        });
+        self.is_incomplete |= kinds != 0
+            && !each_file(attached, kinds, |file| {
+                if wants_ports && file.port != 0 {
+                    ports.insert(
+                        (file.network, file.protocol as u8, file.port as u16),
+                        CgroupId(file.party),
+                    );
+                }
+                for (&place, holdings) in &mut all {
+                    holdings.add(CgroupId(file.party), held_by_file(place, &file));
+                }
+            });
         for &(place, level) in places {
             let of_network = match place {
-                (Limit::Conntrack, Scope::Network(id)) => network::connections(id, level, &self.networks(), &ports, registry),
-                (limit @ (Limit::Arp | Limit::Ndisc), _) => network::neighbours(limit, &self.networks(), registry),
+                (Limit::Conntrack, Scope::Network(id)) => {
+                    network::connections(id, level, &self.networks(), &ports, registry)
+                }
+                (limit @ (Limit::Arp | Limit::Ndisc), _) => {
+                    network::neighbours(limit, &self.networks(), registry)
+                }
                 _ => continue,
             };
             all.insert(place, of_network);
@@ -94,19 +113,36 @@ impl Census {
         all
     }
 
-    fn of_processes_in(&self, (limit, scope): Place, level: Level, registry: &Registry) -> Holdings {
+    fn of_processes_in(
+        &self,
+        (limit, scope): Place,
+        level: Level,
+        registry: &Registry,
+    ) -> Holdings {
         let (mut holdings, mut keyrings) = (Holdings::default(), FxHashSet::default());
         let parent = scope.cgroup().and_then(|id| registry.path(id));
         for process in &self.processes {
             let (cgroup, threads) = (CgroupId(process.party), u64::from(process.threads));
-            let is_beneath = || parent.zip(registry.path(cgroup)).is_some_and(|(parent, own)| cgroup_path::is_within(own, parent));
+            let is_beneath = || {
+                parent
+                    .zip(registry.path(cgroup))
+                    .is_some_and(|(parent, own)| cgroup_path::is_within(own, parent))
+            };
             let held = match limit {
                 Limit::Threads | Limit::ProcessIds => threads,
-                Limit::CgroupPids if scope.cgroup() == Some(CgroupId(process.pids.scope)) || is_beneath() => threads,
-                Limit::UserProcesses if scope == user_scope(process.user_processes.scope) => threads,
+                Limit::CgroupPids
+                    if scope.cgroup() == Some(CgroupId(process.pids.scope)) || is_beneath() =>
+                {
+                    threads
+                }
+                Limit::UserProcesses if scope == user_scope(process.user_processes.scope) => {
+                    threads
+                }
                 Limit::Aio => process.aio_requests,
                 Limit::Keys | Limit::KeyBytes | Limit::RootKeys | Limit::RootKeyBytes
-                    if process.keyring != 0 && scope == user_scope(process.keyring_owner.into()) && keyrings.insert(process.keyring) =>
+                    if process.keyring != 0
+                        && scope == user_scope(process.keyring_owner.into())
+                        && keyrings.insert(process.keyring) =>
                 {
                     1 + u64::from(process.keys)
                 }
@@ -117,7 +153,10 @@ impl Census {
         if matches!(limit, Limit::KeyBytes | Limit::RootKeyBytes) {
             // A key's size is not read, so all of that user's count alike.
             let keys = super::gauges::keys_of(scope).unwrap_or(u64::MAX).max(1);
-            holdings.held.values_mut().for_each(|held| *held = level.used.saturating_mul(*held) / keys);
+            holdings
+                .held
+                .values_mut()
+                .for_each(|held| *held = level.used.saturating_mul(*held) / keys);
             holdings.inferred = true;
         }
         holdings

@@ -46,7 +46,11 @@ pub fn read(census: &Census) -> Readings {
         readings.add(kind, Scope::Host, used, limit(kind));
     }
     for (uid, levels) in text("/proc/key-users").lines().filter_map(key_user) {
-        let limits = if uid == 0 { [Limit::RootKeys, Limit::RootKeyBytes] } else { [Limit::Keys, Limit::KeyBytes] };
+        let limits = if uid == 0 {
+            [Limit::RootKeys, Limit::RootKeyBytes]
+        } else {
+            [Limit::Keys, Limit::KeyBytes]
+        };
         for (limit, Level { used, capacity }) in limits.into_iter().zip(levels) {
             readings.add(limit, user_scope(uid.into()), Some(used), Some(capacity));
         }
@@ -57,7 +61,8 @@ pub fn read(census: &Census) -> Readings {
 fn of_processes(census: &Census, readings: &mut Readings) {
     for process in &census.processes {
         let pids = (Limit::CgroupPids, Scope::Cgroup(CgroupId(process.pids.scope)));
-        let of_user = |limit, fill: crate::probe::types::fill| ((limit, user_scope(fill.scope)), fill);
+        let of_user =
+            |limit, fill: crate::probe::types::fill| ((limit, user_scope(fill.scope)), fill);
         for ((limit, scope), fill) in [
             (pids, process.pids),
             of_user(Limit::UserProcesses, process.user_processes),
@@ -89,7 +94,10 @@ fn of_networks(census: &Census, readings: &mut Readings) {
         }
         let Some(pressure) = number(Limit::TcpMemory.about().setting, 1) else { return };
         let sockets = text("/proc/thread-self/net/sockstat");
-        let pages = sockets.lines().find(|line| line.starts_with("TCP:")).and_then(|line| line.rsplit(' ').next()?.parse().ok());
+        let pages = sockets
+            .lines()
+            .find(|line| line.starts_with("TCP:"))
+            .and_then(|line| line.rsplit(' ').next()?.parse().ok());
         readings.add(Limit::TcpMemory, Scope::Host, pages.map(in_bytes), Some(in_bytes(pressure)));
         for (limit, name) in [(Limit::Arp, "arp_cache"), (Limit::Ndisc, "ndisc_cache")] {
             let used = column(&statistics(name), "entries").first().copied();
@@ -101,7 +109,11 @@ fn of_networks(census: &Census, readings: &mut Readings) {
 /// How many keys count against a user's quota.
 pub fn keys_of(user: Scope) -> Option<u64> {
     let users = text("/proc/key-users");
-    users.lines().filter_map(key_user).find(|&(uid, _)| user_scope(uid.into()) == user).map(|(_, [keys, _])| keys.used)
+    users
+        .lines()
+        .filter_map(key_user)
+        .find(|&(uid, _)| user_scope(uid.into()) == user)
+        .map(|(_, [keys, _])| keys.used)
 }
 
 fn text(path: &str) -> String {
@@ -118,12 +130,17 @@ fn column(table: &str, name: &str) -> Vec<u64> {
     let Some(position) = lines.next().and_then(|mut names| names.position(|it| it == name)) else {
         return Vec::new();
     };
-    lines.filter_map(|mut fields| u32::from_str_radix(fields.nth(position)?, 16).ok()).map(u64::from).collect()
+    lines
+        .filter_map(|mut fields| u32::from_str_radix(fields.nth(position)?, 16).ok())
+        .map(u64::from)
+        .collect()
 }
 
 /// A user, and the quotas on its keys and their bytes.
 fn key_user(line: &str) -> Option<(u32, [Level; 2])> {
-    let [uid, _, _, keys, bytes] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+    let [uid, _, _, keys, bytes] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+        return None;
+    };
     let level = |pair: &str| {
         let (used, capacity) = pair.split_once('/')?;
         Some(Level { used: used.parse().ok()?, capacity: capacity.parse().ok()? })

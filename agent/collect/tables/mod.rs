@@ -13,8 +13,8 @@ use crate::probe::catalog::{CALL_RETURNS, PACKET_DROPS, PACKET_SENDS};
 use crate::profile::{Level, Limit, Table};
 use crate::raw::{CgroupId, Entry, Event, Holder, Scope, Tight};
 use crate::workload::Registry;
-use census::{Census, Holdings};
 pub use census::find_lock_holders;
+use census::{Census, Holdings};
 
 /// How often the agent reads the gauges while all are under half.
 const CALM_INTERVAL: Duration = Duration::from_secs(5);
@@ -51,11 +51,24 @@ impl Tables {
     pub fn new(continuous: bool) -> Self {
         let now = Instant::now();
         let (watched, refusals, fullest) = Default::default();
-        Tables { continuous, next_reading: now, next_census: now, watched, refusals, fullest, incomplete: 0 }
+        Tables {
+            continuous,
+            next_reading: now,
+            next_census: now,
+            watched,
+            refusals,
+            fullest,
+            incomplete: 0,
+        }
     }
 
     /// Adds the refusals that no hook saw to a slice's entries, and returns its tight tables.
-    pub fn survey(&mut self, attached: &mut Attached, registry: &Registry, entries: &mut Vec<Entry>) -> Vec<Tight> {
+    pub fn survey(
+        &mut self,
+        attached: &mut Attached,
+        registry: &Registry,
+        entries: &mut Vec<Entry>,
+    ) -> Vec<Tight> {
         if attached.hooks_of("tables").is_none() {
             *self = Tables::new(self.continuous);
             return Vec::new();
@@ -65,7 +78,8 @@ impl Tables {
             _ => None,
         });
         let refused: BTreeSet<(Table, Scope)> = refused.collect();
-        let is_news = |wanted| !self.watched.keys().any(|&(limit, scope)| (limit.table(), scope) == wanted);
+        let is_news =
+            |wanted| !self.watched.keys().any(|&(limit, scope)| (limit.table(), scope) == wanted);
         if Instant::now() >= self.next_reading || refused.iter().copied().any(is_news) {
             self.read(attached, registry, &refused, entries);
         }
@@ -81,7 +95,13 @@ impl Tables {
         tight.collect()
     }
 
-    fn read(&mut self, attached: &mut Attached, registry: &Registry, refused: &BTreeSet<(Table, Scope)>, entries: &mut Vec<Entry>) {
+    fn read(
+        &mut self,
+        attached: &mut Attached,
+        registry: &Registry,
+        refused: &BTreeSet<(Table, Scope)>,
+        entries: &mut Vec<Entry>,
+    ) {
         let (now, began) = (Instant::now(), thread_cpu());
         let mut census = Census::of_processes(attached);
         let readings = gauges::read(&census);
@@ -95,9 +115,16 @@ impl Tables {
         levels.sort_by(|a, b| b.1.share().total_cmp(&a.1.share()));
         for (place @ (limit, scope), level) in levels {
             // A burst of forks is over before anyone looks.
-            let has_refused = limit == Limit::CgroupPids && (refused.contains(&(Table::Pids, scope)) || counted.contains(&place));
+            let has_refused = limit == Limit::CgroupPids
+                && (refused.contains(&(Table::Pids, scope)) || counted.contains(&place));
             if (level.is_nearly_full() || has_refused) && self.watched.len() < MAX_TIGHT {
-                let new = Watched { level, until: now, first: None, holders: Vec::new(), inferred: false };
+                let new = Watched {
+                    level,
+                    until: now,
+                    first: None,
+                    holders: Vec::new(),
+                    inferred: false,
+                };
                 self.watched.entry(place).or_insert(new);
             }
             if let Some(watched) = self.watched.get_mut(&place) {
@@ -109,7 +136,8 @@ impl Tables {
         }
         let is_calm = self.continuous && self.fullest.values().all(|level| level.share() < 0.5);
         let rest = (thread_cpu() - began) * REST;
-        self.next_reading = now + if is_calm { rest.max(CALM_INTERVAL) } else { rest.min(CALM_INTERVAL) };
+        self.next_reading =
+            now + if is_calm { rest.max(CALM_INTERVAL) } else { rest.min(CALM_INTERVAL) };
 
         if now >= self.next_census || self.watched.values().any(|it| it.first.is_none()) {
             let began = thread_cpu();
@@ -120,7 +148,13 @@ impl Tables {
     }
 
     /// Returns where the counters have moved.
-    fn count_refusals(&mut self, totals: BTreeMap<(CgroupId, Place), u64>, attached: &Attached, registry: &Registry, entries: &mut Vec<Entry>) -> BTreeSet<Place> {
+    fn count_refusals(
+        &mut self,
+        totals: BTreeMap<(CgroupId, Place), u64>,
+        attached: &Attached,
+        registry: &Registry,
+        entries: &mut Vec<Entry>,
+    ) -> BTreeSet<Place> {
         let before = std::mem::replace(&mut self.refusals, totals);
         let mut moved = BTreeSet::new();
         for (key @ &(cgroup, (limit, scope)), total) in &self.refusals {
@@ -137,12 +171,14 @@ impl Tables {
 
     fn take_census(&mut self, census: &mut Census, attached: &mut Attached, registry: &Registry) {
         // What a table holds once it has emptied says nothing of who filled it.
-        let full = self.watched.iter().filter(|(_, it)| it.level.is_nearly_full() || it.first.is_none());
+        let full =
+            self.watched.iter().filter(|(_, it)| it.level.is_nearly_full() || it.first.is_none());
         let places: Vec<(Place, Level)> = full.map(|(&place, it)| (place, it.level)).collect();
         for (place, holdings) in census.holdings(&places, attached, registry) {
             let Some(watched) = self.watched.get_mut(&place) else { continue };
             let holder = |(&cgroup, &held): (&CgroupId, &u64)| {
-                let first = watched.first.as_ref().map(|it| it.held.get(&cgroup).copied().unwrap_or(0));
+                let first =
+                    watched.first.as_ref().map(|it| it.held.get(&cgroup).copied().unwrap_or(0));
                 Holder { cgroup, held, grew: first.map(|first| held.saturating_sub(first)) }
             };
             watched.holders = holdings.held.iter().map(holder).filter(|it| it.held > 0).collect();
@@ -166,5 +202,6 @@ impl Tables {
 }
 
 fn thread_cpu() -> Duration {
-    Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime)).unwrap_or_default()
+    Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime))
+        .unwrap_or_default()
 }

@@ -21,12 +21,21 @@ pub struct End {
 pub fn neighbours(of_ipv6: bool) -> u64 {
     let mut request = [0; 12];
     request[0] = if of_ipv6 { libc::AF_INET6 } else { libc::AF_INET } as u8;
-    let counts = |body: &[u8]| (u16::from_ne_bytes(*body.get(8..)?.first_chunk()?) & libc::NUD_PERMANENT == 0).then_some(());
+    let counts = |body: &[u8]| {
+        (u16::from_ne_bytes(*body.get(8..)?.first_chunk()?) & libc::NUD_PERMANENT == 0)
+            .then_some(())
+    };
     dump(libc::NETLINK_ROUTE, libc::RTM_GETNEIGH, &request, 1 << 20, counts).len() as u64
 }
 
 pub fn addresses() -> Vec<IpAddr> {
-    let local = |body: &[u8]| address([libc::IFA_LOCAL, libc::IFA_ADDRESS].into_iter().find_map(|it| attribute(body.get(8..)?, it))?);
+    let local = |body: &[u8]| {
+        address(
+            [libc::IFA_LOCAL, libc::IFA_ADDRESS]
+                .into_iter()
+                .find_map(|it| attribute(body.get(8..)?, it))?,
+        )
+    };
     dump(libc::NETLINK_ROUTE, libc::RTM_GETADDR, &[0; 8], 1 << 16, local)
 }
 
@@ -39,7 +48,8 @@ fn connection(body: &[u8]) -> Option<(u8, [End; 2])> {
     let source = |direction| {
         let tuple = attribute(body.get(4..)?, direction)?;
         let (hosts, transport) = (attribute(tuple, 1)?, attribute(tuple, 2)?);
-        let port = attribute(transport, 2).and_then(|it| it.try_into().ok()).map_or(0, u16::from_be_bytes);
+        let port =
+            attribute(transport, 2).and_then(|it| it.try_into().ok()).map_or(0, u16::from_be_bytes);
         let address = address(attribute(hosts, 1).or(attribute(hosts, 3))?)?;
         Some((*attribute(transport, 1)?.first()?, End { address, port }))
     };
@@ -48,7 +58,10 @@ fn connection(body: &[u8]) -> Option<(u8, [End; 2])> {
 }
 
 fn address(bytes: &[u8]) -> Option<IpAddr> {
-    <[u8; 4]>::try_from(bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+    <[u8; 4]>::try_from(bytes)
+        .map(IpAddr::from)
+        .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
+        .ok()
 }
 
 fn attribute(mut list: &[u8], wanted: u16) -> Option<&[u8]> {
@@ -62,15 +75,37 @@ fn attribute(mut list: &[u8], wanted: u16) -> Option<&[u8]> {
     }
 }
 
-fn dump<T>(protocol: i32, kind: u16, request: &[u8], most: usize, parse: impl Fn(&[u8]) -> Option<T>) -> Vec<T> {
+fn dump<T>(
+    protocol: i32,
+    kind: u16,
+    request: &[u8],
+    most: usize,
+    parse: impl Fn(&[u8]) -> Option<T>,
+) -> Vec<T> {
     let mut found = Vec::new();
     let mut read_all = || {
         // SAFETY: it takes no pointers.
-        let descriptor = unsafe { libc::socket(libc::AF_NETLINK, libc::SOCK_RAW | libc::SOCK_CLOEXEC, protocol) };
+        let descriptor = unsafe {
+            libc::socket(libc::AF_NETLINK, libc::SOCK_RAW | libc::SOCK_CLOEXEC, protocol)
+        };
         // SAFETY: the descriptor is new, and nobody else has it.
         let mut socket = (descriptor >= 0).then(|| unsafe { File::from_raw_fd(descriptor) })?;
-        let (length, flags) = ((HEADER_BYTES + request.len()) as u32, (libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16);
-        socket.write_all(&[&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], request].concat()).ok()?;
+        let (length, flags) = (
+            (HEADER_BYTES + request.len()) as u32,
+            (libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16,
+        );
+        socket
+            .write_all(
+                &[
+                    &length.to_ne_bytes()[..],
+                    &kind.to_ne_bytes(),
+                    &flags.to_ne_bytes(),
+                    &[0; 8],
+                    request,
+                ]
+                .concat(),
+            )
+            .ok()?;
         let mut buffer = vec![0; 32 << 10];
         while found.len() < most {
             let received = socket.read(&mut buffer).ok()?;
@@ -78,7 +113,8 @@ fn dump<T>(protocol: i32, kind: u16, request: &[u8], most: usize, parse: impl Fn
             while let Some(&[a, b, c, d, low, high]) = rest.first_chunk() {
                 let length = u32::from_ne_bytes([a, b, c, d]) as usize;
                 // The end of the list, or an error.
-                (i32::from(u16::from_ne_bytes([low, high])) >= libc::NLMSG_MIN_TYPE).then_some(())?;
+                (i32::from(u16::from_ne_bytes([low, high])) >= libc::NLMSG_MIN_TYPE)
+                    .then_some(())?;
                 found.extend(parse(rest.get(HEADER_BYTES..length)?));
                 rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
             }
@@ -98,7 +134,8 @@ mod tests {
     use crate::profile::synthetic::seeded;
 
     fn packed(kind: u16, value: &[u8]) -> Vec<u8> {
-        let mut bytes = [&(value.len() as u16 + 4).to_ne_bytes(), &kind.to_ne_bytes(), value].concat();
+        let mut bytes =
+            [&(value.len() as u16 + 4).to_ne_bytes(), &kind.to_ne_bytes(), value].concat();
         bytes.resize(bytes.len().next_multiple_of(4), 0);
         bytes
     }

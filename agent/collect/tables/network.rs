@@ -44,7 +44,9 @@ impl Network {
 
 /// Works inside each namespace that may be entered. It takes no new thread, as tasks may have run out.
 pub fn in_each(networks: &BTreeMap<u32, Network>, mut work: impl FnMut(u32)) {
-    let enter = |namespace: &File| move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network));
+    let enter = |namespace: &File| {
+        move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
+    };
     let id_of = |namespace: &File| namespace.metadata().map_or(0, |it| it.ino() as u32);
     let Ok(home) = File::open("/proc/thread-self/ns/net") else { return };
     work(id_of(&home));
@@ -63,7 +65,11 @@ pub fn in_each(networks: &BTreeMap<u32, Network>, mut work: impl FnMut(u32)) {
     while enter(&home) == Err(rustix::io::Errno::NOMEM) {}
 }
 
-pub fn neighbours(limit: Limit, networks: &BTreeMap<u32, Network>, registry: &Registry) -> Holdings {
+pub fn neighbours(
+    limit: Limit,
+    networks: &BTreeMap<u32, Network>,
+    registry: &Registry,
+) -> Holdings {
     let mut counts = Vec::new();
     in_each(networks, |id| counts.push((id, netlink::neighbours(limit == Limit::Ndisc))));
     let mut holdings = Holdings::default();
@@ -75,15 +81,24 @@ pub fn neighbours(limit: Limit, networks: &BTreeMap<u32, Network>, registry: &Re
     holdings
 }
 
-pub fn connections(table: u32, level: Level, networks: &BTreeMap<u32, Network>, ports: &Ports, registry: &Registry) -> Holdings {
+pub fn connections(
+    table: u32,
+    level: Level,
+    networks: &BTreeMap<u32, Network>,
+    ports: &Ports,
+    registry: &Registry,
+) -> Holdings {
     let (mut sample, mut homes) = (Vec::new(), FxHashMap::<IpAddr, Vec<u32>>::default());
     in_each(networks, |id| {
-        netlink::addresses().into_iter().for_each(|address| homes.entry(address).or_default().push(id));
+        netlink::addresses()
+            .into_iter()
+            .for_each(|address| homes.entry(address).or_default().push(id));
         if id == table {
             sample = netlink::connections(SAMPLED_CONNECTIONS);
         }
     });
-    let owners: BTreeMap<u32, Option<CgroupId>> = networks.iter().map(|(&id, it)| (id, it.owner(registry))).collect();
+    let owners: BTreeMap<u32, Option<CgroupId>> =
+        networks.iter().map(|(&id, it)| (id, it.owner(registry))).collect();
     // The outer `None` is for an end on another machine.
     let owner_of = |protocol: u8, End { address, port }: End| {
         let home = match homes.get(&address).map(Vec::as_slice) {
@@ -95,14 +110,19 @@ pub fn connections(table: u32, level: Level, networks: &BTreeMap<u32, Network>, 
         };
         Some(ports.get(&(home, protocol, port)).copied().or_else(|| *owners.get(&home)?))
     };
-    let mut holdings = Holdings { inferred: sample.len() == SAMPLED_CONNECTIONS, ..Holdings::default() };
+    let mut holdings =
+        Holdings { inferred: sample.len() == SAMPLED_CONNECTIONS, ..Holdings::default() };
     for &(protocol, [client, server]) in &sample {
-        if let Some(Some(owner)) = owner_of(protocol, client).or_else(|| owner_of(protocol, server)) {
+        if let Some(Some(owner)) = owner_of(protocol, client).or_else(|| owner_of(protocol, server))
+        {
             holdings.add(owner, 1);
         }
     }
     if holdings.inferred {
-        holdings.held.values_mut().for_each(|held| *held = *held * level.used / sample.len() as u64);
+        holdings
+            .held
+            .values_mut()
+            .for_each(|held| *held = *held * level.used / sample.len() as u64);
     }
     holdings
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Comparison;
 use crate::export::json::SCHEMA;
 use crate::export::paths::{Label, Path, Paths};
-use crate::finding::Finding;
+use crate::finding::{Finding, Severity};
 use crate::profile::{Profile, Resource, Table, View, WorkloadId, total};
 
 const MAX_PATHS: usize = 5;
@@ -46,8 +46,17 @@ pub struct DenialChange<'a> {
 pub struct FindingChange {
     /// `new`, `gone` or `still`.
     pub change: &'static str,
+    /// The same finding as it was, where it is still there.
+    pub before: Option<Earlier>,
     #[serde(flatten)]
     pub finding: Finding,
+}
+
+#[derive(Serialize)]
+pub struct Earlier {
+    pub severity: Severity,
+    pub summary: String,
+    pub lost_ns: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -114,12 +123,22 @@ fn findings(comparison: &Comparison) -> Vec<FindingChange> {
     };
     let early: Vec<_> = before.iter().map(|finding| key(0, finding)).collect();
     let late: Vec<_> = after.iter().map(|finding| key(1, finding)).collect();
-    let gone = before.into_iter().zip(&early).filter(|(_, key)| !late.contains(key));
-    let present = after.into_iter().zip(&late);
+    let earlier = |key| {
+        let (Finding { severity, summary, lost_ns, .. }, _) =
+            before.iter().zip(&early).find(|(_, it)| *it == key)?;
+        Some(Earlier { severity: *severity, summary: summary.clone(), lost_ns: *lost_ns })
+    };
+    let present = after.into_iter().zip(&late).map(|(finding, key)| {
+        let before = earlier(key);
+        FindingChange { change: if before.is_some() { "still" } else { "new" }, before, finding }
+    });
+    let gone = before.iter().zip(&early).filter(|(_, key)| !late.contains(key));
     let mut changes: Vec<_> = present
-        .map(|(finding, key)| (if early.contains(key) { "still" } else { "new" }, finding))
-        .chain(gone.map(|(finding, _)| ("gone", finding)))
-        .map(|(change, finding)| FindingChange { change, finding })
+        .chain(gone.map(|(it, _)| FindingChange {
+            change: "gone",
+            before: None,
+            finding: it.clone(),
+        }))
         .collect();
     changes.sort_by_key(|it| (it.change == "still", std::cmp::Reverse(it.finding.severity)));
     changes
@@ -130,6 +149,23 @@ fn findings(comparison: &Comparison) -> Vec<FindingChange> {
 fn salience([before, after]: [u64; 2]) -> f64 {
     let change = before.abs_diff(after) as f64;
     change * change / before.max(after).max(1) as f64
+}
+
+/// What all but came or went, and is a twentieth of `largest`, goes before what only grew or shrank:
+/// when a call vanishes, its neighbours get its time.
+fn by_rank(largest: u64, a: [u64; 2], b: [u64; 2]) -> std::cmp::Ordering {
+    let came_or_went = |[before, after]: [u64; 2]| {
+        before.min(after) <= before.abs_diff(after) / 20 && before.abs_diff(after) >= largest / 20
+    };
+    came_or_went(b).cmp(&came_or_went(a)).then(salience(b).total_cmp(&salience(a)))
+}
+
+fn largest_side(paths: &Paths) -> u64 {
+    [0, 1]
+        .map(|side| total(paths.rows.iter().map(|row| row.values[side])))
+        .into_iter()
+        .max()
+        .unwrap_or(0)
 }
 
 fn add(sums: &mut [u64; 2], values: [u64; 2]) {
@@ -170,7 +206,8 @@ fn call_paths<'a>(paths: &Paths<'a>) -> Vec<PathChange<'a>> {
             found.push(PathChange { path, before: values[0], after: values[1] });
         }
     }
-    found.sort_by(|a, b| salience([b.before, b.after]).total_cmp(&salience([a.before, a.after])));
+    let largest = largest_side(paths);
+    found.sort_by(|a, b| by_rank(largest, [a.before, a.after], [b.before, b.after]));
     found
 }
 
@@ -192,7 +229,8 @@ fn functions<'a>(paths: &Paths<'a>) -> Vec<FunctionChange<'a>> {
     changed.retain(|(_, (own, totals, _))| totals[0] != totals[1] || own[0] != own[1]);
     // Callers that changed just as much as their callee come after it.
     changed.reverse();
-    changed.sort_by(|(_, a), (_, b)| salience(b.1).total_cmp(&salience(a.1)));
+    let largest = largest_side(paths);
+    changed.sort_by(|(_, a), (_, b)| by_rank(largest, a.1, b.1));
     let changed = changed.into_iter().take(MAX_FUNCTIONS);
     changed
         .map(|(&label, ([self_before, self_after], [before, after], _))| FunctionChange {
@@ -213,7 +251,8 @@ fn blame<'a>(comparison: &'a Comparison) -> Vec<BlameChange<'a>> {
         let name = |id: WorkloadId| comparison.names[side][id as usize].as_str();
         for row in &profile.blame {
             let (victim, culprit) = (row.cause.victim, row.cause.culprit);
-            let is_wanted = comparison.selections[side].resource.is_none_or(|it| it == row.cause.resource);
+            let is_wanted =
+                comparison.selections[side].resource.is_none_or(|it| it == row.cause.resource);
             if is_wanted && (is_inside(victim) || culprit.is_some_and(is_inside)) {
                 let line = lines.entry((name(victim), culprit.map(name), row.cause.resource));
                 let lost = &mut line.or_default()[side];
@@ -240,15 +279,28 @@ fn denials<'a>(comparison: &'a Comparison) -> Vec<DenialChange<'a>> {
     for (side, profile) in comparison.profiles.into_iter().enumerate() {
         let inside = comparison.selected(side);
         let name = |id: WorkloadId| comparison.names[side][id as usize].as_str();
-        for row in profile.denials.iter().filter(|it| it.refusal.workloads().any(|id| inside[id as usize])) {
+        for row in
+            profile.denials.iter().filter(|it| it.refusal.workloads().any(|id| inside[id as usize]))
+        {
             let Some(victim) = row.refusal.victim else { continue };
-            let line = lines.entry((name(victim), row.refusal.culprit.map(name), row.refusal.limit.table()));
+            let line = lines.entry((
+                name(victim),
+                row.refusal.culprit.map(name),
+                row.refusal.limit.table(),
+            ));
             let events = &mut line.or_default()[side];
             *events = total([*events, row.events]);
         }
     }
-    let change = |((victim, culprit, table), [before, after]): (_, [u64; 2])| DenialChange { victim, culprit, table, before, after };
-    let mut changes: Vec<_> = lines.into_iter().map(change).filter(|it| it.before != it.after).collect();
+    let change = |((victim, culprit, table), [before, after]): (_, [u64; 2])| DenialChange {
+        victim,
+        culprit,
+        table,
+        before,
+        after,
+    };
+    let mut changes: Vec<_> =
+        lines.into_iter().map(change).filter(|it| it.before != it.after).collect();
     changes.sort_by_key(|it| std::cmp::Reverse(it.before.abs_diff(it.after)));
     changes
 }

@@ -41,8 +41,14 @@ impl<'a> Comparison<'a> {
     }
 
     /// Holds the selected workload against a rival, as if they were one before and after.
-    pub fn of_workloads(before: &'a Profile, after: &'a Profile, selection: &Selection, rival: &str) -> Result<Self> {
-        let selections = [Selection { cgroup: Some(rival.into()), ..selection.clone() }, selection.clone()];
+    pub fn of_workloads(
+        before: &'a Profile,
+        after: &'a Profile,
+        selection: &Selection,
+        rival: &str,
+    ) -> Result<Self> {
+        let selections =
+            [Selection { cgroup: Some(rival.into()), ..selection.clone() }, selection.clone()];
         let profiles = [before, after];
         (0..2).try_for_each(|side| selections[side].check(profiles[side]))?;
         let mut names = before.paired_names(after);
@@ -67,11 +73,22 @@ impl<'a> Comparison<'a> {
                 &[(before, early, -self.stack_scale(self.view())), (after, late, 1.0)],
                 out,
             ),
-            Format::Html => html::write(&self.excerpts(), &html::state_of(after, late).replace("tab=stacks", "tab=compare"), out),
+            Format::Html => html::write(
+                &self.excerpts(),
+                &html::state_of(after, late).replace("tab=stacks", "tab=compare"),
+                out,
+            ),
             Format::Kprof | Format::Ui => {
-                bail!("a comparison is no profile; write it as text, json, folded, pprof, svg or html, or cut each side with `kprof report --format kprof`")
+                bail!(
+                    "a comparison is no profile; write it as text, json, folded, pprof, svg or html, or cut each side with `kprof report --format kprof`"
+                )
             }
         }
+    }
+
+    /// Those that are new or still there.
+    pub fn later_findings(&self) -> Vec<crate::finding::Finding> {
+        Excerpt::of(self.profiles[1], &self.selections[1]).findings
     }
 
     fn view(&self) -> &View {

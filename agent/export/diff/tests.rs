@@ -45,7 +45,8 @@ fn a_workload_is_followed_to_its_new_cgroup() {
     after.workloads[1].identity.cgroup = "/moved".into();
     after.blame.clear();
     after.samples.retain(|sample| sample.origin.view != View::Cause || sample.slice == 0);
-    let selection = Selection { cgroup: Some("/batch/indexer".into()), ..Selection::of(View::Cause) };
+    let selection =
+        Selection { cgroup: Some("/batch/indexer".into()), ..Selection::of(View::Cause) };
     let comparison = Comparison::new(&before, &after, &selection).unwrap();
     let changes = Changes::of(&comparison);
     assert_eq!((changes.paths[0].before, changes.paths[0].after), (3_200_000_000, 800_000_000));

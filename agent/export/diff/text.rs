@@ -19,6 +19,15 @@ pub fn write(changes: &Changes, comparison: &Comparison, out: &mut dyn Write) ->
     for it in &changes.findings {
         let (severity, summary) = (it.finding.severity.name(), printable(&it.finding.summary));
         writeln!(out, "{:<6} {severity:<9} {summary} [{}]", it.change, it.finding.id)?;
+        if let Some(before) = &it.before {
+            writeln!(
+                out,
+                "{:<6} {:<9} {}",
+                "  was",
+                before.severity.name(),
+                printable(&before.summary)
+            )?;
+        }
     }
     writeln!(out, "{}", if changes.findings.is_empty() { "No findings in either.\n" } else { "" })?;
 

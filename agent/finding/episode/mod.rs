@@ -36,7 +36,11 @@ impl Topic {
             id: finding.id.clone(),
             culprit: finding.culprit.clone(),
             table: finding.particulars.table,
-            victim: finding.victims.first().filter(|_| is_own && finding.lost_ns.is_some()).cloned(),
+            victim: finding
+                .victims
+                .first()
+                .filter(|_| is_own && finding.lost_ns.is_some())
+                .cloned(),
         }
     }
 }
@@ -77,7 +81,10 @@ pub fn occurrences(profile: &Profile) -> Vec<Finding> {
 pub fn within(profile: &Profile, episode: &Finding) -> Option<Finding> {
     let ((from, to), whole) = (profile.extent(), &episode.particulars);
     // Joined slices are off by a little, as clocks drift.
-    let cut = [whole.start_unix_ns.saturating_add(SECOND / 2) < from, whole.end_unix_ns.saturating_sub(SECOND / 2) > to];
+    let cut = [
+        whole.start_unix_ns.saturating_add(SECOND / 2) < from,
+        whole.end_unix_ns.saturating_sub(SECOND / 2) > to,
+    ];
     if cut == [false; 2] {
         return Some(episode.clone());
     }
@@ -88,7 +95,10 @@ pub fn within(profile: &Profile, episode: &Finding) -> Option<Finding> {
         Some(finding) => finding,
         // A lull between its bursts.
         None if Signal::of(&part, episode).is_silent() => return None,
-        None => Finding { lost_ns: episode.lost_ns.map(|_| Signal::of(&part, episode).total()), ..episode.clone() },
+        None => Finding {
+            lost_ns: episode.lost_ns.map(|_| Signal::of(&part, episode).total()),
+            ..episode.clone()
+        },
     };
     Signal::of(&part, &finding).place(&part, &mut finding);
     sides::describe(&part, &mut finding);

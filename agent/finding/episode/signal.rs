@@ -20,20 +20,36 @@ pub struct Times {
 impl Signal {
     pub fn of(profile: &Profile, finding: &Finding) -> Signal {
         let culprit = finding.culprit.as_ref().and_then(|path| profile.workload_at(path));
-        let victims: Vec<WorkloadId> = finding.victims.iter().filter_map(|path| profile.workload_at(path)).collect();
+        let victims: Vec<WorkloadId> =
+            finding.victims.iter().filter_map(|path| profile.workload_at(path)).collect();
         let mut values = vec![0u64; profile.slices.len()];
-        let mut add = |slice: SliceId, value: u64| values[slice as usize] = values[slice as usize].saturating_add(value);
-        let is_between = |victim, named| victims.contains(&victim) && (finding.culprit.is_none() || (culprit.is_some() && named == culprit));
+        let mut add = |slice: SliceId, value: u64| {
+            values[slice as usize] = values[slice as usize].saturating_add(value)
+        };
+        let is_between = |victim, named| {
+            victims.contains(&victim)
+                && (finding.culprit.is_none() || (culprit.is_some() && named == culprit))
+        };
         if let Some(table) = finding.particulars.table {
             let denials = profile.denials.iter().filter(|it| it.refusal.limit.table() == table);
-            let own = denials.filter(|it| it.refusal.victim.is_some_and(|victim| is_between(victim, it.refusal.culprit)));
+            let own = denials.filter(|it| {
+                it.refusal.victim.is_some_and(|victim| is_between(victim, it.refusal.culprit))
+            });
             // One refusal is as much a part of it as a thousand.
             own.for_each(|it| add(it.slice, 100 + u64::from(it.events.max(1).ilog2())));
         } else if finding.lost_ns.is_some() {
-            let lines = profile.blame.iter().filter(|it| Some(it.cause.resource) == finding.resource);
-            lines.filter(|it| is_between(it.cause.victim, it.cause.culprit)).for_each(|it| add(it.slice, it.lost_ns));
-        } else if let Some(view) = finding.resource.map(|it| View::from_name(it.about().culprit_view)) {
-            let own = profile.samples.iter().filter(|it| it.origin.view == view && Some(it.origin.workload) == culprit);
+            let lines =
+                profile.blame.iter().filter(|it| Some(it.cause.resource) == finding.resource);
+            lines
+                .filter(|it| is_between(it.cause.victim, it.cause.culprit))
+                .for_each(|it| add(it.slice, it.lost_ns));
+        } else if let Some(view) =
+            finding.resource.map(|it| View::from_name(it.about().culprit_view))
+        {
+            let own = profile
+                .samples
+                .iter()
+                .filter(|it| it.origin.view == view && Some(it.origin.workload) == culprit);
             own.for_each(|it| add(it.slice, it.value));
         }
         Signal(values)
@@ -49,7 +65,13 @@ impl Signal {
 
     /// `peak` is the strongest that the same episode has been before. A silent signal is everywhere.
     pub fn times(&self, profile: &Profile, peak: f64) -> Option<Times> {
-        let rates = || profile.slices.iter().zip(&self.0).map(|(slice, &value)| (slice, value as f64 / slice.duration_ns.max(1) as f64));
+        let rates = || {
+            profile
+                .slices
+                .iter()
+                .zip(&self.0)
+                .map(|(slice, &value)| (slice, value as f64 / slice.duration_ns.max(1) as f64))
+        };
         let (worst, own_peak) = rates().max_by(|a, b| a.1.total_cmp(&b.1))?;
         let least = LEAST_PART * own_peak.max(if self.is_silent() { 0.0 } else { peak });
         let strong = || rates().filter(|&(_, rate)| rate >= least).map(|(slice, _)| slice);
@@ -74,6 +96,7 @@ impl Times {
 
     pub fn stamp(self, finding: &mut Finding) {
         let it = &mut finding.particulars;
-        (it.start_unix_ns, it.end_unix_ns, it.worst_unix_ns, it.occurrences) = (self.start, self.end, self.worst, 1);
+        (it.start_unix_ns, it.end_unix_ns, it.worst_unix_ns, it.occurrences) =
+            (self.start, self.end, self.worst, 1);
     }
 }

@@ -15,7 +15,11 @@ pub fn stories(occurrences: Vec<Finding>) -> Vec<Finding> {
         let topic = Topic::of(&finding);
         // Findings of the same time are about different things, and only warnings are tracked.
         let rank = at_once.entry((topic.clone(), finding.particulars.start_unix_ns)).or_default();
-        let rank = if finding.severity > crate::finding::Severity::Info { std::mem::replace(rank, *rank + 1) } else { usize::MAX - position };
+        let rank = if finding.severity > crate::finding::Severity::Info {
+            std::mem::replace(rank, *rank + 1)
+        } else {
+            usize::MAX - position
+        };
         groups.entry((topic, rank)).or_default().push(finding);
     }
     let mut stories: Vec<Finding> = groups.into_values().map(|group| story(&group)).collect();
@@ -41,18 +45,31 @@ fn story(all: &[Finding]) -> Finding {
     let intervals = || starts.windows(2).map(|pair| pair[1] - pair[0]);
     let usual = median(intervals());
     let on_time = intervals().filter(|it| it.abs_diff(usual) <= usual / 10 + super::SECOND).count();
-    let every = (all.len() > 2 && 4 * on_time >= 3 * (all.len() - 1)).then(|| format!("every {}, ", rough_duration(usual)));
-    let length = rough_duration(median(times().map(|it| it.end_unix_ns.saturating_sub(it.start_unix_ns))));
-    story.summary += &format!(" ({}{} times, about {length} each)", every.unwrap_or_default(), count(all.len() as u64));
+    let every = (all.len() > 2 && 4 * on_time >= 3 * (all.len() - 1))
+        .then(|| format!("every {}, ", rough_duration(usual)));
+    let length =
+        rough_duration(median(times().map(|it| it.end_unix_ns.saturating_sub(it.start_unix_ns))));
+    story.summary += &format!(
+        " ({}{} times, about {length} each)",
+        every.unwrap_or_default(),
+        count(all.len() as u64)
+    );
 
     story.lost_ns = story.lost_ns.map(|_| total(all.iter().filter_map(|it| it.lost_ns)));
     let whole = &mut story.particulars;
     whole.denied = whole.denied.map(|_| total(times().filter_map(|it| it.denied)));
-    let in_all = story.lost_ns.map(|ns| format!("{} were lost", duration(ns))).or(whole.denied.map(|it| format!("there were {} denials", count(it))));
-    story.evidence.push(format!("these figures are of the worst time{}", in_all.map(|it| format!("; in all, {it}")).unwrap_or_default()));
+    let in_all = story
+        .lost_ns
+        .map(|ns| format!("{} were lost", duration(ns)))
+        .or(whole.denied.map(|it| format!("there were {} denials", count(it))));
+    story.evidence.push(format!(
+        "these figures are of the worst time{}",
+        in_all.map(|it| format!("; in all, {it}")).unwrap_or_default()
+    ));
     (whole.start_unix_ns, whole.occurrences) = (starts[0], all.len() as u32);
     whole.end_unix_ns = times().map(|it| it.end_unix_ns).max().unwrap_or(0);
-    (whole.began_earlier, whole.goes_on) = (times().any(|it| it.began_earlier), times().any(|it| it.goes_on));
+    (whole.began_earlier, whole.goes_on) =
+        (times().any(|it| it.began_earlier), times().any(|it| it.goes_on));
     for victim in all.iter().flat_map(|it| &it.victims) {
         if !story.victims.contains(victim) {
             story.victims.push(victim.clone());

@@ -2,9 +2,9 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::finding::Severity;
+use crate::profile::Role;
 use crate::profile::reduce::{self, SizeLimit};
 use crate::profile::synthetic::{seeded, spell};
-use crate::profile::Role;
 
 const LOST_EACH_SECOND: u64 = 800_000_000;
 
@@ -16,9 +16,13 @@ fn seconds(finding: &Finding) -> (u64, u64) {
 fn tracked(length: u64, window: u64, is_troubled: impl Fn(u64) -> bool) -> Vec<Finding> {
     let mut tracker = Tracker::default();
     let starts = (0..length).step_by(window as usize);
-    let mut updates: Vec<Update> = starts.flat_map(|start| tracker.add(&spell(start, window, &is_troubled))).collect();
+    let mut updates: Vec<Update> =
+        starts.flat_map(|start| tracker.add(&spell(start, window, &is_troubled))).collect();
     updates.extend(tracker.finish());
-    assert_eq!(updates.iter().filter(|it| it.is_new).count(), updates.iter().filter(|it| it.is_over).count());
+    assert_eq!(
+        updates.iter().filter(|it| it.is_new).count(),
+        updates.iter().filter(|it| it.is_over).count()
+    );
     updates.into_iter().filter(|it| it.is_over).flat_map(|it| it.findings).collect()
 }
 
@@ -40,7 +44,9 @@ proptest! {
 
 #[test]
 fn a_short_lull_joins_and_a_long_one_parts() {
-    let with_lull = |lull: u64| tracked(100, 10, |at| (20..25).contains(&at) || (25 + lull..30 + lull).contains(&at));
+    let with_lull = |lull: u64| {
+        tracked(100, 10, |at| (20..25).contains(&at) || (25 + lull..30 + lull).contains(&at))
+    };
     assert_eq!(with_lull(6).iter().map(seconds).collect::<Vec<_>>(), [(20, 36)]);
     assert_eq!(with_lull(6)[0].lost_ns, Some(10 * LOST_EACH_SECOND));
     assert_eq!(with_lull(20).iter().map(seconds).collect::<Vec<_>>(), [(20, 25), (45, 50)]);
@@ -49,7 +55,11 @@ fn a_short_lull_joins_and_a_long_one_parts() {
 #[test]
 fn a_cron_job_is_one_story() {
     let [story] = &stories(tracked(3600, 10, |at| at % 300 < 20))[..] else { panic!() };
-    assert!(story.summary.ends_with("(every 5 minutes, 12 times, about 20 s each)"), "{}", story.summary);
+    assert!(
+        story.summary.ends_with("(every 5 minutes, 12 times, about 20 s each)"),
+        "{}",
+        story.summary
+    );
     assert_eq!((story.particulars.occurrences, seconds(story)), (12, (0, 3320)));
     assert_eq!(story.lost_ns, Some(12 * 20 * LOST_EACH_SECOND));
 }
@@ -61,7 +71,9 @@ fn episodes_outlast_the_detail_and_a_cut_has_its_own_figures() {
     let coarse = reduce::fit(profile.clone(), SizeLimit { slices: 1, lines: 1, ..SizeLimit::NONE });
     let whole = &evaluate(&coarse)[0];
     assert_eq!((seconds(whole), whole.particulars.goes_on), ((100, 160), false));
-    assert!(!whole.particulars.victim_stack.is_empty() && !whole.particulars.culprit_stack.is_empty());
+    assert!(
+        !whole.particulars.victim_stack.is_empty() && !whole.particulars.culprit_stack.is_empty()
+    );
     let roles: Vec<Role> = whole.particulars.processes.iter().map(|it| it.role).collect();
     assert_eq!(roles, [Role::Culprit, Role::Victim]);
 
@@ -82,6 +94,10 @@ fn a_drip_that_no_short_span_notices_is_found_among_calm() {
         assert_eq!(judge(&window), []);
         updates.extend(tracker.add(&window));
     }
-    let over: Vec<_> = updates.iter().filter(|it| it.is_over).map(|it| (&*it.findings[0].id, seconds(&it.findings[0]))).collect();
+    let over: Vec<_> = updates
+        .iter()
+        .filter(|it| it.is_over)
+        .map(|it| (&*it.findings[0].id, seconds(&it.findings[0])))
+        .collect();
     assert_eq!(over, [("lock-holder", (600, 1200))]);
 }

@@ -20,8 +20,10 @@ const PATIENCE_NS: u64 = 10 * SECOND;
 const HYSTERESIS_NS: u64 = 60 * SECOND;
 const MAX_OPEN: usize = 64;
 const SLICES_AT_ONCE: usize = 16;
-const EPISODE_SIZE: SizeLimit = SizeLimit { slices: 32, workloads: 200, lines: 600, ..SizeLimit::NONE };
-const LONG_SPAN_SIZE: SizeLimit = SizeLimit { slice_ns: 60 * SECOND, workloads: 1000, lines: 1500, ..SizeLimit::NONE };
+const EPISODE_SIZE: SizeLimit =
+    SizeLimit { slices: 32, workloads: 200, lines: 600, ..SizeLimit::NONE };
+const LONG_SPAN_SIZE: SizeLimit =
+    SizeLimit { slice_ns: 60 * SECOND, workloads: 1000, lines: 1500, ..SizeLimit::NONE };
 
 /// An episode as it stands now. It replaces all earlier updates of the same serial.
 pub struct Update {
@@ -100,17 +102,25 @@ impl Tracker {
     pub fn add(&mut self, window: &Profile) -> Vec<Update> {
         let (mut updates, mut first) = (Vec::new(), 0);
         for run in window.slices.chunk_by(|a, b| follows(a.end_unix_ns(), b.start_unix_ns)) {
-            if self.tail.slices.last().is_some_and(|last| !follows(last.end_unix_ns(), run[0].start_unix_ns)) {
+            if self
+                .tail
+                .slices
+                .last()
+                .is_some_and(|last| !follows(last.end_unix_ns(), run[0].start_unix_ns))
+            {
                 // Nobody knows what happened in a gap, so nothing goes on across it.
                 updates.extend(self.finish());
             }
             for chunk in run.chunks(SLICES_AT_ONCE) {
-                let part = (chunk.len() < window.slices.len()).then(|| window.part(first..first + chunk.len()));
+                let part = (chunk.len() < window.slices.len())
+                    .then(|| window.part(first..first + chunk.len()));
                 self.advance(part.as_ref().unwrap_or(window), &mut updates);
                 first += chunk.len();
             }
         }
-        for episode in self.short.0.values_mut().chain(self.long.0.values_mut()).filter(|it| it.has_news) {
+        for episode in
+            self.short.0.values_mut().chain(self.long.0.values_mut()).filter(|it| it.has_news)
+        {
             updates.push(episode.tell(false));
         }
         updates
@@ -124,14 +134,18 @@ impl Tracker {
             self.short.gather(&tail);
         }
         self.judge_long_span(&mut updates);
-        updates.extend([&mut self.short, &mut self.long].into_iter().flat_map(|open| open.close(u64::MAX)));
+        updates.extend(
+            [&mut self.short, &mut self.long].into_iter().flat_map(|open| open.close(u64::MAX)),
+        );
         updates
     }
 
     fn advance(&mut self, fresh: &Profile, updates: &mut Vec<Update>) {
         let (recent, known) = (joined([&self.tail, fresh]), self.tail.slices.len());
         let mut ends = vec![recent.slices.len()];
-        while let Some(end) = reach_back(&recent, ends[ends.len() - 1], HOP_NS).filter(|&end| end > known) {
+        while let Some(end) =
+            reach_back(&recent, ends[ends.len() - 1], HOP_NS).filter(|&end| end > known)
+        {
             ends.push(end);
         }
         self.clock = self.clock.saturating_add(fresh.duration_ns());
@@ -152,7 +166,8 @@ impl Tracker {
         let kept = reach_back(&recent, recent.slices.len(), SPAN_NS).unwrap_or(0);
         self.tail = recent.part(kept..recent.slices.len());
 
-        let (span, length_ns) = self.long_span.get_or_insert_with(|| (Merger::new(LONG_SPAN_SIZE), 0));
+        let (span, length_ns) =
+            self.long_span.get_or_insert_with(|| (Merger::new(LONG_SPAN_SIZE), 0));
         span.add(fresh);
         *length_ns = length_ns.saturating_add(fresh.duration_ns());
         if *length_ns >= LONG_SPAN_NS {
@@ -162,7 +177,9 @@ impl Tracker {
 
     fn judge_long_span(&mut self, updates: &mut Vec<Update>) {
         // What is left of one at the end of a recording is judged with the whole range.
-        if let Some((span, _)) = self.long_span.take().filter(|&(_, length_ns)| length_ns >= LONG_SPAN_NS) {
+        if let Some((span, _)) =
+            self.long_span.take().filter(|&(_, length_ns)| length_ns >= LONG_SPAN_NS)
+        {
             let span = span.finish();
             self.judge(&span, self.clock, true);
             self.long.gather(&span);
@@ -172,16 +189,22 @@ impl Tracker {
     }
 
     fn judge(&mut self, span: &Profile, now: u64, is_long: bool) {
-        let lasting: &[fn(&Profile) -> Vec<Finding>] = if is_long { &[zombie_cgroups::evaluate] } else { &[] };
+        let lasting: &[fn(&Profile) -> Vec<Finding>] =
+            if is_long { &[zombie_cgroups::evaluate] } else { &[] };
         for finding in judge_with(span, lasting) {
             let (topic, is_warning) = (Topic::of(&finding), finding.severity > Severity::Info);
             let open = if is_long { &mut self.long.0 } else { &mut self.short.0 };
-            let goes_on = open.get(&topic).is_some_and(|it| now.saturating_sub(it.warned_at) <= HYSTERESIS_NS);
+            let goes_on = open
+                .get(&topic)
+                .is_some_and(|it| now.saturating_sub(it.warned_at) <= HYSTERESIS_NS);
             if !(is_warning || goes_on) || (is_long && self.shown.contains(&topic)) {
                 continue;
             }
             let peak = open.get(&topic).map_or(0.0, |it| it.times.peak);
-            let Some(times) = Signal::of(span, &finding).times(span, peak).or_else(|| is_warning.then(|| Signal::of(span, &finding).times(span, 0.0))?) else {
+            let Some(times) = Signal::of(span, &finding)
+                .times(span, peak)
+                .or_else(|| is_warning.then(|| Signal::of(span, &finding).times(span, 0.0))?)
+            else {
                 continue;
             };
             if !is_long {
@@ -247,13 +270,21 @@ impl Episode {
     }
 
     fn gather(&mut self, recent: &Profile) {
-        let is_involved: Vec<bool> = recent.workloads.iter().map(|it| self.cgroups.contains(&it.identity.cgroup)).collect();
-        let known_until = self.lull.slices.last().map_or(self.gathered_until, |it| it.end_unix_ns());
-        let first = recent.slices.partition_point(|it| it.start_unix_ns.saturating_add(it.duration_ns / 2) < known_until);
-        let pending = joined([&self.lull, &recent.focus_on(&is_involved).part(first..recent.slices.len())]);
-        let inside = pending.slices.partition_point(|it| it.start_unix_ns.saturating_add(it.duration_ns / 2) < self.times.end);
+        let is_involved: Vec<bool> =
+            recent.workloads.iter().map(|it| self.cgroups.contains(&it.identity.cgroup)).collect();
+        let known_until =
+            self.lull.slices.last().map_or(self.gathered_until, |it| it.end_unix_ns());
+        let first = recent.slices.partition_point(|it| {
+            it.start_unix_ns.saturating_add(it.duration_ns / 2) < known_until
+        });
+        let pending =
+            joined([&self.lull, &recent.focus_on(&is_involved).part(first..recent.slices.len())]);
+        let inside = pending.slices.partition_point(|it| {
+            it.start_unix_ns.saturating_add(it.duration_ns / 2) < self.times.end
+        });
         if inside > 0 {
-            self.evidence = reduce::fit(joined([&self.evidence, &pending.part(0..inside)]), EPISODE_SIZE);
+            self.evidence =
+                reduce::fit(joined([&self.evidence, &pending.part(0..inside)]), EPISODE_SIZE);
             self.gathered_until = pending.slices[inside - 1].end_unix_ns();
         }
         self.lull = pending.part(inside..pending.slices.len());
@@ -263,17 +294,27 @@ impl Episode {
         let topic = Topic::of(&self.worst);
         let mut findings = judge_with(&self.evidence, &[zombie_cgroups::evaluate]);
         findings.retain(|it| Topic::of(it) == topic);
-        let lesser = findings.split_off(findings.len().min(1)).into_iter().filter(|it| it.severity > Severity::Info);
+        let lesser = findings
+            .split_off(findings.len().min(1))
+            .into_iter()
+            .filter(|it| it.severity > Severity::Info);
         // Lulls may have watered it down below the rule's bar.
         let chief = findings.pop().unwrap_or_else(|| self.worst.clone());
         let mut findings = vec![Finding { severity: self.worst.severity, ..chief }];
-        findings.extend(lesser.map(|it| Finding { severity: it.severity.min(self.worst.severity), ..it }));
+        findings.extend(
+            lesser.map(|it| Finding { severity: it.severity.min(self.worst.severity), ..it }),
+        );
         for finding in &mut findings {
             self.times.stamp(finding);
             sides::describe(&self.evidence, finding);
             finding.particulars.goes_on = !is_over && self.lull.duration_ns() < HOP_NS;
         }
         self.has_news = findings[0].particulars.goes_on;
-        Update { serial: self.serial, is_new: !std::mem::replace(&mut self.is_told, true), is_over, findings }
+        Update {
+            serial: self.serial,
+            is_new: !std::mem::replace(&mut self.is_told, true),
+            is_over,
+            findings,
+        }
     }
 }

@@ -198,9 +198,13 @@ pub fn read(path: &Path) -> Result<Profile> {
 
 /// Reads no further than the header asks, so a huge or endless file is refused at once.
 fn read_bytes(path: &Path) -> std::io::Result<Vec<u8>> {
-    let file = File::open(path)?;
+    let mut file: Box<dyn Read> = if path == Path::new("-") {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(File::open(path)?)
+    };
     let mut bytes = Vec::new();
-    (&file).take(HEADER_BYTES as u64).read_to_end(&mut bytes)?;
+    file.by_ref().take(HEADER_BYTES as u64).read_to_end(&mut bytes)?;
     if let Ok(header) = header(&bytes) {
         bytes.try_reserve_exact(header.packed + 1)?;
         file.take(header.packed as u64 + 1).read_to_end(&mut bytes)?;

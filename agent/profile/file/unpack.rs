@@ -45,7 +45,11 @@ pub fn profile(body: &[u8]) -> Result<Profile> {
         frames: reader.table(Table::Frames, |rows| reader.frame(rows.take()?))?,
         stacks: reader.table(Table::Stacks, |rows| reader.stack(rows))?,
         blame: reader.table(Table::Blame, |rows| reader.blame(rows.take()?, &mut details))?,
-        denials: reader.table(Table::Denials, |rows| reader.denial(rows.take()?))?.into_iter().flatten().collect(),
+        denials: reader
+            .table(Table::Denials, |rows| reader.denial(rows.take()?))?
+            .into_iter()
+            .flatten()
+            .collect(),
         samples: reader.table(Table::Samples, |rows| reader.sample(rows.take()?))?,
         episodes: reader.table(Table::Episodes, |rows| rows.take().map(episodes))?.pop().flatten(),
         ..summary(reader.tables.rows(Table::Summary).take()?)
@@ -137,7 +141,8 @@ impl<'a> Reader<'a> {
 
     /// `None` for a limit that only a later release knows.
     fn denial(&self, (slice, events, json): (u32, u64, &str)) -> Result<Option<Denial>> {
-        let Ok((refusal, figures)) = serde_json::from_str::<(crate::profile::Refusal, _)>(json) else {
+        let Ok((refusal, figures)) = serde_json::from_str::<(crate::profile::Refusal, _)>(json)
+        else {
             return Ok(None);
         };
         refusal.workloads().try_for_each(|id| self.index(Table::Workloads, id).map(drop))?;
@@ -215,9 +220,16 @@ fn add_entry(profile: &mut Profile, row: wire::Entry) -> Result<()> {
         }),
         entry::LEVEL => {
             let known = Limit::VARIANTS.iter().find(|limit| limit.about().setting == key);
-            profile.host.tables.extend(known.map(|&it| (it, Level { used: first, capacity: second })));
+            profile
+                .host
+                .tables
+                .extend(known.map(|&it| (it, Level { used: first, capacity: second })));
         }
-        entry::GAP => profile.gaps.push(Gap { start_unix_ns: first, end_unix_ns: second, probe: row.text.map(Into::into) }),
+        entry::GAP => profile.gaps.push(Gap {
+            start_unix_ns: first,
+            end_unix_ns: second,
+            probe: row.text.map(Into::into),
+        }),
         entry::DROPPED => _ = profile.dropped.insert(key, first),
         entry::PROGRAM => {
             profile.cost.programs.insert(key, ProgramCost { runs: first, run_ns: second });

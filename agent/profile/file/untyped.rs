@@ -48,6 +48,7 @@ fn lock(text: &str) -> Option<Lock> {
     let (name, technical) = text.trim_end_matches(')').split_once(" (").unwrap_or((text, text));
     let (kind, site) = technical.split_once(" at ").unzip();
     let lock = Lock {
+        object: None,
         name: spelled(name),
         kind: spelled(kind.unwrap_or(technical)),
         site: site.map(Into::into),

@@ -57,7 +57,8 @@ impl AsRef<[u8]> for Unsent {
 impl Capacity {
     /// Charges what has been taken since the last call, and says how long the next query must wait.
     fn debt(&self) -> Duration {
-        let (paid_until, charged) = &mut *self.paid_until.lock().unwrap_or_else(PoisonError::into_inner);
+        let (paid_until, charged) =
+            &mut *self.paid_until.lock().unwrap_or_else(PoisonError::into_inner);
         let (now, taken) = (Instant::now(), crate::serving::cpu_time());
         let cost = taken.saturating_sub(std::mem::replace(charged, taken)).div_f64(SHARE_OF_A_CPU);
         let until = paid_until.insert(paid_until.unwrap_or(now).max(now) + cost);
@@ -96,10 +97,12 @@ pub async fn episodes(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response,
     }
     let body = in_turn(api, move |api| {
         let cgroup = question.request.selection.cgroup.as_deref().map(cgroup_path::normalize);
-        let mut found = api.store.episodes(question.range, cgroup.as_deref()).map_err(unreadable)?;
+        let mut found =
+            api.store.episodes(question.range, cgroup.as_deref()).map_err(unreadable)?;
         cut_to_range(&api.store, &mut found.findings, question.range);
         found.findings.sort_by_key(|it| std::cmp::Reverse(it.particulars.start_unix_ns));
-        let answer = Listing { episodes: found.findings, complete: found.is_whole && found.is_judged };
+        let answer =
+            Listing { episodes: found.findings, complete: found.is_whole && found.is_judged };
         api.capacity.hold(serde_json::to_vec(&answer).map_err(Failure::internal)?)
     });
     Ok(([(header::CONTENT_TYPE, Format::Json.content_type())], body.await?).into_response())
@@ -113,12 +116,26 @@ struct Listing {
 
 /// Only the time of those that the range cuts is read, to give them their figures within it.
 fn cut_to_range(store: &Store, episodes: &mut Vec<Finding>, range: Range) {
-    let is_cut = |it: &Finding| it.particulars.start_unix_ns < range.from_unix_ns || it.particulars.end_unix_ns > range.to_unix_ns;
+    let is_cut = |it: &Finding| {
+        it.particulars.start_unix_ns < range.from_unix_ns
+            || it.particulars.end_unix_ns > range.to_unix_ns
+    };
     let cut: Vec<Finding> = episodes.extract_if(.., |it| is_cut(it)).collect();
     let mut parts = std::collections::BTreeMap::new();
     for episode in cut {
-        let edges = (episode.particulars.start_unix_ns.max(range.from_unix_ns), episode.particulars.end_unix_ns.min(range.to_unix_ns));
-        let read = || store.read(Range { from_unix_ns: edges.0, to_unix_ns: edges.1, whole_windows: false }, None).ok().flatten();
+        let edges = (
+            episode.particulars.start_unix_ns.max(range.from_unix_ns),
+            episode.particulars.end_unix_ns.min(range.to_unix_ns),
+        );
+        let read = || {
+            store
+                .read(
+                    Range { from_unix_ns: edges.0, to_unix_ns: edges.1, whole_windows: false },
+                    None,
+                )
+                .ok()
+                .flatten()
+        };
         match parts.entry(edges).or_insert_with(read) {
             Some(part) => episodes.extend(finding::within(part, &episode)),
             None => episodes.push(episode),
@@ -128,17 +145,25 @@ fn cut_to_range(store: &Store, episodes: &mut Vec<Finding>, range: Range) {
 
 fn question(api: &Api, uri: &Uri) -> Result<Question, Failure> {
     let newest = api.store.status().extent.map(|(_, newest)| newest);
-    query::parse(uri, crate::time::now_unix_ns(), newest).map_err(|why| Failure::new(StatusCode::BAD_REQUEST, why))
+    query::parse(uri, crate::time::now_unix_ns(), newest)
+        .map_err(|why| Failure::new(StatusCode::BAD_REQUEST, why))
 }
 
 /// The turn moves into the work, which goes on even if the client leaves.
-async fn in_turn(api: Arc<Api>, work: impl FnOnce(&Api) -> Result<Bytes, Failure> + Send + 'static) -> Result<Bytes, Failure> {
+async fn in_turn(
+    api: Arc<Api>,
+    work: impl FnOnce(&Api) -> Result<Bytes, Failure> + Send + 'static,
+) -> Result<Bytes, Failure> {
     let wait = async {
         let turn = Arc::clone(&api.capacity.queries).acquire_owned().await;
         tokio::time::sleep(api.capacity.debt()).await;
         turn
     };
-    let turn = tokio::time::timeout(QUEUE_TIMEOUT, wait).await.ok().and_then(Result::ok).ok_or_else(busy)?;
+    let turn = tokio::time::timeout(QUEUE_TIMEOUT, wait)
+        .await
+        .ok()
+        .and_then(Result::ok)
+        .ok_or_else(busy)?;
     let work = tokio::task::spawn_blocking(move || {
         let outcome = work(&api);
         crate::memory::release_free();
@@ -154,7 +179,11 @@ fn answer_live(api: &Api, question: &Question, length_ns: u64) -> Result<Bytes, 
     live.standing(length_ns, end).map_or_else(
         || {
             live.refresh(length_ns, |feed| {
-                let profile = checked(&api.store, api.store.read_latest(question.range, &mut feed.latest), question)?;
+                let profile = checked(
+                    &api.store,
+                    api.store.read_latest(question.range, &mut feed.latest),
+                    question,
+                )?;
                 Ok(feed.answer.insert((end, render(None, &profile, question)?.into())).1.clone())
             })
         },
@@ -164,8 +193,12 @@ fn answer_live(api: &Api, question: &Question, length_ns: u64) -> Result<Bytes, 
 
 async fn answer(api: Arc<Api>, question: Question) -> Result<Response, Failure> {
     let (format, from_unix_ns) = (question.request.format, question.range.from_unix_ns);
-    let live_ns = question.last_ns.filter(|_| question.earlier_ns.is_none() && question.request == Request { format: Format::Ui, ..Request::default() });
-    let standing = live_ns.and_then(|length| api.live.try_lock().ok()?.standing(length, question.range.to_unix_ns));
+    let live_ns = question.last_ns.filter(|_| {
+        question.earlier_ns.is_none()
+            && question.request == Request { format: Format::Ui, ..Request::default() }
+    });
+    let standing = live_ns
+        .and_then(|length| api.live.try_lock().ok()?.standing(length, question.range.to_unix_ns));
     let work = move |api: &Api| match live_ns {
         Some(length_ns) => answer_live(api, &question, length_ns),
         None => api.capacity.hold(read_and_render(&api.store, &question)?),
@@ -191,8 +224,12 @@ fn read_and_render(store: &Store, question: &Question) -> Result<Vec<u8>, Failur
     let (request, whole) = (&question.request, question.range);
     let favoured = request.selection.cgroup.as_deref().map(cgroup_path::normalize);
     // Less time is read in more detail. Only a comparison with the rest needs it all.
-    let needs_the_rest = request.compare && request.versus.is_none() && question.earlier_ns.is_none();
-    let range = request.range.filter(|_| !needs_the_rest).map_or(whole, |(from_unix_ns, to_unix_ns)| Range { from_unix_ns, to_unix_ns, whole_windows: false });
+    let needs_the_rest =
+        request.compare && request.versus.is_none() && question.earlier_ns.is_none();
+    let range =
+        request.range.filter(|_| !needs_the_rest).map_or(whole, |(from_unix_ns, to_unix_ns)| {
+            Range { from_unix_ns, to_unix_ns, whole_windows: false }
+        });
     let profile = match store.read(range, favoured.as_deref()) {
         Ok(None) if request.range.is_some() => Profile::default(),
         // The workload may be only in the baseline.
@@ -200,9 +237,15 @@ fn read_and_render(store: &Store, question: &Question) -> Result<Vec<u8>, Failur
         read => checked(store, read, question)?,
     };
     let baseline = question.earlier_ns.map(|ns| {
-        let earlier = Range { from_unix_ns: whole.from_unix_ns.saturating_sub(ns), to_unix_ns: whole.to_unix_ns.saturating_sub(ns), ..whole };
+        let earlier = Range {
+            from_unix_ns: whole.from_unix_ns.saturating_sub(ns),
+            to_unix_ns: whole.to_unix_ns.saturating_sub(ns),
+            ..whole
+        };
         let read = store.read(earlier, favoured.as_deref()).map_err(unreadable)?;
-        read.ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, "nothing was recorded in the baseline's range"))
+        read.ok_or_else(|| {
+            Failure::new(StatusCode::NOT_FOUND, "nothing was recorded in the baseline's range")
+        })
     });
     render(baseline.transpose()?.as_ref(), &profile, question)
 }
@@ -211,14 +254,20 @@ fn unreadable(error: anyhow::Error) -> Failure {
     Failure::internal(format!("cannot read the history: {error:#}"))
 }
 
-fn checked(store: &Store, read: anyhow::Result<Option<Profile>>, question: &Question) -> Result<Profile, Failure> {
+fn checked(
+    store: &Store,
+    read: anyhow::Result<Option<Profile>>,
+    question: &Question,
+) -> Result<Profile, Failure> {
     match read {
         Ok(Some(profile)) => match question.request.selection.check(&profile) {
             Ok(()) => Ok(profile),
             Err(error) => Err(Failure::new(StatusCode::NOT_FOUND, error)),
         },
         // The first window is still open.
-        Ok(None) if !question.is_dated && question.request.format == Format::Json => Ok(Profile::default()),
+        Ok(None) if !question.is_dated && question.request.format == Format::Json => {
+            Ok(Profile::default())
+        }
         Ok(None) => {
             let history = store.status().extent.map_or("is still empty".into(), |(from, to)| {
                 format!("runs from {} to {}", timestamp(from), timestamp(to))
@@ -237,7 +286,11 @@ fn timestamp(unix_ns: u64) -> String {
     humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_nanos(unix_ns)).to_string()
 }
 
-fn render(baseline: Option<&Profile>, profile: &Profile, question: &Question) -> Result<Vec<u8>, Failure> {
+fn render(
+    baseline: Option<&Profile>,
+    profile: &Profile,
+    question: &Question,
+) -> Result<Vec<u8>, Failure> {
     let mut out = Capped::default();
     match question.request.answer(baseline, profile, &mut out) {
         _ if out.overflowed => Err(Failure::new(

@@ -31,12 +31,18 @@ pub struct Live {
 impl Live {
     /// The last answer for this length, unless a new one is both due and affordable.
     pub fn standing(&self, length_ns: u64, newest_unix_ns: u64) -> Option<Bytes> {
-        let (made_for, answer) = self.feeds.iter().find(|it| it.length_ns == length_ns)?.answer.as_ref()?;
-        (*made_for == newest_unix_ns || self.paid_until > Some(Instant::now())).then(|| answer.clone())
+        let (made_for, answer) =
+            self.feeds.iter().find(|it| it.length_ns == length_ns)?.answer.as_ref()?;
+        (*made_for == newest_unix_ns || self.paid_until > Some(Instant::now()))
+            .then(|| answer.clone())
     }
 
     pub fn refresh<T>(&mut self, length_ns: u64, work: impl FnOnce(&mut Feed) -> T) -> T {
-        let known = self.feeds.iter().position(|it| it.length_ns == length_ns).and_then(|at| self.feeds.remove(at));
+        let known = self
+            .feeds
+            .iter()
+            .position(|it| it.length_ns == length_ns)
+            .and_then(|at| self.feeds.remove(at));
         let mut feed = known.unwrap_or(Feed { length_ns, ..Feed::default() });
         let (before, had_answer) = (crate::serving::cpu_time(), feed.answer.is_some());
         let outcome = work(&mut feed);

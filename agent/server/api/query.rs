@@ -35,7 +35,10 @@ pub fn parse(uri: &Uri, now_unix_ns: u64, newest_unix_ns: Option<u64>) -> Result
     for (name, value) in &pairs {
         let known = || TIMES.into_iter().chain(Request::parameters());
         if known().all(|it| it != name) {
-            return Err(format!("there is no parameter {name:?}; choose from {}", known().collect::<Vec<_>>().join(", ")));
+            return Err(format!(
+                "there is no parameter {name:?}; choose from {}",
+                known().collect::<Vec<_>>().join(", ")
+            ));
         }
         if !value.trim().is_empty() && values.insert(name.as_str(), value.trim()).is_some() {
             return Err(format!("{name} is given twice"));
@@ -47,18 +50,26 @@ pub fn parse(uri: &Uri, now_unix_ns: u64, newest_unix_ns: Option<u64>) -> Result
 
     let time = |name: &str, text: Option<&str>| {
         let read = |text| parse_moment(text, now_unix_ns, &TimeZone::system()).ok_or(text);
-        text.map(read).transpose().map_err(|text| format!("{name}={text:?} is no time; {MOMENT_FORMS}"))
+        text.map(read)
+            .transpose()
+            .map_err(|text| format!("{name}={text:?} is no time; {MOMENT_FORMS}"))
     };
     let (from, to) = (time("from", from)?, time("to", to)?);
     let length = |name: &str, text: Option<&str>| {
-        text.map(|text| parse_duration(text).map(|it| it.as_nanos() as u64).map_err(|why| format!("for {name}, {why}"))).transpose()
+        text.map(|text| {
+            parse_duration(text)
+                .map(|it| it.as_nanos() as u64)
+                .map_err(|why| format!("for {name}, {why}"))
+        })
+        .transpose()
     };
     let (last_ns, earlier_ns) = (length("last", last)?, length("earlier", earlier)?);
     if last_ns.is_some() && from.or(to).is_some() {
         return Err("give last, or from and to".into());
     }
     let to_unix_ns = to.or(newest_unix_ns.filter(|_| last_ns.is_some())).unwrap_or(now_unix_ns);
-    let from_unix_ns = from.unwrap_or(to_unix_ns.saturating_sub(last_ns.unwrap_or(DEFAULT_LENGTH_NS)));
+    let from_unix_ns =
+        from.unwrap_or(to_unix_ns.saturating_sub(last_ns.unwrap_or(DEFAULT_LENGTH_NS)));
     if from_unix_ns >= to_unix_ns {
         return Err(format!("from must be earlier than {}", to.map_or("now", |_| "to")));
     }

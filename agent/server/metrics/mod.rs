@@ -56,7 +56,7 @@ impl Metrics {
     }
 
     pub fn observe(&self, window: &Profile) {
-        let findings = crate::finding::judge(window);
+        let findings = crate::finding::judge_closely(window);
         window.dropped.iter().for_each(|(cause, &count)| self.count_dropped(cause, count));
         self.set_probes(&window.probes);
         let mut totals = self.lock();
@@ -109,11 +109,18 @@ impl Totals {
         out.gauge("dentry_table_load", "Dentries for each bucket of the host's hash table.", load);
         let levels = |figure: fn(&Level) -> u64| {
             self.tables.iter().map(move |(limit, level)| {
-                let labels = vec![("table", limit.table().name().into()), ("setting", limit.about().setting.into())];
+                let labels = vec![
+                    ("table", limit.table().name().into()),
+                    ("setting", limit.about().setting.into()),
+                ];
                 (labels, figure(level) as f64)
             })
         };
-        out.gauge("table_used", "A shared table's entries, where it is fullest.", levels(|it| it.used));
+        out.gauge(
+            "table_used",
+            "A shared table's entries, where it is fullest.",
+            levels(|it| it.used),
+        );
         out.gauge("table_limit", "Its limit there.", levels(|it| it.capacity));
 
         let probes = self.probes.iter().map(|probe| {
@@ -123,7 +130,8 @@ impl Totals {
         });
         out.gauge("probe_up", "1 if the probe is on.", probes);
         let dropped = self.dropped.iter().map(|(cause, &count)| (cause.as_str(), count));
-        let dropped = dropped.chain([("unsaved_windows", store.lost_windows), ("episodes", store.lost_episodes)]);
+        let dropped = dropped
+            .chain([("unsaved_windows", store.lost_windows), ("episodes", store.lost_episodes)]);
         let dropped = dropped.map(|(cause, count)| (vec![("cause", cause.into())], count as f64));
         out.counter("dropped", "Data that was lost, by cause.", dropped);
         out.counter("windows", "Windows recorded.", single(self.windows));

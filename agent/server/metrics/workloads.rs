@@ -10,7 +10,9 @@ use strum::VariantArray;
 use super::exposition::Exposition;
 use super::series::{Labels, Series};
 use crate::finding::Finding;
-use crate::profile::{Basis, Identity, Profile, Resource, Table, View, WorkloadId, counter};
+use crate::profile::{
+    Basis, Identity, Process, Profile, Resource, Role, Severity, Table, View, WorkloadId, counter,
+};
 
 const MAX_LOST_SERIES: usize = 1000;
 const MAX_COUNTER_SERIES: usize = 500;
@@ -29,7 +31,11 @@ const COUNTERS: [(&str, &str, &str); 12] = [
     (counter::LRU_DRAINS, "lru_drains", "Drains of every CPU's LRU lists."),
     (counter::D_LOOKUPS, "dentry_lookups", "Look-ups in the dentry hash table."),
     (counter::NEGATIVE_DENTRIES, "negative_dentries", "Negative dentries created."),
-    (counter::REFAULT_BYTES, "refault_bytes", "Bytes read back into the page cache after eviction."),
+    (
+        counter::REFAULT_BYTES,
+        "refault_bytes",
+        "Bytes read back into the page cache after eviction.",
+    ),
     (counter::DISK_REQUESTS, "disk_requests", "Block requests, whoever sent them for it."),
     (counter::DISK_BYTES, "disk_bytes", "Bytes of those requests."),
     (counter::DISK_LATE_NS, "disk_late_seconds", "What they took beyond their time alone."),
@@ -43,6 +49,7 @@ pub struct Workloads {
     counters: [Series; COUNTERS.len()],
     events: Series,
     denied: Series,
+    particulars: Vec<Labels>,
     /// These two are of the latest window.
     findings: BTreeSet<Labels>,
     identities: Vec<Labels>,
@@ -59,6 +66,7 @@ impl Workloads {
             counters: COUNTERS.map(|_| Series::new((MAX_COUNTER_SERIES, 1), expiry_windows)),
             events: Series::new((MAX_LOST_SERIES, MAX_EVENTS), expiry_windows),
             denied: Series::new((MAX_FINDING_SERIES, Table::VARIANTS.len()), expiry_windows),
+            particulars: Vec::new(),
             findings: BTreeSet::new(),
             identities: Vec::new(),
         }
@@ -70,7 +78,8 @@ impl Workloads {
         add_lost(&mut self.lost, window, &who);
         let denied = window.denials.iter().filter_map(|denial| {
             let party = |id: WorkloadId| &who[id as usize];
-            let mut labels = parties(Some(party(denial.refusal.victim?)), denial.refusal.culprit.map(party));
+            let mut labels =
+                parties(Some(party(denial.refusal.victim?)), denial.refusal.culprit.map(party));
             labels.push(("table", denial.refusal.limit.table().name().into()));
             Some((labels, denial.events))
         });
@@ -94,6 +103,12 @@ impl Workloads {
         self.events.add_window(events, without_workloads);
 
         self.findings = finding_labels(findings, &who).take(MAX_FINDING_SERIES).collect();
+        self.particulars = findings
+            .iter()
+            .filter(|it| it.severity > Severity::Info)
+            .take(MAX_FINDING_SERIES)
+            .map(particular_labels)
+            .collect();
         let named = identities().filter(|it| it.pod.is_some() || it.container_id.is_some());
         self.identities = named.take(MAX_INFO_SERIES).map(identity_labels).collect();
     }
@@ -114,9 +129,11 @@ impl Workloads {
                 totals(series, if counter.ends_with("_ns") { 1e9 } else { 1.0 }),
             );
         }
-        let help = "Calls refused, packets dropped and processes killed for want of a table's entries.";
+        let help =
+            "Calls refused, packets dropped and processes killed for want of a table's entries.";
         out.counter("denials", help, totals(&self.denied, 1.0));
-        let help = "The same while they go on and for five minutes after, for an alert on a single one.";
+        let help =
+            "The same while they go on and for five minutes after, for an alert on a single one.";
         let recent = self.denied.recent().map(|(labels, events)| (labels.clone(), events as f64));
         out.gauge("recent_denials", help, recent);
         out.counter("perf_events", "Events of a perf counter.", totals(&self.events, 1.0));
@@ -126,6 +143,8 @@ impl Workloads {
             "1 for each finding of the latest window.",
             self.findings.iter().map(one),
         );
+        let help = "The processes, the code and the object of each warning of the latest window.";
+        out.gauge("finding_info", help, self.particulars.iter().map(one));
         let help = "The names of each container and pod in the latest window.";
         out.gauge("workload_info", help, self.identities.iter().map(one));
     }
@@ -136,7 +155,11 @@ fn value(text: &str) -> Arc<str> {
     let start = text.len().saturating_sub(MAX_LABEL_BYTES);
     let start = if start > 0 { start + 9 } else { 0 };
     let kept = (start..).find_map(|start| text.get(start..)).unwrap_or_default();
-    let hash = if start > 0 { format!("{:08x}~", FxBuildHasher.hash_one(text) as u32) } else { String::new() };
+    let hash = if start > 0 {
+        format!("{:08x}~", FxBuildHasher.hash_one(text) as u32)
+    } else {
+        String::new()
+    };
     (hash + &kept.replace(char::is_control, "\u{fffd}")).into()
 }
 
@@ -209,11 +232,29 @@ fn finding_labels(findings: &[Finding], who: &[Who]) -> impl Iterator<Item = Lab
         let no_victim = finding.victims.is_empty().then_some(None);
         finding.victims.iter().map(find).chain(no_victim).map(move |victim| {
             let mut labels = parties(victim, culprit);
-            labels
-                .extend([("id", (*finding.id).into()), ("severity", finding.severity.name().into())]);
+            labels.extend([
+                ("id", (*finding.id).into()),
+                ("severity", finding.severity.name().into()),
+            ]);
             labels
         })
     })
+}
+
+fn particular_labels(finding: &Finding) -> Labels {
+    let [culprit, victim] =
+        [Role::Culprit, Role::Victim].map(|role| finding.processes(role).next());
+    let labels = [
+        ("id", Some(finding.id.to_string())),
+        ("culprit", finding.culprit.clone()),
+        ("victim", finding.victims.first().cloned()),
+        ("object", finding.particulars.object.clone()),
+        ("culprit_process", culprit.map(|it| it.name.clone())),
+        ("culprit_code", culprit.and_then(Process::place)),
+        ("victim_process", victim.map(|it| it.name.clone())),
+        ("victim_code", victim.and_then(Process::place)),
+    ];
+    labels.into_iter().map(|(name, text)| (name, value(&text.unwrap_or_default()))).collect()
 }
 
 /// Prefixed, since Prometheus gives every series the `namespace` and `pod` of the agent itself.

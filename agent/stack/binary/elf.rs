@@ -18,7 +18,8 @@ use crate::text::from_kernel;
 const MAX_HEADERS: usize = 1024;
 
 /// The sections that anything here reads.
-const WANTED: [&str; 8] = [
+const WANTED: [&str; 9] = [
+    ".bss",
     ".eh_frame",
     ".text",
     ".gopclntab",
@@ -87,7 +88,8 @@ impl Elf {
         let wanted = sections.iter().filter_map(|section| {
             let name = from_kernel(names.as_ref()?.get(section.sh_name.get(LE) as usize..)?);
             let name = WANTED.into_iter().find(|&wanted| wanted == name)?;
-            (section.sh_type.get(LE) != elf::SHT_NOBITS).then(|| (name, of_section(section)))
+            (section.sh_type.get(LE) != elf::SHT_NOBITS || name == ".bss")
+                .then(|| (name, of_section(section)))
         });
         let note_segments =
             segments.iter().filter(|segment| segment.p_type.get(LE) == elf::PT_NOTE);
@@ -131,6 +133,12 @@ impl Elf {
             let within = offset.checked_sub(segment.offset).filter(|&at| at < segment.size)?;
             segment.address.checked_add(within)
         })
+    }
+
+    /// What is added to the file's addresses where code from this offset is mapped at `start`.
+    pub fn load_bias(&self, start: u64, offset: u64) -> Option<u64> {
+        let segment = self.code.iter().find(|it| offset < it.offset.saturating_add(it.size))?;
+        Some(start.wrapping_sub(offset).wrapping_add(segment.offset).wrapping_sub(segment.address))
     }
 
     /// The file name and checksum in `.gnu_debuglink`.

@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use object::LittleEndian as LE;
-use object::elf::{SHN_UNDEF, STB_GLOBAL, STT_FUNC, STT_GNU_IFUNC, Sym64};
+use object::elf::{SHN_UNDEF, STB_GLOBAL, STT_FUNC, STT_GNU_IFUNC, STT_OBJECT, Sym64};
 
 use super::elf::{self, SymbolSections};
 
@@ -69,6 +69,31 @@ impl SymbolTable {
         // What follows an `@` is a symbol version.
         Some(demangle(name.split('@').next()?))
     }
+}
+
+/// The addresses of some variables, from either of a file's tables.
+pub fn variables<const N: usize>(binary: &elf::Elf, wanted: [&str; N]) -> [Option<u64>; N] {
+    const MAX_TABLE_BYTES: usize = 2 << 20;
+    let mut found = [None; N];
+    for sections in [binary.dynsym, binary.symtab].into_iter().flatten() {
+        let read =
+            |extent| elf::read_extent(&binary.file, extent, MAX_TABLE_BYTES).unwrap_or_default();
+        let (symbols, names) = (read(sections.symbols), read(sections.names));
+        let symbols = object::slice_from_all_bytes::<Sym64<LE>>(&symbols).unwrap_or_default();
+        for symbol in symbols
+            .iter()
+            .filter(|it| it.st_type() == STT_OBJECT && it.st_shndx.get(LE) != SHN_UNDEF)
+        {
+            let name = names.get(symbol.st_name.get(LE) as usize..).unwrap_or_default();
+            let is_it = |it: &&str| {
+                name.strip_prefix(it.as_bytes()).is_some_and(|rest| rest.first() == Some(&0))
+            };
+            if let Some(position) = wanted.iter().position(is_it) {
+                found[position] = Some(symbol.st_value.get(LE));
+            }
+        }
+    }
+    found
 }
 
 /// C++ loses its parameter and return types, which would bury the name.

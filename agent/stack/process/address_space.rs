@@ -59,6 +59,8 @@ pub struct AddressSpace {
     pub mappings: Vec<Mapping>,
     pub has_generated_code: bool,
     pub perf_map: Option<Arc<PerfMapFile>>,
+    /// Its command line, where that was asked for.
+    pub arguments: Option<Arc<str>>,
 }
 
 impl AddressSpace {

@@ -16,6 +16,7 @@ pub struct Inspection {
     pub parent: Option<u32>,
     /// Perf has not reported all of its mappings.
     pub read_maps: bool,
+    pub read_arguments: bool,
 }
 
 impl Inspection {
@@ -48,6 +49,9 @@ impl Inspection {
                 .or_else(|| within(&parent.as_ref()?.root))
                 .or_else(|| within(&Root::at("/")?))
                 .unwrap_or(Contents::Unreachable);
+        }
+        if self.read_arguments && space.arguments.is_none() {
+            space.arguments = process.as_ref().and_then(LiveProcess::arguments);
         }
         if let Some(process) = process.filter(|_| space.has_generated_code) {
             let current =

@@ -1,16 +1,24 @@
 //! Reaches a process's files without trusting what it has put in their place.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use rustix::fs::Mode;
 use rustix::process::{Pid, PidfdFlags};
 
 use super::address_space::{AddressSpace, Mapping};
 use crate::stack::binary::root::{PATH_ONLY, Root, open_regular};
+
+const MAX_ARGUMENT_BYTES: u64 = 256;
+
+/// `/proc` may belong to an outer PID namespace, where processes have other numbers.
+static IS_OURS: LazyLock<bool> = LazyLock::new(|| {
+    let own = std::process::id().to_string();
+    fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == own.as_str())
+});
 
 /// A process or thread that was alive a moment ago.
 pub struct LiveProcess {
@@ -52,6 +60,18 @@ impl LiveProcess {
             .or_else(|| through(&format!("{}/exe", self.directory)))
     }
 
+    /// Reading either may block too.
+    pub fn memory(&self) -> Option<File> {
+        File::open(format!("{}/mem", self.directory)).ok()
+    }
+
+    pub fn arguments(&self) -> Option<Arc<str>> {
+        let (file, mut bytes) =
+            (File::open(format!("{}/cmdline", self.directory)).ok()?, Vec::new());
+        file.take(MAX_ARGUMENT_BYTES).read_to_end(&mut bytes).ok().filter(|&length| length > 0)?;
+        Some(String::from_utf8_lossy(&bytes).trim_end_matches('\0').replace('\0', " ").into())
+    }
+
     pub fn private_bytes(&self) -> Option<u64> {
         last_number(&format!("{}/status", self.directory), "RssAnon:")
             .map(|kib| u64::from(kib) << 10)
@@ -75,12 +95,17 @@ pub fn last_number(path: &str, label: &str) -> Option<u32> {
         .find_map(|word| word.parse().ok())
 }
 
-/// `/proc` may belong to an outer PID namespace, where processes have other numbers.
+/// The processes whose program has such a file name.
+pub fn running(is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir("/proc").into_iter().filter(|_| *IS_OURS).flatten().flatten();
+    entries.filter_map(move |entry| {
+        let pid = entry.file_name().to_str()?.parse().ok()?;
+        is_wanted(fs::read_link(entry.path().join("exe")).ok()?.file_name()?.to_str()?)
+            .then_some(pid)
+    })
+}
+
 fn pid_in_procfs(pid: u32) -> Option<u32> {
-    static IS_OURS: LazyLock<bool> = LazyLock::new(|| {
-        let own = std::process::id().to_string();
-        fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == own.as_str())
-    });
     if *IS_OURS {
         return Some(pid);
     }

@@ -1,4 +1,4 @@
-//! Puts Python and Ruby frames into CPU samples.
+//! Puts script frames into the CPU samples of an interpreter whose layout is not known.
 //!
 //! While a process is being sampled, a helper polls its interpreter. Each sample takes the polled
 //! stack that is nearest in time, so shares are right and any one stack is approximate.
@@ -184,7 +184,11 @@ impl Interpreters {
         let finish = |mut waiting: Waiting| {
             if let Some(target) = targets.get(&waiting.pid) {
                 match target.nearest(&waiting) {
-                    Some(polled) => merge(&mut waiting.draft, target.language, &polled.frames),
+                    Some(polled) => {
+                        target.language.merge(&mut waiting.draft, &polled.frames);
+                        let language = target.language.name();
+                        waiting.draft.hints.push(format!("script frames are approximate, and only in the cpu view: this build of {language} is not one that kprof knows").into());
+                    }
                     None => waiting
                         .draft
                         .hints
@@ -200,42 +204,5 @@ impl Interpreters {
             None => now - target.sampled < IDLE_LIMIT,
         });
         drafts
-    }
-}
-
-/// The polled frames go just above the outermost evaluator, and every native frame stays. A thread
-/// that never entered the evaluator runs no script.
-fn merge(draft: &mut Draft, language: Language, polled: &[Frame]) {
-    let outermost = draft.user.iter().position(|frame| language.is_evaluator(frame));
-    if let Some(at) = outermost.or(draft.is_truncated.then_some(0)) {
-        draft.user.splice(at..at, polled.iter().cloned());
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn interpreters_are_known_by_their_files() {
-        let language = |name| Language::of_module(name).map(Language::name);
-        assert_eq!(language("python3.11"), Some("Python"));
-        assert_eq!(language("libruby-3.1.so.3.1.2"), Some("Ruby"));
-        assert_eq!(language("pythonic-server"), None);
-    }
-
-    #[test]
-    fn polled_frames_go_above_the_evaluator() {
-        let frames = |names: &str| {
-            names.split(';').map(|name| Frame::new(name, FrameKind::User)).collect::<Vec<_>>()
-        };
-        let merged = |native| {
-            let mut draft = Draft { user: frames(native), ..Draft::default() };
-            merge(&mut draft, Language::Python, &frames("<module>;work"));
-            draft.user
-        };
-        let native = "main;PyEval_EvalCode;deflate";
-        assert_eq!(merged(native), frames("main;<module>;work;PyEval_EvalCode;deflate"));
-        assert_eq!(merged("start_thread;blas_worker"), frames("start_thread;blas_worker"));
     }
 }

@@ -27,32 +27,50 @@ fn a_short_incident_is_one_episode_with_its_times_everywhere() {
     sleep_seconds(5);
     lister.signal(libc::SIGSTOP);
     let ended = now();
-    wait_until("it logs the end", || agent.log().contains("episode ends: critical lock-holder: a made v wait"));
+    wait_until("it logs the end", || {
+        agent.log().contains("episode ends: critical lock-holder: a made v wait")
+    });
     assert!(agent.log().contains("episode starts"));
 
     let ask = |command: &str, more: &[&str]| {
         let mut reader = kprof(&[command, "--agent", &agent.address, "--token-file"]);
         stdout(reader.arg(directory.path().join("token")).args(more))
     };
-    let by_command: Value = serde_json::from_str(&ask("report", &["--since", "1h", "--format", "json"])).unwrap();
+    let by_command: Value =
+        serde_json::from_str(&ask("report", &["--since", "1h", "--format", "json"])).unwrap();
     let listed = agent.json(&format!("/api/v1/episodes?from=-1h&cgroup={}", culprit.path));
     assert_eq!(listed["episodes"].as_array().unwrap().len(), 1, "{listed}");
-    for finding in [&agent.json("/api/v1/report")["findings"][0], &by_command["findings"][0], &listed["episodes"][0]] {
+    for finding in [
+        &agent.json("/api/v1/report")["findings"][0],
+        &by_command["findings"][0],
+        &listed["episodes"][0],
+    ] {
         assert_eq!([&finding["severity"], &finding["culprit"]], ["critical", &culprit.path]);
         for (field, truth) in [("start_unix_ns", began), ("end_unix_ns", ended)] {
-            assert!((finding[field].as_f64().unwrap() / 1e9 - truth).abs() <= 1.0, "{field} is not {truth} in {finding}");
+            assert!(
+                (finding[field].as_f64().unwrap() / 1e9 - truth).abs() <= 1.0,
+                "{field} is not {truth} in {finding}"
+            );
         }
         assert_eq!(finding["processes"][0]["pid"], lister.0.id());
     }
-    let cut = &agent.json(&format!("/api/v1/episodes?to={}&cgroup={}", began + 2.0, culprit.path))["episodes"][0];
+    let cut = &agent.json(&format!("/api/v1/episodes?to={}&cgroup={}", began + 2.0, culprit.path))
+        ["episodes"][0];
     assert!(cut["goes_on"] == true && cut["lost_ns"].as_f64().unwrap() < 3.2e9, "{cut}");
     assert!(ask("report", &["--since", "-1h"]).contains(", worst at "));
-    let change = ask("diff", &["--since", &began.to_string(), "--until", &ended.to_string(), "--earlier", "7s"]);
+    let change = ask(
+        "diff",
+        &["--since", &began.to_string(), "--until", &ended.to_string(), "--earlier", "7s"],
+    );
     assert!(change.starts_with("new    critical  a made v wait"), "{change}");
-    assert!(refusal(&mut kprof(&["report", "--agent", &agent.address]), 1).contains("--token-file"));
+    assert!(
+        refusal(&mut kprof(&["report", "--agent", &agent.address]), 1).contains("--token-file")
+    );
     let address = agent.address.clone();
     agent.stop();
-    assert!(refusal(&mut kprof(&["report", "--agent", &address]), 1).contains("cannot reach an agent"));
+    assert!(
+        refusal(&mut kprof(&["report", "--agent", &address]), 1).contains("cannot reach an agent")
+    );
 }
 
 fn with_file_limit(limit: u32) -> Command {
@@ -64,10 +82,13 @@ fn with_file_limit(limit: u32) -> Command {
 #[test]
 fn idle_clients_take_no_descriptor_that_collection_needs() {
     let directory = scratch();
-    let agent = Agent::spawn(&mut agent_command(with_file_limit(600), directory.path()), directory.path());
+    let agent =
+        Agent::spawn(&mut agent_command(with_file_limit(600), directory.path()), directory.path());
     agent.await_seconds(1);
     let address = agent.address.parse().unwrap();
-    let idle = (0..450).map_while(|_| TcpStream::connect_timeout(&address, std::time::Duration::from_millis(50)).ok());
+    let idle = (0..450).map_while(|_| {
+        TcpStream::connect_timeout(&address, std::time::Duration::from_millis(50)).ok()
+    });
     let idle: Vec<TcpStream> = idle.collect();
     sleep_seconds(2);
     assert!(fs::read_dir(format!("/proc/{}/fd", agent.process.0.id())).unwrap().count() < 450);
@@ -76,7 +97,10 @@ fn idle_clients_take_no_descriptor_that_collection_needs() {
     assert_eq!(agent.json("/api/v1/report")["gaps"], serde_json::json!([]));
     agent.stop();
     let mut record = with_file_limit(100);
-    assert!(refusal(record.args(["record", "-d", "1s", "-o"]).arg(directory.path().join("out")), 1).contains("ulimit -n"));
+    assert!(
+        refusal(record.args(["record", "-d", "1s", "-o"]).arg(directory.path().join("out")), 1)
+            .contains("ulimit -n")
+    );
 }
 
 #[test]
@@ -89,7 +113,10 @@ fn it_says_what_it_took_the_retention_for_and_outlives_its_directory() {
     fs::rename(directory.path().join("data"), directory.path().join("gone")).unwrap();
     fs::remove_dir_all(directory.path().join("gone")).unwrap();
     wait_until("it is back", || agent.log().contains("written there again"));
-    assert!(refusal(&mut agent_command(kprof(&[]), directory.path()), 1).contains("another kprof agent"));
+    assert!(
+        refusal(&mut agent_command(kprof(&[]), directory.path()), 1)
+            .contains("another kprof agent")
+    );
     agent.stop();
     assert!(Agent::start(directory.path(), &["--probes", "cpu"]).recorded_ns() >= recorded_ns);
 }
@@ -98,18 +125,25 @@ fn it_says_what_it_took_the_retention_for_and_outlives_its_directory() {
 fn cgroups_that_differ_only_far_along_or_outside_utf_8_stay_apart() {
     let parent = Cgroup::new(&vec!["x".repeat(250); 4].join("/"));
     let (short, recorder) = (Cgroup::new("short"), Recorder::start(&["--probes", "cpu"]));
-    let names: [(&Cgroup, &[u8]); 4] = [(&parent, b"one"), (&parent, b"two"), (&short, b"a\xfe"), (&short, b"a\xff")];
+    let names: [(&Cgroup, &[u8]); 4] =
+        [(&parent, b"one"), (&parent, b"two"), (&short, b"a\xfe"), (&short, b"a\xff")];
     for (above, name) in names {
         let directory = above.directories[0].join(OsStr::from_bytes(name));
         fs::create_dir(&directory).unwrap();
         let mut busy = Command::new("timeout");
-        join_on_start(busy.args(["0.2", "sh", "-c", "while :; do :; done"]), std::slice::from_ref(&directory));
+        join_on_start(
+            busy.args(["0.2", "sh", "-c", "while :; do :; done"]),
+            std::slice::from_ref(&directory),
+        );
         busy.status().unwrap();
         wait_until("it is empty", || fs::remove_dir(&directory).is_ok());
     }
     let recording = recorder.stop();
     for start in [&parent.path[..1000], &format!("{}/", short.path)] {
-        let beneath = recording.list("workloads").iter().filter(|it| it["cgroup"].as_str().unwrap().starts_with(start));
+        let beneath = recording
+            .list("workloads")
+            .iter()
+            .filter(|it| it["cgroup"].as_str().unwrap().starts_with(start));
         assert_eq!(beneath.count(), 2, "{}", recording.report(&[]));
     }
 }

@@ -64,6 +64,10 @@ fn prometheus_scrapes_the_agent_and_the_alert_names_the_lock_holder() {
         std::thread::sleep(std::time::Duration::from_millis(300));
         holds(&alert)
     });
+    wait_until("the alert has the code on both sides", || {
+        let alerts = request(&address, "GET /api/v1/alerts HTTP/1.0").unwrap().json().to_string();
+        ["scan_spool. The victim waits in ", "/spool."].iter().all(|it| alerts.contains(it))
+    });
     drop(actors);
     for fired in query(&alert).unwrap() {
         assert_eq!(fired["metric"]["culprit"], culprit.path.as_str());

@@ -84,18 +84,26 @@ fn ten_live_tabs() {
     let agent = Agent::start(directory.path(), &[]);
     let threads = format!("/proc/{}/task", agent.process.0.id());
     let cpu_ns = || -> f64 {
-        let accounts = std::fs::read_dir(&threads).unwrap().filter_map(|it| std::fs::read_to_string(it.ok()?.path().join("schedstat")).ok());
+        let accounts = std::fs::read_dir(&threads)
+            .unwrap()
+            .filter_map(|it| std::fs::read_to_string(it.ok()?.path().join("schedstat")).ok());
         accounts.map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     };
     let share_with = |tabs: usize| {
         let (began, before) = (std::time::Instant::now(), cpu_ns());
         for _ in 0..15 {
-            (0..tabs).for_each(|_| ["info", "profile?format=ui&last=300"].iter().for_each(|it| _ = agent.get(&format!("/api/v1/{it}"))));
+            (0..tabs).for_each(|_| {
+                ["info", "profile?format=ui&last=300"]
+                    .iter()
+                    .for_each(|it| _ = agent.get(&format!("/api/v1/{it}")))
+            });
             sleep_seconds(2);
         }
         100.0 * (cpu_ns() - before) / began.elapsed().as_nanos() as f64
     };
     let [_, alone, watched] = [1, 0, 10].map(share_with);
     let gaps = &agent.json("/api/v1/report")["gaps"];
-    println!("\nThe agent takes {alone:.1}% of a CPU alone, and {watched:.1}% with ten tabs; gaps: {gaps}");
+    println!(
+        "\nThe agent takes {alone:.1}% of a CPU alone, and {watched:.1}% with ten tabs; gaps: {gaps}"
+    );
 }

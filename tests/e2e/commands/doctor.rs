@@ -49,3 +49,13 @@ fn it_works_without_root_as_far_as_it_can() {
     assert!(checkup["probes"][0]["mode"].is_null());
     assert!(stdout(&mut as_nobody(&["doctor"])).contains("sudo"));
 }
+
+/// kprof goes on without a program that is refused, so no other test need notice.
+#[test]
+#[ignore = "runs in a guest: a host may forbid some kinds of program"]
+fn the_verifier_accepts_every_program() {
+    let log = kprof(&["doctor"]).env("KPROF_LIBBPF_LOG", "1").output().unwrap().stderr;
+    let log = String::from_utf8_lossy(&log);
+    let refused: Vec<&str> = log.lines().filter(|line| line.contains("load failed")).collect();
+    assert!(log.contains("libbpf:") && refused.is_empty(), "{refused:#?}");
+}

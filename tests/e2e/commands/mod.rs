@@ -2,6 +2,7 @@
 
 mod demo;
 mod doctor;
+mod pipelines;
 mod record;
 mod refusals;
 

@@ -8,14 +8,22 @@ use super::*;
 const BURST: &str = "dd if=/dev/zero of=/dev/null bs=136M count=1 status=none";
 const NEIGHBOURS: [(&str, &str); 2] = [
     ("anonymous memory", BURST),
-    ("tmpfs", "dd if=/dev/zero of=/dev/shm/scratch bs=1M count=136 status=none; rm /dev/shm/scratch"),
+    (
+        "tmpfs",
+        "dd if=/dev/zero of=/dev/shm/scratch bs=1M count=136 status=none; rm /dev/shm/scratch",
+    ),
 ];
 
 /// Reads a file at random, which it has brought into the page cache itself.
 fn warm_reader(node: &Node, disk: &Filesystem) -> Process {
     let file = disk.file("table", 64);
     in_guest(&format!("dd if={} iflag=nocache count=0 status=none", file.display()));
-    stdout(node.victim.command("dd").arg(format!("if={}", file.display())).args(["of=/dev/null", "bs=1M"]));
+    stdout(
+        node.victim
+            .command("dd")
+            .arg(format!("if={}", file.display()))
+            .args(["of=/dev/null", "bs=1M"]),
+    );
     let mut fio = node.victim.command("fio");
     fio.args("--name=job --thread --time_based --runtime=600 --rw=randread --bs=4k --invalidate=0 --eta=never --output=/dev/null".split(' '));
     let reader = Process::spawn(fio.arg(format!("--filename={}", file.display())));
@@ -42,7 +50,10 @@ fn beside(node: &Node, neighbour: &str) -> (Recording, f64, f64) {
     let _culprit = node.culprit.repeat(disk.path(), &format!("{neighbour}; sleep 1"));
     let slowdown = alone / rate(7);
     let recording = recorder.stop();
-    let booked = ["eviction", "reclaim", "cpu"].map(|it| recording.lost(&node.victim, it, None)).iter().sum::<f64>();
+    let booked = ["eviction", "reclaim", "cpu"]
+        .map(|it| recording.lost(&node.victim, it, None))
+        .iter()
+        .sum::<f64>();
     let troubled_ns = recording.duration_ns() - 2e9;
     (recording, slowdown, 100.0 * (booked / troubled_ns - (1.0 - 1.0 / slowdown)))
 }
@@ -53,9 +64,17 @@ fn a_burst_that_evicts_a_warm_file_is_named_with_its_stack() {
     let node = Node::new("176M");
     let (recording, slowdown, error) = beside(&node, BURST);
     let finding = node.assert_named(&recording, "cache-eviction");
-    assert!(slowdown > 1.5 && error.abs() < 25.0, "{slowdown:.1}x, {error:+.0} points\n{}", recording.report(&[]));
+    assert!(
+        slowdown > 1.5 && error.abs() < 25.0,
+        "{slowdown:.1}x, {error:+.0} points\n{}",
+        recording.report(&[])
+    );
     assert!(finding["object"].as_str().unwrap().ends_with("/table"), "{finding}");
-    assert!(recording.share("cause", &node.culprit, &["read_zero"]) > 0.5, "{}", recording.report(&[]));
+    assert!(
+        recording.share("cause", &node.culprit, &["read_zero"]) > 0.5,
+        "{}",
+        recording.report(&[])
+    );
 }
 
 #[test]
@@ -65,7 +84,11 @@ fn a_culprit_that_is_long_gone_is_named_and_a_cold_start_names_nobody() {
     let disk = Filesystem::new("ext4", &capped_device());
     let library = disk.file("library", 64);
     let swap = scratch();
-    in_guest(&format!("cd {}; dd if={} iflag=nocache count=0; fallocate -l 128M swap; chmod 600 swap; mkswap swap; swapon swap", swap.path().display(), library.display()));
+    in_guest(&format!(
+        "cd {}; dd if={} iflag=nocache count=0; fallocate -l 128M swap; chmod 600 swap; mkswap swap; swapon swap",
+        swap.path().display(),
+        library.display()
+    ));
     node.parent.set_memory("swap.max", "0");
     let sleepers = [warm_reader(&node, &disk), swapping.victim.hold("56", "touch")];
     sleepers.iter().for_each(|it| it.signal(libc::SIGSTOP));
@@ -73,7 +96,12 @@ fn a_culprit_that_is_long_gone_is_named_and_a_cold_start_names_nobody() {
     stdout(node.culprit.command("sh").args(["-c", BURST]));
     drop(swapping.culprit.hold("88", "idle"));
     [&node, &swapping].iter().for_each(|it| fs::remove_dir(&it.culprit.directories[0]).unwrap());
-    stdout(cold.victim.command("dd").arg(format!("if={}", library.display())).args(["of=/dev/null", "bs=64k"]));
+    stdout(
+        cold.victim
+            .command("dd")
+            .arg(format!("if={}", library.display()))
+            .args(["of=/dev/null", "bs=64k"]),
+    );
     // Into a later window.
     sleep_seconds(7);
     sleepers.iter().for_each(|it| it.signal(libc::SIGCONT));
@@ -107,7 +135,11 @@ fn one_that_only_holds_memory_is_named_and_so_is_a_stream() {
     held.assert_named(&recording, "cache-eviction");
     for (node, resource) in [(&held, "reclaim"), (&held, "eviction"), (&streamed, "eviction")] {
         let lost = recording.lost(&node.victim, resource, None);
-        assert!(lost > 0.0 && recording.lost(&node.victim, resource, Some(&node.culprit)) > 0.7 * lost, "{resource}\n{}", recording.report(&[]));
+        assert!(
+            lost > 0.0 && recording.lost(&node.victim, resource, Some(&node.culprit)) > 0.7 * lost,
+            "{resource}\n{}",
+            recording.report(&[])
+        );
     }
     assert_eq!(recording.lost(&streamed.culprit, "reclaim", Some(&streamed.victim)), 0.0);
 }

@@ -9,7 +9,10 @@ fn outgrow(node: &Node, recorder: impl FnOnce() -> Recorder) -> (Recorder, u32) 
     let (mut victim, _holder) = (node.victim.hold("8", "idle"), node.bystander.hold("40", "idle"));
     fs::write(format!("/proc/{}/oom_score_adj", victim.0.id()), "1000").unwrap();
     let recorder = recorder();
-    assert_eq!(node.culprit.command("tail").arg("/dev/zero").status().unwrap().signal(), Some(libc::SIGKILL));
+    assert_eq!(
+        node.culprit.command("tail").arg("/dev/zero").status().unwrap().signal(),
+        Some(libc::SIGKILL)
+    );
     assert_eq!(victim.0.wait().unwrap().signal(), Some(libc::SIGKILL));
     (recorder, victim.0.id())
 }
@@ -19,10 +22,14 @@ fn assert_explained(node: &Node, recording: &Recording, pid: u32, place: &str) {
     for part in [&format!("toucher (PID {pid})"), "allocates in", "grew by", place] {
         assert!(finding.contains(part), "no {part} in {finding}");
     }
-    let kills = recording.list("denials").iter().filter(|it| it["victim"] == node.victim.path.as_str());
+    let kills =
+        recording.list("denials").iter().filter(|it| it["victim"] == node.victim.path.as_str());
     let [kill] = kills.collect::<Vec<_>>()[..] else { panic!("{}", recording.report(&[])) };
     assert!(kill["table"] == "memory" && kill["events"] == 1, "{kill}");
-    assert!(kill["held_by_culprit"].as_f64().unwrap() > 0.4 * kill["limit"].as_f64().unwrap(), "{kill}");
+    assert!(
+        kill["held_by_culprit"].as_f64().unwrap() > 0.4 * kill["limit"].as_f64().unwrap(),
+        "{kill}"
+    );
 }
 
 #[test]
@@ -37,7 +44,12 @@ fn a_kill_is_laid_on_who_grew_and_at_its_own_limit_on_itself() {
     let recording = recorder.stop();
 
     assert_explained(&node, &recording, pid, &node.parent.path);
-    assert!(recording.finding("oom-kill", &other.victim)["summary"].as_str().unwrap().contains("its own memory limit of 32.0 MiB"));
+    assert!(
+        recording.finding("oom-kill", &other.victim)["summary"]
+            .as_str()
+            .unwrap()
+            .contains("its own memory limit of 32.0 MiB")
+    );
     assert_eq!(recording.list("denials").len(), 3, "{}", recording.report(&[]));
 }
 

@@ -22,7 +22,8 @@ impl Node {
     fn new(limit: &str) -> Self {
         assert!(guest().is_some(), "memory pressure needs a guest");
         let parent = Cgroup::new("pods");
-        let [victim, culprit, bystander] = ["v", "a", "b"].map(|name| parent.child(name).with_memory_controller());
+        let [victim, culprit, bystander] =
+            ["v", "a", "b"].map(|name| parent.child(name).with_memory_controller());
         let node = Node { victim, culprit, bystander, parent };
         node.parent.set_memory("max", limit);
         node
@@ -30,16 +31,23 @@ impl Node {
 
     /// It takes and frees a little memory all the time.
     fn start_bystander(&self) -> Repeater {
-        self.bystander.repeat("/".as_ref(), "dd if=/dev/zero of=/dev/null bs=256k count=1 status=none; sleep 0.5")
+        self.bystander.repeat(
+            "/".as_ref(),
+            "dd if=/dev/zero of=/dev/null bs=256k count=1 status=none; sleep 0.5",
+        )
     }
 
     #[track_caller]
     fn assert_named(&self, recording: &Recording, id: &str) -> serde_json::Value {
-        let is_it = |it: &&serde_json::Value| it["id"] == id && it["culprit"] == self.culprit.path.as_str();
+        let is_it =
+            |it: &&serde_json::Value| it["id"] == id && it["culprit"] == self.culprit.path.as_str();
         let finding = recording.warnings_for(&self.victim).into_iter().find(is_it);
         let is_about_memory = |it: &&serde_json::Value| it["resource"] != "cpu";
         let is_innocent = !recording.warnings_against(&self.bystander).iter().any(is_about_memory);
-        finding.filter(|_| is_innocent).unwrap_or_else(|| panic!("no {id}, or a wrong one:\n{}", recording.report(&[]))).clone()
+        finding
+            .filter(|_| is_innocent)
+            .unwrap_or_else(|| panic!("no {id}, or a wrong one:\n{}", recording.report(&[])))
+            .clone()
     }
 }
 

@@ -63,3 +63,17 @@ fn a_logger_that_calls_every_two_mebibytes_and_real_glog_raise_nothing() {
     assert!(recording.share("fadvise", &glog, &["main", "google::", "posix_fadvise"]) > 0.99);
     assert!(recording.list("findings").iter().all(|finding| finding["id"] != "fadvise-storm"));
 }
+
+#[test]
+fn no_wait_is_behind_a_drain_where_there_was_none() {
+    let (directory, logger, neighbour) =
+        (scratch(), Cgroup::new("logger"), Cgroup::new("neighbour"));
+    let _hogs = [0, 1].map(|cpu| neighbour.play("hog", directory.path(), Some(cpu)));
+    // A range within one page is written out, which queues other kernel work, but drops nothing.
+    let script = "import os\nf = os.open('log', os.O_CREAT | os.O_WRONLY)\nfor _ in range(300): os.pwrite(f, b'x' * 4096, 0); os.posix_fadvise(f, 1, 9, os.POSIX_FADV_DONTNEED)";
+    let recorder = Recorder::start(&[]);
+    stdout(logger.command("/usr/bin/python3").args(["-c", script]).current_dir(&directory));
+    let recording = recorder.stop();
+    assert_eq!(recording.counter(&logger, "fadvise_calls"), 300.0);
+    assert_eq!(recording.lost(&neighbour, "page-cache", Some(&logger)), 0.0);
+}

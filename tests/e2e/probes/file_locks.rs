@@ -31,11 +31,18 @@ fn every_kind_of_wait_is_laid_on_the_holder_and_not_on_a_fellow_waiter() {
     let recording = recorder.stop();
 
     for (index, (_, _, file, [victim, holder, bystander])) in contests.iter().enumerate() {
-        let (waited, what) = (after[index] - before[index], format!("{file:?}\n{}", recording.report(&[])));
+        let (waited, what) =
+            (after[index] - before[index], format!("{file:?}\n{}", recording.report(&[])));
         assert_within(0.2, recording.lost(victim, "file-lock", Some(holder)), waited, &what);
         let finding = recording.finding("file-lock-holder", holder);
-        assert!(finding["severity"] != "info" && finding["object"] == file.to_str().unwrap(), "{what}");
-        assert!(!recording.warnings_against(bystander).iter().any(|it| it["resource"] == "file-lock"), "{what}");
+        assert!(
+            finding["severity"] != "info" && finding["object"] == file.to_str().unwrap(),
+            "{what}"
+        );
+        assert!(
+            !recording.warnings_against(bystander).iter().any(|it| it["resource"] == "file-lock"),
+            "{what}"
+        );
         assert!(recording.share("wait", victim, &["set_lock"]) > 0.7, "{what}");
         assert!(recording.share("cause", holder, &["lock_inode"]) > 0.7, "{what}");
     }
@@ -47,12 +54,18 @@ fn a_standby_is_only_mentioned_with_its_leader() {
     let directory = scratch();
     let [standby, leader] = ["v", "a"].map(Cgroup::new);
     let file = directory.path().join("leader.lock");
-    let _leader = started(leader.command("flock").arg(&file).args(["sh", "-c", "echo; exec sleep 600"]));
+    let _leader =
+        started(leader.command("flock").arg(&file).args(["sh", "-c", "echo; exec sleep 600"]));
     let _standby = locker(&standby, &file, "flock", "0", "0");
     let recording = record(&["-d", "3s", "--cgroup", &standby.path]);
     let finding = recording.finding("file-lock-holder", &leader);
     assert!(finding["object"].as_str().unwrap().ends_with("/leader.lock"), "{finding}");
-    assert_within(0.15, recording.lost(&standby, "file-lock", Some(&leader)), recording.duration_ns(), "the wait");
+    assert_within(
+        0.15,
+        recording.lost(&standby, "file-lock", Some(&leader)),
+        recording.duration_ns(),
+        "the wait",
+    );
     assert!(recording.warnings_for(&standby).is_empty(), "{}", recording.report(&[]));
 }
 
@@ -70,10 +83,18 @@ while True:
     let directory = tempfile::tempdir_in("/dev/shm").unwrap();
     let [victim, holder] = ["v", "a"].map(Cgroup::new);
     let _writers = [(&victim, ["0", "0.02"]), (&holder, ["0.5", "0.15"])].map(|(cgroup, times)| {
-        started(cgroup.command("python3").args(["-c", WRITER]).args(times).current_dir(directory.path()))
+        started(
+            cgroup
+                .command("python3")
+                .args(["-c", WRITER])
+                .args(times)
+                .current_dir(directory.path()),
+        )
     });
     let recording = record(&["-d", "4s"]);
     let finding = recording.finding("file-lock-holder", &holder);
-    assert!(finding["severity"] != "info" && finding["object"].as_str().unwrap().ends_with("shop.db"));
+    assert!(
+        finding["severity"] != "info" && finding["object"].as_str().unwrap().ends_with("shop.db")
+    );
     assert!(recording.warnings_against(&victim).is_empty(), "{}", recording.report(&[]));
 }

@@ -194,3 +194,15 @@ fn a_throttled_holder_is_pointed_out() {
     let evidence = recording.finding("lock-holder", &lister)["evidence"].to_string();
     assert!(evidence.contains("throttled by its CPU quota"), "{evidence}");
 }
+
+#[test]
+#[ignore = "runs in a guest: it holds up every fork on the machine"]
+fn a_task_that_an_interrupt_lands_on_holds_no_lock() {
+    let (directory, [mover, spinner]) = (scratch(), ["v", "b"].map(Cgroup::new));
+    let _spinners = [0, 1].map(|cpu| spinner.play("hog", directory.path(), Some(cpu)));
+    // After a pause, each move waits for a grace period, which ends in a softirq.
+    let _mover = mover.repeat(&mover.directories[0], "echo $$ >cgroup.procs; sleep 0.1");
+    let recording = record(&["--probes", "cpu,lock", "-d", "5s"]);
+    assert!(recording.lost(&mover, "lock", None) > 2e7, "{}", recording.report(&[]));
+    assert_eq!(recording.lost(&mover, "lock", Some(&spinner)), 0.0, "{}", recording.report(&[]));
+}

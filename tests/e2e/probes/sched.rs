@@ -155,3 +155,19 @@ fn a_wait_that_outlasts_thousands_of_switches_keeps_its_culprit() {
         recording.report(&[])
     );
 }
+
+#[test]
+fn new_tasks_in_a_cgroup_that_was_once_throttled_wait_for_their_neighbour() {
+    let (directory, [victim, hog]) = (scratch(), ["v", "a"].map(Cgroup::new));
+    victim.set_cpu_quota(10_000);
+    let first = victim.play("eight-hogs", directory.path(), None);
+    wait_until("its quota has held it", || victim.throttled_ns() > 5e8);
+    victim.set_cpu_quota(800_000);
+    drop(first);
+    let _hogs = [0, 1].map(|cpu| hog.play("hog", directory.path(), Some(cpu)));
+    let _forker = victim.repeat(directory.path(), "/bin/true & /bin/true & /bin/true; wait");
+    let (recording, [throttled]) = record_with_truth(&victim, || [victim.throttled_ns()]);
+
+    assert_eq!([throttled, recording.lost(&victim, "throttle", None)], [0.0; 2]);
+    assert!(recording.lost(&victim, "cpu", Some(&hog)) > 1e8, "{}", recording.report(&[]));
+}

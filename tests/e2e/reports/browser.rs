@@ -33,7 +33,12 @@ fn the_screen_and_every_export_agree_on_any_selection() {
     let (_server, address) = view(&[&profile]);
     let program = kprof(&[]).get_program().to_owned();
     for (browser, rounds) in [("chromium", "24"), ("firefox-esr", "4")] {
-        run_in(browser, "selection.js", &address, &[&program, profile.as_os_str(), directory.path().as_os_str(), rounds.as_ref()]);
+        run_in(
+            browser,
+            "selection.js",
+            &address,
+            &[&program, profile.as_os_str(), directory.path().as_os_str(), rounds.as_ref()],
+        );
     }
 }
 

@@ -63,6 +63,13 @@ fn top_names_the_culprit_and_drills_down_to_stacks() {
     tmux.press("Enter");
     tmux.await_text("lister on lock (measured)");
     tmux.await_text("rwsem_down_write_slowpath");
+    tmux.press("Escape");
+    stdout(&mut tmux.command(&["resize-window", "-x", "80", "-y", "24"]));
+    wait_until("a small terminal begins with the finding", || {
+        let screen = stdout(&mut tmux.command(&["capture-pane", "-p"]));
+        screen.starts_with("critical")
+            && ["culprit: ", "scan_spool", "object: ", "RAN"].iter().all(|it| screen.contains(it))
+    });
     tmux.press("q");
     tmux.await_text("ended with 0");
 

@@ -5,6 +5,7 @@ mod debug_files;
 mod hostile;
 mod languages;
 mod native;
+mod scripts;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
