@@ -152,13 +152,11 @@ function functionTable(paths, view, isDiff) {
   const size = (/** @type {number} */ value) => amount(view, value).replace(/ [a-z]{3,}$/, "");
   const change = (/** @type {Weight} */ it) => it.after - it.before;
   // As in `kprof diff`: a path that vanished outranks the `main` above it.
-  const largest = weights.reduce((most, it) => Math.max(most, it.before, it.after), 0);
-  /** As in `agent/export/diff/changes.rs`. @param {Weight} it */
-  const cameOrWent = (it) =>
-    Math.min(it.before, it.after) * 20 < Math.abs(change(it)) &&
-    Math.abs(change(it)) * 20 >= largest;
   const salience = (/** @type {Weight} */ it) => change(it) ** 2 / Math.max(it.before, it.after);
   const weights = weigh(paths).filter((it) => Math.abs(change(it)) > 1e-6);
+  const largest = weights.reduce((most, it) => Math.max(most, it.before, it.after), 0);
+  const cameOrWent = (/** @type {Weight} */ it) =>
+    Math.abs(change(it)) >= Math.max(20 * Math.min(it.before, it.after), largest / 20);
   weights.sort(
     isDiff
       ? (a, b) =>

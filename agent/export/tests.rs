@@ -70,7 +70,8 @@ fn an_unknown_selection_offers_alternatives() {
             .to_string()
     };
     assert!(message(View::Cpu, Some("/shop/apo")).ends_with("did you mean /shop/api?"));
-    assert!(message(View::Cpu, Some("indexer")).ends_with("did you mean /batch/indexer?"));
+    let by_name = |name| export(&incident(), Format::Folded, View::Cause, Some(name));
+    assert_eq!(by_name("indexer"), by_name("/batch/indexer"));
     assert!(message(View::from_name("wiat"), None).contains("cpu, wait, cause"));
 }
 

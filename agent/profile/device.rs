@@ -33,7 +33,7 @@ impl DeviceNumber {
         let (major, minor) = text.split_once(':')?;
         let (major, minor) = (major.parse::<u32>().ok()?, minor.parse::<u32>().ok()?);
         let fits = major < 1 << (32 - MINOR_BITS) && minor < 1 << MINOR_BITS;
-        fits.then(|| DeviceNumber(major << MINOR_BITS | minor))
+        fits.then_some(DeviceNumber(major << MINOR_BITS | minor))
     }
 }
 

@@ -202,7 +202,8 @@ pub fn weights(profile: &Profile) -> BTreeMap<String, u64> {
 /// `is_troubled` picks.
 pub fn spell(start: u64, seconds: u64, is_troubled: impl Fn(u64) -> bool) -> Profile {
     let second = incident().part(0..1);
-    let calm = Profile { blame: Vec::new(), samples: Vec::new(), ..second.clone() };
+    let mut calm = Profile { blame: Vec::new(), ..second.clone() };
+    calm.samples.retain(|it| it.origin.view == View::Cpu);
     let mut builder = Builder::default();
     (start..start + seconds)
         .for_each(|at| builder.absorb(if is_troubled(at) { &second } else { &calm }));

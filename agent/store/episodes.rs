@@ -17,6 +17,9 @@ use crate::text::printable;
 const CATCHING_UP: Duration = Duration::from_millis(150);
 const MAX_UNSAVED: usize = 1000;
 
+/// An episode's run and serial, and its stored findings.
+type Row = ((u64, u64), Vec<u8>);
+
 /// Names in the table of notes. The last three are in time recorded.
 mod note {
     pub const RUNS: &str = "runs";
@@ -118,12 +121,8 @@ impl Database {
         Ok(())
     }
 
-    /// The worst first, and then the newest, with the run and serial of each.
-    fn episodes(
-        &self,
-        range: Range,
-        cgroup: Option<&str>,
-    ) -> database::Result<Vec<((u64, u64), Vec<u8>)>> {
+    /// The worst first, and then the newest.
+    fn episodes(&self, range: Range, cgroup: Option<&str>) -> database::Result<Vec<Row>> {
         if !self.has_index()? {
             return Ok(Vec::new());
         }

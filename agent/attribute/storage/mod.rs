@@ -15,6 +15,9 @@ use crate::raw::*;
 pub use crowd::Crowd;
 pub use usual::Usual;
 
+/// How much of a limit each one takes.
+type Uses = Vec<(Option<CgroupId>, f64)>;
+
 /// A request takes a device about as long as this many bytes more would.
 const BYTES_PER_REQUEST: f64 = 16384.0;
 /// A workload that gets this much of a limit is held by it.
@@ -186,11 +189,7 @@ impl<'a> Traffic<'a> {
     }
 
     /// The limit that holds a workload back on a device, and how much each one under it uses.
-    pub fn cap_on(
-        &self,
-        path: &str,
-        wait: Blocked,
-    ) -> Option<(&'a Cap, Vec<(Option<CgroupId>, f64)>)> {
+    pub fn cap_on(&self, path: &str, wait: Blocked) -> Option<(&'a Cap, Uses)> {
         let mut caps =
             self.window.caps.iter().filter(|cap| cgroup_path::is_within(path, &cap.cgroup));
         caps.find_map(|cap| {

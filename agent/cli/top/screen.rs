@@ -137,7 +137,8 @@ mod tests {
         after(&mut screen, &[KeyCode::Right, KeyCode::Right]);
         assert_eq!(screen.order, Column::Caused);
         let text = after(&mut screen, &[KeyCode::Enter, KeyCode::Right]);
-        assert!(text.contains("scan_spool") && !text.contains("create_upload"), "{text}");
+        let (_, stacks) = text.split_once("/batch/indexer").unwrap();
+        assert!(stacks.contains("scan_spool") && !stacks.contains("create_upload"), "{text}");
 
         screen.update(hostile());
         assert!(after(&mut screen, &[]).contains("did not run"));

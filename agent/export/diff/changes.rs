@@ -304,3 +304,15 @@ fn denials<'a>(comparison: &'a Comparison) -> Vec<DenialChange<'a>> {
     changes.sort_by_key(|it| std::cmp::Reverse(it.before.abs_diff(it.after)));
     changes
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_that_vanished_outranks_one_that_took_its_time() {
+        let mut changes = [[100, 700], [3, 0], [300, 1], [1000, 990]];
+        changes.sort_by(|&a, &b| by_rank(1000, a, b));
+        assert_eq!(changes, [[300, 1], [100, 700], [3, 0], [1000, 990]]);
+    }
+}

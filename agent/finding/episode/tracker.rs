@@ -300,6 +300,10 @@ impl Episode {
             .filter(|it| it.severity > Severity::Info);
         // Lulls may have watered it down below the rule's bar.
         let chief = findings.pop().unwrap_or_else(|| self.worst.clone());
+        // No span need have lain exactly over it.
+        if self.evidence.duration_ns() >= SPAN_NS {
+            self.worst.severity = self.worst.severity.max(chief.severity);
+        }
         let mut findings = vec![Finding { severity: self.worst.severity, ..chief }];
         findings.extend(
             lesser.map(|it| Finding { severity: it.severity.min(self.worst.severity), ..it }),
