@@ -10,6 +10,8 @@
 #define SEARCHED_LOCKS 8
 #define RETRIERS 1024
 #define LONGEST_PAUSE (2 * SECOND)
+// A holder that kept the lock for less of a pause than one part in this many caused only that part.
+#define BRIEF_HOLD 10
 #define STANDBY_AFTER (60 * SECOND)
 
 // A workload's last refusal of one lock. The next try may come from another thread or process.
@@ -20,7 +22,22 @@ struct retry {
     u64 task;
     u64 spent; // what that task had run and lost by then
     u64 holder;
+    u64 held; // for how long in all that holder had kept the file locked by then
 };
+
+// How long one workload has kept a file locked since it was first fought over.
+struct hold {
+    u64 key;
+    u64 since;
+    u64 ended;
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(max_entries, RETRIERS);
+    __type(key, u32);
+    __type(value, struct hold);
+} kprof_holds SEC(".maps");
 
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
@@ -55,6 +72,27 @@ static __always_inline u64 file_wait(u64 inode, u64 since, u64 now, u32 flags) {
     return meta(KIND_FILE_LOCK, flags, hash(inode));
 }
 
+enum hold_change {
+    HOLD_UNCHANGED,
+    HOLD_TAKEN,
+    HOLD_ENDED
+};
+
+// Returns the workload's time with the lock so far, or `~0` if another has taken its slot.
+__noinline u64 track_hold(u64 inode, u64 party, u32 change, u64 now) {
+    u64 key = inode ^ (u64)hash(party) << 32;
+    u32 index = hash(key) % RETRIERS;
+    struct hold *hold = bpf_map_lookup_elem(&kprof_holds, &index);
+    if (!hold || (hold->key != key && change != HOLD_TAKEN))
+        return ~0ULL;
+    if (hold->key != key)
+        *hold = (struct hold){key};
+    u64 total = hold->ended + (hold->since ? elapsed(hold->since, now) : 0);
+    if (change != HOLD_UNCHANGED)
+        *hold = (struct hold){key, change == HOLD_TAKEN ? now : 0, total};
+    return total;
+}
+
 // The pause since the last refusal is a wait. For part of a file that takes a thread that only
 // slept meanwhile, as databases try for locks that they can do without.
 static __noinline void on_attempt(struct file_lock *request, u64 inode, u64 holder, int result) {
@@ -73,6 +111,8 @@ static __noinline void on_attempt(struct file_lock *request, u64 inode, u64 hold
     if (last->key == key && pause <= LONGEST_PAUSE &&
         (whole || (same_task && state->only_napped))) {
         u64 lost = same_task ? elapsed(elapsed(last->spent, spent), pause) : pause;
+        u64 held = track_hold(inode, last->holder, HOLD_UNCHANGED, now) - last->held;
+        lost = held < pause / BRIEF_HOLD ? min(held, lost) : lost;
         first_at = last->first_at;
         state->booked += lost;
         spent += lost;
@@ -80,8 +120,13 @@ static __noinline void on_attempt(struct file_lock *request, u64 inode, u64 hold
         book(party, last->holder, file_wait(inode, first_at, now, flags), lost, 0);
     }
     state->only_napped |= result == -EAGAIN;
-    *last = (struct retry){result == -EAGAIN ? key : 0, now,   first_at,
-                           bpf_get_current_task(),      spent, holder};
+    last->key = result == -EAGAIN ? key : 0;
+    last->at = now;
+    last->first_at = first_at;
+    last->task = bpf_get_current_task();
+    last->spent = spent;
+    last->holder = holder;
+    last->held = holder ? track_hold(inode, holder, HOLD_TAKEN, now) : 0;
 }
 
 static __noinline void end_file_wait(struct task_struct *task, struct task_state *state, u64 holder,
@@ -108,7 +153,17 @@ static __always_inline int on_file_lock(u64 *ctx, bool by_flock) {
     struct task_state *state = is_kernel_thread(task) ? 0 : state_of(task);
     u64 inode = ctx[0], holder = 0;
     int result = ctx[2];
-    if (!state || LOCK_FIELD(request, type) == F_UNLCK)
+    if (!state)
+        return 0;
+    bool unlocks = LOCK_FIELD(request, type) == F_UNLCK;
+    if (!result && is_fought_over(inode)) {
+        // Closing a file unlocks it too, whether or not it had the lock.
+        u64 list = list_of_locks((void *)inode, by_flock);
+        if (!unlocks || read_word(list) == list)
+            track_hold(inode, party_of(task), unlocks ? HOLD_ENDED : HOLD_TAKEN,
+                       bpf_ktime_get_ns());
+    }
+    if (unlocks)
         return 0;
     struct file *file = LOCK_FIELD(request, file);
     struct key key = {party_of(task), 0, meta(KIND_FILE_LOCK_HELD, 0, hash(inode))};

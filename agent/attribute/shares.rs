@@ -66,6 +66,10 @@ impl Shares {
         *total = total.saturating_add(amount);
     }
 
+    pub fn amount(&self, activity: &Activity, doer: CgroupId) -> u64 {
+        self.0.get(activity).and_then(|amounts| amounts.get(&Some(doer))).copied().unwrap_or(0)
+    }
+
     pub fn includes(&self, activity: &Activity, doer: CgroupId) -> bool {
         self.0.get(activity).is_some_and(|amounts| amounts.contains_key(&Some(doer)))
     }

@@ -101,7 +101,7 @@ impl Selection {
             .try_for_each(|typed| check_workload(profile, &path_of(profile, typed)))
     }
 
-    pub(super) fn path_in(&self, profile: &Profile) -> Option<String> {
+    pub fn path_in(&self, profile: &Profile) -> Option<String> {
         Some(path_of(profile, self.cgroup.as_ref()?))
     }
 

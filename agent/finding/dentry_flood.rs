@@ -1,7 +1,7 @@
 //! `dentry-flood`: negative dentries fill the hash table that every path look-up on the host walks.
 
 use super::brief::{self, Side};
-use super::case::{Bar, Case, by_anyone_else, cases, most_tallied, name, rate};
+use super::case::{Bar, Case, blamed, by_anyone_else, cases, most_tallied, name, rate};
 use super::{Finding, Severity};
 use crate::profile::counter::{gauge, tally};
 use crate::profile::{Basis, DentryTable, Profile, Resource, View, WorkloadId};
@@ -49,21 +49,21 @@ fn flood(profile: &Profile, table: DentryTable, id: WorkloadId, made: u64) -> Fi
     let side =
         Side { view: View::Dentry, workload: id, peer: None, resource: None, verb: "misses in" };
     let mut evidence = brief::lines(profile, [side]);
-    let directory = most_tallied(profile, id, tally::DENTRY_DIRECTORIES)
-        .map(|path| format!(", mostly in {path}"));
+    let directory = most_tallied(profile, id, tally::DENTRY_DIRECTORIES);
     evidence.push(format!(
         "about {} new missing names{}",
         count(made),
-        directory.unwrap_or_default()
+        directory.map(|path| format!(", mostly in {path}")).unwrap_or_default()
     ));
     let summary = format!(
         "{} adds {} negative dentries a second to the host's table",
-        name(profile, id),
+        blamed(profile, id, &View::Dentry, None),
         rate(profile, made)
     );
     Finding {
         severity: Severity::Warning,
         fix: FLOOD_FIX.into(),
+        particulars: super::Particulars { object: directory.map(Into::into), ..Default::default() },
         ..about_table(profile, table, Some(id), summary, evidence)
     }
 }

@@ -96,7 +96,7 @@ pub async fn episodes(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response,
         question.range.from_unix_ns = 0;
     }
     let body = in_turn(api, move |api| {
-        let cgroup = question.request.selection.cgroup.as_deref().map(cgroup_path::normalize);
+        let cgroup = path_asked_for(&api.store, &question);
         let mut found =
             api.store.episodes(question.range, cgroup.as_deref()).map_err(unreadable)?;
         cut_to_range(&api.store, &mut found.findings, question.range);
@@ -106,6 +106,22 @@ pub async fn episodes(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response,
         api.capacity.hold(serde_json::to_vec(&answer).map_err(Failure::internal)?)
     });
     Ok(([(header::CONTENT_TYPE, Format::Json.content_type())], body.await?).into_response())
+}
+
+/// Episodes have only paths, so a name is looked up in the last minute of the range.
+fn path_asked_for(store: &Store, Question { request, range, .. }: &Question) -> Option<String> {
+    let typed = request.selection.cgroup.as_deref()?;
+    let by_name = || {
+        let end = range.to_unix_ns.min(store.status().extent?.1);
+        let recent = store
+            .read(
+                Range { from_unix_ns: end.saturating_sub(60 * crate::store::SECOND), ..*range },
+                None,
+            )
+            .ok()??;
+        request.selection.path_in(&recent)
+    };
+    (!typed.starts_with('/')).then(by_name).flatten().or(Some(cgroup_path::normalize(typed)))
 }
 
 #[derive(serde::Serialize)]

@@ -39,6 +39,11 @@ fn a_short_incident_is_one_episode_with_its_times_everywhere() {
     let by_command: Value =
         serde_json::from_str(&ask("report", &["--since", "1h", "--format", "json"])).unwrap();
     let listed = agent.json(&format!("/api/v1/episodes?from=-1h&cgroup={}", culprit.path));
+    let name = culprit.path.rsplit('/').next().unwrap();
+    assert_eq!(
+        agent.json(&format!("/api/v1/episodes?cgroup={name}"))["episodes"][0]["id"],
+        listed["episodes"][0]["id"]
+    );
     assert_eq!(listed["episodes"].as_array().unwrap().len(), 1, "{listed}");
     for finding in [
         &agent.json("/api/v1/report")["findings"][0],

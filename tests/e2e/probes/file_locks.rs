@@ -98,3 +98,36 @@ while True:
     );
     assert!(recording.warnings_against(&victim).is_empty(), "{}", recording.report(&[]));
 }
+
+#[test]
+fn a_long_pause_is_not_laid_on_who_held_the_lock_for_a_moment() {
+    // Each time the other has the lock, it tries for it once, and then sleeps.
+    const PAIR: &str = "import fcntl, sys, time
+lock = open('lock', 'a')
+print(flush=True)
+while True:
+    if sys.argv[1] == 'holds':
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        print(file=open('taken', 'w'), flush=True)
+        open('tried').read()
+        fcntl.flock(lock, fcntl.LOCK_UN)
+        open('again').read()
+    else:
+        open('taken').read()
+        try: fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError: open('tried', 'w').close()
+        time.sleep(0.5)
+        open('again', 'w').close()";
+    let directory = tempfile::tempdir_in("/dev/shm").unwrap();
+    let [retrier, brief] = ["v", "b"].map(Cgroup::new);
+    let mut pipes = std::process::Command::new("mkfifo");
+    assert!(
+        pipes.args(["taken", "tried", "again"]).current_dir(&directory).status().unwrap().success()
+    );
+    let _pair = [(&retrier, "tries"), (&brief, "holds")].map(|(cgroup, role)| {
+        started(cgroup.command("python3").args(["-c", PAIR, role]).current_dir(&directory))
+    });
+    let recording = record(&["-d", "4s", "--probes", "file-lock,sched,cpu"]);
+    let lost = recording.lost(&retrier, "file-lock", Some(&brief));
+    assert!(lost > 0.0 && lost < 0.05 * recording.duration_ns(), "{}", recording.report(&[]));
+}

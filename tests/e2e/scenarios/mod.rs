@@ -94,6 +94,16 @@ fn run_until_it_hurts(scenario: &str, more: &[&OsStr]) -> Run {
 fn assert_right(scenario: &str) {
     let run = run_until_it_hurts(&scenario.replace('_', "-"), &[]);
     assert_eq!(run.verdict, Verdict::Right, "slowed {:.2}x\n{}", run.slowdown, run.report);
+    let object = run
+        .report
+        .lines()
+        .find_map(|line| line.trim().strip_prefix("object: "))
+        .unwrap_or_default();
+    assert!(
+        scenario != "smaps" || object.contains(" (PID "),
+        "no process is behind the mmap_lock:\n{}",
+        run.report
+    );
 }
 
 /// A module with a test for each scenario, and their list.

@@ -65,6 +65,7 @@ fn throttling_is_laid_on_who_dirties_most() {
     fs::write("/proc/sys/vm/dirty_ratio", ratio).unwrap();
 
     assert_says(verdict(&recording, "writeback-stall", &logger, &dirtier), "summary", "throttled");
+    assert!(!is_accused(&recording, &logger), "{}", recording.report(&[]));
     assert!(recording.share("wait", &logger, &["balance_dirty_pages"]) > 0.5);
 }
 
