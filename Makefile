@@ -13,10 +13,13 @@ CLIPPY ?= cargo clippy --locked --profile quick --all-targets -- -D warnings
 WINDOWS := $(CURDIR)/tests/fixtures/windows
 RUN_IGNORED := --test-threads=1 --ignored --nocapture
 
-.PHONY: help build demo test test-host test-interpreters lint accuracy windows bench bench-agent deps-build deps-test deps-all
+.PHONY: help plugin build demo test test-host test-interpreters test-collector lint accuracy windows bench bench-agent deps-build deps-test deps-all
 
 help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+plugin: ## Install kubectl-kprof with Cargo, which needs no BPF toolchain
+	cargo install --locked --path . --no-default-features
 
 build: deps-build ## Build target/release/kprof
 	cargo build --locked --release
@@ -34,6 +37,9 @@ test-host: deps-test ## Run them without the guests
 
 test-interpreters: deps-test ## Read the frames of every known Python and Ruby, from conda-forge
 	$(SUDO) env KPROF_TEST_INTERPRETERS="$$(tests/interpreters)" $(E2E) $(RUN_IGNORED) scripts::other_versions
+
+test-collector: deps-test ## Send profiles and logs to a real OpenTelemetry Collector, built with Go
+	$(SUDO) $(E2E) $(RUN_IGNORED) agent::otlp
 
 lint: deps-all ## Run every linter, and compile the BPF programs for arm64
 	cargo fmt --check
@@ -55,7 +61,7 @@ windows: deps-test ## Capture the replay tests' fixtures anew, on this kernel an
 	done
 
 bench: deps-all ## Measure the overhead beside bcc and perf, and the speed of reports
-	$(SUDO) $(E2E) $(RUN_IGNORED) bench::overhead bench::disk bench::start bench::script bench::tables ten_live_tabs
+	$(SUDO) $(E2E) $(RUN_IGNORED) bench::overhead bench::disk bench::fleet bench::start bench::script bench::tables ten_live_tabs
 	cargo test --locked --release --lib -- $(RUN_IGNORED) bench_
 
 bench-agent: deps-test ## Measure the agent beside 500 busy cgroups (KPROF_BENCH_MINUTES=20)

@@ -24,6 +24,16 @@ pub fn private_client(timeout: Duration, pem: &[u8]) -> Result<Agent> {
     Ok(configure(timeout, authorities(pem)?).proxy(None).max_redirects(0).build().into())
 }
 
+/// Between half of `length` and all of it, so that a fleet of agents does not move in step.
+pub fn jittered(length: Duration) -> Duration {
+    length.mul_f64(0.5 + f64::from(getrandom::u32().unwrap_or(0)) / f64::from(u32::MAX) / 2.0)
+}
+
+/// How long to leave a server alone after this many failures in a row.
+pub fn back_off(failures: u32, longest: Duration) -> Duration {
+    jittered(Duration::from_secs(1 << failures.min(16)).min(longest))
+}
+
 fn authorities(pem: &[u8]) -> Result<RootCerts> {
     let certificates: Vec<_> = parse_pem(pem)
         .filter_map(|item| match item {

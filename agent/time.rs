@@ -48,6 +48,22 @@ pub fn parse_moment(typed: &str, now_unix_ns: u64, zone: &TimeZone) -> Option<u6
     }
 }
 
+/// A moment, where a length of time is that long ago. Only a large bare number is Unix time.
+pub fn parse_since(typed: &str) -> Result<u64, String> {
+    let now = now_unix_ns();
+    let is_unix_time = typed.trim().parse::<f64>().is_ok_and(|seconds| seconds >= 1e9);
+    let ago = parse_duration(typed)
+        .ok()
+        .filter(|_| !is_unix_time)
+        .map(|it| now.saturating_sub(it.as_nanos() as u64));
+    ago.or_else(|| parse_moment(typed, now, &TimeZone::system())).ok_or(MOMENT_FORMS.into())
+}
+
+/// As the agent's routes take it.
+pub fn unix_seconds(unix_ns: u64) -> String {
+    format!("{}.{:09}", unix_ns / SECOND, unix_ns % SECOND)
+}
+
 /// Not through `f64`, which cannot hold today's time to the nanosecond.
 fn seconds(text: &str) -> Option<u64> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));

@@ -1,6 +1,6 @@
 .PHONY: static deb crate test-packages
 
-static: ## Build dist/kprof, a static binary
+static: ## Build dist/kprof and dist/kubectl-kprof, static binaries
 	packaging/build-static dist
 
 deb: static ## Build a .deb in dist/

@@ -6,14 +6,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
-use axum::http::Uri;
+use anyhow::{Result, anyhow, bail};
 
 use super::collect_args::{CollectArgs, parse_duration};
 use super::interrupt::Interrupt;
-use super::{UsageError, note};
+use super::sink_args::SinkArgs;
+use super::{UsageError, note, supervisor};
 use crate::collect::Collector;
-use crate::daemon::{self, Destination, Pusher};
+use crate::daemon;
 use crate::probe::privileges;
 use crate::server::api::{self, Api, Token};
 use crate::store::{Limits, SECOND, Store};
@@ -49,25 +49,19 @@ pub struct Args {
     #[arg(long, env = "KPROF_MAX_DISK", value_name = "SIZE", default_value = "1GiB")]
     #[arg(value_parser = disk_size)]
     max_disk: u64,
-    /// Also push each window's stacks to this Pyroscope server
-    #[arg(long, env = "KPROF_PYROSCOPE_URL", value_name = "URL", hide_env_values = true)]
-    pyroscope_url: Option<String>,
-    /// A file with the value of the Authorization header for Pyroscope
-    #[arg(
-        long,
-        env = "KPROF_PYROSCOPE_AUTH_FILE",
-        value_name = "FILE",
-        requires = "pyroscope_url"
-    )]
-    pyroscope_auth_file: Option<PathBuf>,
-    /// The tenant of a multi-tenant Pyroscope
-    #[arg(long, env = "KPROF_PYROSCOPE_TENANT", value_name = "ID", requires = "pyroscope_url")]
-    pyroscope_tenant: Option<String>,
+    /// Start the agent again when it fails, and never exit: for a sidecar, whose exit would take its pod out of service
+    #[arg(long, env = "KPROF_KEEP_TRYING", value_parser = clap::builder::BoolishValueParser::new())]
+    keep_trying: bool,
+    #[command(flatten)]
+    sinks: SinkArgs,
     #[command(flatten)]
     collect: CollectArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
+    if args.keep_trying && !supervisor::is_supervised() {
+        return supervisor::run();
+    }
     let is_loopback = args.listen.ip().to_canonical().is_loopback();
     if !is_loopback && args.token_file.is_none() && !args.insecure_no_token {
         bail!(UsageError(format!(
@@ -77,7 +71,7 @@ pub fn run(args: Args) -> Result<()> {
         )));
     }
     let token = args.token_file.as_deref().map(Token::read).transpose()?;
-    let destination = args.destination()?;
+    let destinations = args.sinks.check()?;
     let options = args.collect.options(true);
 
     crate::memory::keep_small();
@@ -91,7 +85,7 @@ pub fn run(args: Args) -> Result<()> {
     let api = Arc::new(Api::new(store, args.window, token));
     let spare = privileges::reserve_descriptors(options.request.programs().len())?;
     api::spawn(Arc::clone(&api), socket, spare)?;
-    let pusher = destination.map(|it| Pusher::start(it, Arc::clone(&api))).transpose()?;
+    let sinks = destinations.start(&api)?;
 
     let collector = Collector::start(&options)?;
     api.health.beat(collector.probes());
@@ -108,27 +102,7 @@ pub fn run(args: Args) -> Result<()> {
     };
     note(&format!("Keeping {kept} of history{hint}, in {most} at most"));
     note(&format!("Recording into {}, and serving http://{address}", args.data_dir.display()));
-    daemon::run(collector, args.window, &api, pusher, || interrupt.requested())
-}
-
-impl Args {
-    /// Not a clap parser, whose message would repeat a password in the URL.
-    fn destination(&self) -> Result<Option<Destination>> {
-        let Some(url) = self.pyroscope_url.as_deref().map(str::trim) else { return Ok(None) };
-        let is_web =
-            |uri: Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none();
-        if !url.parse().is_ok_and(is_web) {
-            bail!(UsageError("--pyroscope-url must look like http://pyroscope:4040".into()));
-        }
-        let authorization = self.pyroscope_auth_file.as_deref().map(|path| {
-            api::read_secret(path).with_context(|| format!("cannot use {}", path.display()))
-        });
-        Ok(Some(Destination {
-            url: url.to_owned(),
-            authorization: authorization.transpose()?,
-            tenant: self.pyroscope_tenant.as_deref().map(|tenant| tenant.trim().to_owned()),
-        }))
-    }
+    daemon::run(collector, args.window, &api, sinks, || interrupt.requested())
 }
 
 fn bind(address: SocketAddr) -> Result<TcpListener> {

@@ -4,12 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use jiff::tz::TimeZone;
 
 use super::UsageError;
 use crate::profile::{Profile, file};
-use crate::server::api::read_secret;
-use crate::time::{MOMENT_FORMS, now_unix_ns, parse_duration, parse_moment};
+use crate::secret::read_secret;
+use crate::time::{now_unix_ns, parse_since, unix_seconds};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_ANSWER_BYTES: u64 = 64 << 20;
@@ -22,25 +21,14 @@ pub struct HistoryArgs {
     #[arg(long, value_name = "URL", num_args = 0..=1, default_missing_value = "http://127.0.0.1:7476")]
     pub agent: Option<String>,
     /// From when: 1h or -1h for an hour ago, 03:12, or 2026-01-31 03:12 [default for an agent: 5m]
-    #[arg(long, visible_alias = "from", value_name = "TIME", allow_hyphen_values = true, value_parser = moment)]
+    #[arg(long, visible_alias = "from", value_name = "TIME", allow_hyphen_values = true, value_parser = parse_since)]
     since: Option<u64>,
     /// Until when [default: now]
-    #[arg(long, visible_alias = "to", value_name = "TIME", allow_hyphen_values = true, value_parser = moment)]
+    #[arg(long, visible_alias = "to", value_name = "TIME", allow_hyphen_values = true, value_parser = parse_since)]
     until: Option<u64>,
     /// A file with the agent's token
     #[arg(long, env = "KPROF_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
-}
-
-/// A length of time is that long ago. Only a large bare number is a moment.
-fn moment(typed: &str) -> Result<u64, String> {
-    let now = now_unix_ns();
-    let is_unix_time = typed.trim().parse::<f64>().is_ok_and(|seconds| seconds >= 1e9);
-    let ago = parse_duration(typed)
-        .ok()
-        .filter(|_| !is_unix_time)
-        .map(|it| now.saturating_sub(it.as_nanos() as u64));
-    ago.or_else(|| parse_moment(typed, now, &TimeZone::system())).ok_or(MOMENT_FORMS.into())
 }
 
 impl HistoryArgs {
@@ -73,12 +61,11 @@ impl HistoryArgs {
     pub fn fetch(&self, agent: &str, range: (u64, u64), cgroup: Option<&str>) -> Result<Profile> {
         let agent = agent.trim().trim_end_matches('/');
         let base = if agent.contains("://") { agent.into() } else { format!("http://{agent}") };
-        let seconds = |ns: u64| format!("{}.{:09}", ns / 1_000_000_000, ns % 1_000_000_000);
         let request = crate::http::client(TIMEOUT).get(format!("{base}/api/v1/profile"));
         let mut request = request
             .query("format", "kprof")
-            .query("from", seconds(range.0))
-            .query("to", seconds(range.1))
+            .query("from", unix_seconds(range.0))
+            .query("to", unix_seconds(range.1))
             .query("cgroup", cgroup.unwrap_or_default());
         if let Some(path) = &self.token_file {
             let token =

@@ -13,6 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::collect_args::{CollectArgs, parse_duration};
 use super::exit::{self, FailOn};
+use super::headroom::Headroom;
 use super::interrupt::Interrupt;
 use super::output_args::{format_by_name, is_stdout};
 use super::recording::Recording;
@@ -55,6 +56,7 @@ pub fn run(args: Args) -> Result<()> {
     let is_piped = is_stdout(&args.output);
     check_output(&args.output)?;
     let interrupt = Interrupt::watch()?;
+    let mut headroom = Headroom::claim()?;
     let collector = Collector::start(&args.collect.options(false))?;
     let running = collector.probes().iter().filter(|probe| probe.mode != Mode::Off);
     let running: Vec<&str> = running.map(|probe| probe.name.as_str()).collect();
@@ -72,14 +74,19 @@ pub fn run(args: Args) -> Result<()> {
         .map(|(program, rest)| start(program, rest, owns_stdout))
         .transpose()?;
     // After the command has started, which would inherit it. Where it is refused, nothing is lost.
-    let _ = std::fs::write("/proc/self/oom_score_adj", "-900");
+    if headroom.is_none() {
+        let _ = std::fs::write("/proc/self/oom_score_adj", "-900");
+    }
     // A bar would garble the command's output.
     let progress = if command.is_some() {
         ProgressBar::hidden()
     } else {
         recording::progress_bar(args.duration)
     };
-    let has_ended = || command.as_mut().is_some_and(|child| !matches!(child.try_wait(), Ok(None)));
+    let has_ended = || {
+        command.as_mut().is_some_and(|child| !matches!(child.try_wait(), Ok(None)))
+            || headroom.as_mut().is_some_and(Headroom::is_used_up)
+    };
     let mut whole = Recording::new();
     let keep = |window| whole.add(&window);
     let ended =

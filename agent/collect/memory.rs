@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use crate::raw::{CgroupId, Entry, Event, MemoryReading, MemoryUse};
-use crate::workload::{Hierarchy, Registry};
+use crate::workload::{Hierarchy, Registry, sum_of};
 
 /// How often the agent reads while memory is not short.
 const CALM_INTERVAL: Duration = Duration::from_secs(5);
@@ -45,29 +45,18 @@ struct Files<'a> {
 }
 
 impl Files<'_> {
-    fn directory(&self) -> PathBuf {
-        self.hierarchy.directory(self.path)
-    }
-
-    fn number(&self, v2: &str, v1: &str) -> Option<u64> {
-        let name = if self.hierarchy.number == 0 { v2 } else { v1 };
-        let number: u64 =
-            fs::read_to_string(self.directory().join(name)).ok()?.trim().parse().ok()?;
-        // That is how v1 says "max".
-        (number < 1 << 60).then_some(number)
-    }
-
     fn used(&self) -> Option<u64> {
-        self.number("memory.current", "memory.usage_in_bytes")
+        self.hierarchy.memory_used(self.path)
     }
 
     /// A parent's use is mostly its children's.
     fn used_by_leaf(&self) -> Option<u64> {
-        (fs::metadata(self.directory()).ok()?.nlink() == 2).then(|| self.used())?
+        (fs::metadata(self.hierarchy.directory(self.path)).ok()?.nlink() == 2)
+            .then(|| self.used())?
     }
 
     fn limit(&self) -> Option<u64> {
-        self.number("memory.max", "memory.limit_in_bytes")
+        self.hierarchy.memory_limit(self.path)
     }
 
     /// Its own limit and its ancestors', with their use.
@@ -77,11 +66,6 @@ impl Files<'_> {
             let files = Files { hierarchy: self.hierarchy, path };
             files.limit().and_then(|limit| Some((limit, files.used()?)))
         })
-    }
-
-    fn page_cache(&self) -> Option<u64> {
-        let statistics = fs::read_to_string(self.directory().join("memory.stat")).ok()?;
-        Some(sum_of(&statistics, &["active_file", "inactive_file"]))
     }
 
     /// The kubelet sets a burstable container's `oom_score_adj` from its request.
@@ -99,18 +83,11 @@ impl Files<'_> {
                 .ok()?;
             (3..999).contains(&score).then(|| host_bytes / 1000 * (1000 - score))
         };
-        let protected = ["memory.min", "memory.low"]
-            .map(|file| self.number(file, "memory.soft_limit_in_bytes"));
+        let protected = ["memory.min", "memory.low"].map(|file| {
+            self.hierarchy.memory_figure(self.path, file, "memory.soft_limit_in_bytes")
+        });
         protected.into_iter().flatten().max().filter(|&bytes| bytes > 0).or_else(from_score)
     }
-}
-
-fn sum_of(counters: &str, names: &[&str]) -> u64 {
-    let pairs = counters.lines().filter_map(|line| line.split_once(' '));
-    pairs
-        .filter(|(name, _)| names.contains(name))
-        .filter_map(|(_, value)| value.parse::<u64>().ok())
-        .sum()
 }
 
 fn host_counts() -> [u64; 2] {
@@ -191,7 +168,8 @@ impl Memory {
                 && !self.statistics_read_at.contains_key(&cgroup)
             {
                 self.statistics_read_at.insert(cgroup, Instant::now());
-                memory.pinned = files.page_cache().map(|cache| now.saturating_sub(cache));
+                memory.pinned =
+                    hierarchy.page_cache(files.path).map(|cache| now.saturating_sub(cache));
             }
             if has_killed && now.max(before) >= tightest.unwrap_or(0) / 100 {
                 (memory.limit, memory.request) = (files.limit(), files.request(self.host_bytes));

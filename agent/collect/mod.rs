@@ -422,7 +422,8 @@ fn constants(options: &Options, registry: &Registry) -> Result<Constants> {
 fn describe_host(cpus: u32) -> Host {
     let system = rustix::system::uname();
     Host {
-        name: system.nodename().to_string_lossy().into_owned(),
+        name: crate::cluster::host_name()
+            .unwrap_or_else(|| system.nodename().to_string_lossy().into_owned()),
         kernel: system.release().to_string_lossy().into_owned(),
         cpus,
         ..Host::default()

@@ -1,6 +1,9 @@
 //! The always-on agent. The collecting thread only hands windows over, so neither the disk nor a
 //! client can stall it.
 
+mod events;
+mod otlp;
+mod outbox;
 mod pyroscope;
 
 use std::sync::Arc;
@@ -12,26 +15,60 @@ use tracing::warn;
 
 use crate::attribute::Attribution;
 use crate::collect::Collector;
-use crate::profile::Profile;
+use crate::finding::Update;
+use crate::profile::{Profile, View};
 use crate::server::api::Api;
-pub use pyroscope::{Destination, Pusher};
+pub use events::Events;
+pub use otlp::Otlp;
+pub use pyroscope::Pyroscope;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// Windows that may wait for a slow disk.
 const BACKLOG: usize = 4;
+const SENT_VIEWS: [View; 3] = [View::Cpu, View::Wait, View::Cause];
+
+/// Another system that hears of what is recorded. It must not keep the caller waiting.
+pub trait Sink: Send {
+    fn window(&mut self, _window: &Profile) -> Result<()> {
+        Ok(())
+    }
+
+    /// The episodes that have started or ended with the last window.
+    fn news(&mut self, _news: &[Update]) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[derive(Clone)]
+pub struct Endpoint {
+    /// The server's base address. It may hold a password, so it is never logged.
+    pub url: String,
+    pub authorization: Option<String>,
+}
+
+impl Endpoint {
+    /// `routes` are what people may have typed after the base address.
+    fn post(&self, client: &ureq::Agent, routes: &[&str], path: &str) -> outbox::Request {
+        let url = self.url.trim_end_matches('/');
+        let base = routes.iter().find_map(|route| url.strip_suffix(route)).unwrap_or(url);
+        self.authorization.iter().fold(client.post(format!("{base}{path}")), |request, it| {
+            request.header("Authorization", it)
+        })
+    }
+}
 
 /// Records until `should_stop`, and stores the last, partial window too.
 pub fn run(
     collector: Collector,
     window: Duration,
     api: &Arc<Api>,
-    pusher: Option<Pusher>,
+    mut sinks: Vec<Box<dyn Sink>>,
     should_stop: impl Fn() -> bool,
 ) -> Result<()> {
     let (windows, finished) = mpsc::sync_channel(BACKLOG);
     let keeper = Arc::clone(api);
     let thread = std::thread::Builder::new().name("kprof-store".into());
-    let keeper = thread.spawn(move || keep(&finished, &keeper, pusher.as_ref()))?;
+    let keeper = thread.spawn(move || keep(&finished, &keeper, &mut sinks))?;
     let collected = collect(collector, window, api, windows, should_stop);
     keeper.join().map_err(|_| anyhow!("the thread that stores history failed"))?.and(collected)
 }
@@ -65,7 +102,7 @@ fn collect(
     Ok(())
 }
 
-fn keep(windows: &Receiver<Profile>, api: &Api, pusher: Option<&Pusher>) -> Result<()> {
+fn keep(windows: &Receiver<Profile>, api: &Api, sinks: &mut [Box<dyn Sink>]) -> Result<()> {
     loop {
         let window = match windows.recv_timeout(POLL_INTERVAL) {
             Ok(window) => window,
@@ -77,8 +114,12 @@ fn keep(windows: &Receiver<Profile>, api: &Api, pusher: Option<&Pusher>) -> Resu
             Err(RecvTimeoutError::Disconnected) => return api.store.close(),
         };
         api.metrics.observe(&window);
-        let offered = pusher.map_or(Ok(()), |pusher| pusher.offer(&window));
-        if let Err(error) = api.store.append(window).and(offered) {
+        let offered = sinks.iter_mut().try_for_each(|sink| sink.window(&window));
+        let stored = api
+            .store
+            .append(window)
+            .and_then(|news| sinks.iter_mut().try_for_each(|sink| sink.news(&news)));
+        if let Err(error) = stored.and(offered) {
             api.metrics.count_dropped("unencodable_windows", 1);
             warn!("cannot encode a window: {error:#}");
         }

@@ -1,154 +1,145 @@
-//! Sends each window's stacks to Pyroscope's `POST /ingest`, off the storing thread.
+//! Sends each window's stacks to Pyroscope's `POST /ingest`.
 
-use std::collections::VecDeque;
+use std::borrow::Cow;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tracing::{info, warn};
 
+use super::outbox::{self, Destination, Fate, Outbox, Parcel, Request, complaint};
+use super::{Endpoint, SENT_VIEWS, Sink};
 use crate::export::{self, Format, Selection};
+use crate::profile::reduce::{self, SizeLimit};
 use crate::profile::{Profile, View};
 use crate::server::api::Api;
+use crate::server::metrics::PYROSCOPE_PUSHES;
 use crate::store::SECOND;
 
-const VIEWS: [View; 3] = [View::Cpu, View::Wait, View::Cause];
-const TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_QUEUED_BYTES: usize = 4 << 20;
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-const DROPPED: &str = "pyroscope_pushes";
+/// Pyroscope refuses more samples than this by default, and twice these bytes once unpacked.
+const MAX_SAMPLES: usize = 16_000;
+const MAX_UNPACKED_BYTES: u32 = 2 << 20;
 
-pub struct Destination {
-    /// The server's base address. It may hold a password, so it is never logged.
-    pub url: String,
-    pub authorization: Option<String>,
-    pub tenant: Option<String>,
+struct Server {
+    endpoint: Endpoint,
+    tenant: Option<String>,
+    client: ureq::Agent,
 }
 
-struct Upload {
-    name: String,
-    from_unix: u64,
-    until_unix: u64,
-    pprof: Vec<u8>,
-}
+pub struct Pyroscope(Outbox);
 
-pub struct Pusher {
-    uploads: SyncSender<Upload>,
-    api: Arc<Api>,
-}
-
-impl Pusher {
-    pub fn start(destination: Destination, api: Arc<Api>) -> Result<Pusher> {
-        // Room for what arrives while one request runs to its timeout.
-        let (uploads, arrivals) = mpsc::sync_channel(12 * VIEWS.len());
-        let worker = Arc::clone(&api);
-        let thread = std::thread::Builder::new().name("kprof-push".into());
-        thread.spawn(move || deliver(&destination, &arrivals, &worker))?;
-        Ok(Pusher { uploads, api })
+impl Pyroscope {
+    pub fn start(endpoint: Endpoint, tenant: Option<String>, api: &Arc<Api>) -> Result<Self> {
+        Outbox::start(
+            Server { endpoint, tenant, client: crate::http::client(outbox::TIMEOUT) },
+            api,
+        )
+        .map(Pyroscope)
     }
+}
 
-    pub fn offer(&self, window: &Profile) -> Result<()> {
+impl Sink for Pyroscope {
+    fn window(&mut self, window: &Profile) -> Result<()> {
         // A label's value cannot hold the commas and braces of the name's own syntax.
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
         let host = window.host.name.replace(|c| !is_plain(c), "_");
-        for view in VIEWS {
-            let name = format!("kprof{{host={host},view={}}}", view.name());
-            let selection = Selection::of(view);
-            if selection.samples(window).next().is_none() {
-                continue;
-            }
-            let mut pprof = Vec::new();
-            export::write(window, Format::Pprof, &selection, &mut pprof)?;
-            let from_unix = window.start_unix_ns() / SECOND;
-            let until_unix = from_unix + ((window.duration_ns() + SECOND / 2) / SECOND).max(1);
-            if self.uploads.try_send(Upload { name, from_unix, until_unix, pprof }).is_err() {
-                self.api.metrics.count_dropped(DROPPED, 1);
-            }
+        let from = window.start_unix_ns() / SECOND;
+        let until = from + ((window.duration_ns() + SECOND / 2) / SECOND).max(1);
+        for view in SENT_VIEWS
+            .iter()
+            .filter(|&view| window.samples.iter().any(|it| it.origin.view == *view))
+        {
+            let name = serde_urlencoded::to_string([(
+                "name",
+                format!("kprof{{host={host},view={}}}", view.name()),
+            )])?;
+            let path =
+                format!("/ingest?{name}&from={from}&until={until}&format=pprof&spyName=kprof");
+            self.0.post(Parcel { path, body: fitting_pprof(window, view)? });
         }
         Ok(())
     }
 }
 
-/// Oldest first. While the server is away, the oldest make room for the newest.
-fn deliver(destination: &Destination, arrivals: &Receiver<Upload>, api: &Api) {
-    let client = crate::http::client(TIMEOUT);
-    let mut queue: VecDeque<Upload> = VecDeque::new();
-    let (mut pause, mut next_try, mut is_failing) = (FIRST_PAUSE, Instant::now(), false);
+/// The lightest stacks are folded together until it fits. Totals stay.
+fn fitting_pprof(window: &Profile, view: &View) -> Result<Vec<u8>> {
+    let (selection, mut fitted, mut lines) =
+        (Selection::of(view.clone()), Cow::Borrowed(window), MAX_SAMPLES);
     loop {
-        let wait = queue.front().map_or(LONGEST_PAUSE, |_| next_try.duration_since(Instant::now()));
-        match arrivals.recv_timeout(wait) {
-            Ok(upload) => queue.push_back(upload),
-            Err(RecvTimeoutError::Disconnected) => return,
-            Err(RecvTimeoutError::Timeout) => {
-                let Some(upload) = queue.pop_front() else { continue };
-                let sent = send(&client, destination, &upload);
-                match (&sent, std::mem::replace(&mut is_failing, sent.is_err())) {
-                    (Err(error), false) => warn!("cannot push to Pyroscope: {}", explain(error)),
-                    (Ok(()), true) => info!("Pyroscope accepts profiles again"),
-                    _ => {}
-                }
-                match sent {
-                    Ok(()) => {
-                        pause = FIRST_PAUSE;
-                        api.metrics.count_push();
-                    }
-                    Err(ureq::Error::StatusCode(status @ 300..500))
-                        if status != 408 && status != 429 =>
-                    {
-                        api.metrics.count_dropped(DROPPED, 1);
-                    }
-                    Err(_) => {
-                        queue.push_front(upload);
-                        next_try = Instant::now() + pause;
-                        pause = (2 * pause).min(LONGEST_PAUSE);
-                    }
-                }
+        let mut pprof = Vec::new();
+        export::write(&fitted, Format::Pprof, &selection, &mut pprof)?;
+        let origins: rustc_hash::FxHashSet<_> =
+            selection.samples(&fitted).map(|it| &it.origin).collect();
+        if (origins.len() <= MAX_SAMPLES && unpacked_bytes(&pprof) <= MAX_UNPACKED_BYTES)
+            || lines < 100
+        {
+            return Ok(pprof);
+        }
+        lines = lines.min(origins.len()) / 2;
+        let mut own = fitted.into_owned();
+        own.samples.retain(|it| it.origin.view == *view);
+        fitted =
+            Cow::Owned(reduce::fit(own, SizeLimit { lines, workloads: 4000, ..SizeLimit::NONE }));
+    }
+}
+
+/// A gzip stream ends with it.
+fn unpacked_bytes(gzip: &[u8]) -> u32 {
+    gzip.last_chunk().map_or(0, |&bytes| u32::from_le_bytes(bytes))
+}
+
+impl Destination for Server {
+    fn counted_as(&self) -> &'static str {
+        PYROSCOPE_PUSHES
+    }
+
+    fn action(&self) -> &'static str {
+        "push to Pyroscope"
+    }
+
+    fn advice(&self) -> &'static str {
+        "check --pyroscope-url, --pyroscope-auth-file and --pyroscope-tenant"
+    }
+
+    fn request(&self, path: &str) -> Result<Request> {
+        let request = self
+            .endpoint
+            .post(&self.client, &["/ingest"], path)
+            .content_type("application/octet-stream");
+        Ok(self
+            .tenant
+            .iter()
+            .fold(request, |request, tenant| request.header("X-Scope-OrgID", tenant)))
+    }
+
+    /// This route answers 422 to its own failures as well as to a bad profile, and 429 also to one
+    /// that is over a limit for good.
+    fn fate(&self, status: u16, body: &[u8]) -> Fate {
+        let said = String::from_utf8_lossy(body);
+        let why = complaint(status, &said);
+        match status {
+            200..300 => Fate::Accepted,
+            422 if said.contains("invalid_argument") || said.contains("parsing") => {
+                Fate::Refused(why)
             }
-        }
-        while queue.iter().map(|upload| upload.pprof.len()).sum::<usize>() > MAX_QUEUED_BYTES {
-            queue.pop_front();
-            api.metrics.count_dropped(DROPPED, 1);
+            422 | 429 => Fate::Doubtful(why),
+            408 | 500.. => Fate::Away(why),
+            _ => Fate::Refused(why),
         }
     }
 }
 
-fn send(
-    client: &ureq::Agent,
-    destination: &Destination,
-    upload: &Upload,
-) -> Result<(), ureq::Error> {
-    let base = destination.url.trim_end_matches('/');
-    let mut request = client
-        .post(format!("{}/ingest", base.strip_suffix("/ingest").unwrap_or(base)))
-        .query("name", &upload.name)
-        .query("from", upload.from_unix.to_string())
-        .query("until", upload.until_unix.to_string())
-        .query("format", "pprof")
-        .query("spyName", "kprof")
-        .content_type("application/octet-stream");
-    let headers =
-        [("Authorization", &destination.authorization), ("X-Scope-OrgID", &destination.tenant)];
-    for (name, value) in headers {
-        if let Some(value) = value {
-            request = request.header(name, value);
-        }
-    }
-    // A redirect would turn the POST into a GET that succeeds and stores nothing.
-    let response = request.config().max_redirects(0).build().send(&upload.pprof[..])?;
-    match response.status() {
-        status if status.is_success() => Ok(()),
-        status => Err(ureq::Error::StatusCode(status.as_u16())),
-    }
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-fn explain(error: &ureq::Error) -> String {
-    match error {
-        ureq::Error::StatusCode(status @ (401 | 403)) => {
-            format!("it answers {status}; check --pyroscope-auth-file and --pyroscope-tenant")
-        }
-        ureq::Error::BadUri(_) => "check --pyroscope-url".into(),
-        other => format!("{other}; check --pyroscope-url"),
+    #[test]
+    fn a_large_window_is_cut_down_to_what_the_server_takes() {
+        let window = crate::profile::synthetic::large(200, 60_000, 1);
+        let mut whole = Vec::new();
+        export::write(&window, Format::Pprof, &Selection::default(), &mut whole).unwrap();
+        assert!(unpacked_bytes(&whole) > MAX_UNPACKED_BYTES);
+        assert!(
+            (100_000..=MAX_UNPACKED_BYTES)
+                .contains(&unpacked_bytes(&fitting_pprof(&window, &View::Cpu).unwrap()))
+        );
     }
 }

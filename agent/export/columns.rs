@@ -2,7 +2,7 @@
 
 use std::io::{Result, Write};
 
-use ratatui::text::Span;
+use unicode_width::UnicodeWidthStr;
 
 use crate::text::printable;
 
@@ -13,7 +13,7 @@ const MAX_WIDTH: usize = 56;
 pub fn write(out: &mut dyn Write, headings: &[&str], rows: &[Vec<String>]) -> Result<()> {
     let titles = headings.iter().map(|heading| heading.trim_start_matches('>').to_owned());
     let titles: Vec<String> = titles.collect();
-    let width = |cell: &str| Span::raw(printable(cell)).width();
+    let width = |cell: &str| printable(cell).width();
     let widths: Vec<(usize, usize)> = (0..headings.len())
         .filter_map(|column| {
             let widest = rows.iter().map(|row| width(&row[column])).max().filter(|&it| it > 0)?;

@@ -10,6 +10,7 @@ mod folded;
 pub mod functions;
 mod html;
 mod json;
+pub mod offenders;
 pub mod paths;
 mod pprof;
 mod request;
@@ -25,14 +26,15 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use crate::profile::{Profile, file};
+use crate::profile::{Finding, Profile, file};
 use paths::Paths;
+pub use pprof::sample_type;
 pub use request::Request;
 use selection::Excerpt;
 pub use selection::{Selection, named};
 #[cfg(test)]
 pub use tests::write_every_format;
-pub use text::{parties, provenance, when};
+pub use text::{finding as write_finding, parties, provenance, verdict as write_verdict, when};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -80,6 +82,16 @@ impl Format {
     }
 }
 
+/// The answer of `/api/v1/episodes`.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Listing {
+    pub episodes: Vec<Finding>,
+    pub complete: bool,
+    /// The ends of the agent's history.
+    pub oldest_unix_ns: Option<u64>,
+    pub newest_unix_ns: Option<u64>,
+}
+
 /// A selection that matches nothing gives an empty result; [`Selection::check`] says why.
 pub fn write(
     profile: &Profile,
@@ -100,7 +112,7 @@ pub fn write(
     }
 }
 
-pub fn findings(profile: &Profile, selection: &Selection) -> Vec<crate::finding::Finding> {
+pub fn findings(profile: &Profile, selection: &Selection) -> Vec<Finding> {
     Excerpt::of(profile, selection).findings
 }
 

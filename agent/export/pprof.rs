@@ -31,6 +31,11 @@ struct Document {
     /// Pyroscope names a profile's type after it.
     #[prost(message, optional, tag = "11")]
     period_type: Option<ValueType>,
+    #[prost(uint64, tag = "12")]
+    period: u64,
+    /// Without it, readers show the last type.
+    #[prost(uint64, tag = "14")]
+    default_sample_type: u64,
 }
 
 #[derive(Message)]
@@ -112,14 +117,16 @@ struct Encoder<'a> {
 pub fn write(profiles: &[(&Profile, &Selection, f64)], out: &mut dyn Write) -> Result<()> {
     let mut encoder = Encoder::default();
     encoder.string("");
-    let (name, unit) = match &profiles[0].1.view {
-        View::Cpu => ("samples", "count"),
-        view @ (View::Wait | View::Cause) => (view.name(), "nanoseconds"),
-        view => (view.name(), "count"),
-    };
-    let sample_type = ValueType { name: encoder.string(name), unit: encoder.string(unit) };
-    encoder.document.period_type = Some(ValueType { ..sample_type });
-    encoder.document.sample_types.push(sample_type);
+    let (name, unit) = sample_type(&profiles[0].1.view);
+    let mut types = vec![ValueType { name: encoder.string(name), unit: encoder.string(unit) }];
+    let period = profiles.iter().find_map(|(profile, ..)| profile.sample_period_ns());
+    if let Some(period) = period.filter(|_| profiles[0].1.view == View::Cpu) {
+        types.push(ValueType { name: encoder.string("cpu"), unit: encoder.string("nanoseconds") });
+        encoder.document.period = period;
+    }
+    encoder.document.default_sample_type = types[0].name;
+    encoder.document.period_type = types.last().map(|last| ValueType { ..*last });
+    encoder.document.sample_types = types;
     for &(profile, selection, factor) in profiles {
         encoder.add(profile, selection, factor);
     }
@@ -127,6 +134,15 @@ pub fn write(profiles: &[(&Profile, &Selection, f64)], out: &mut dyn Write) -> R
     packed.write_all(&encoder.document.encode_to_vec())?;
     packed.finish()?;
     Ok(())
+}
+
+/// Its name and unit.
+pub fn sample_type(view: &View) -> (&str, &'static str) {
+    match view {
+        View::Cpu => ("samples", "count"),
+        View::Wait | View::Cause => (view.name(), "nanoseconds"),
+        _ => (view.name(), "count"),
+    }
 }
 
 impl<'a> Encoder<'a> {
@@ -156,9 +172,13 @@ impl<'a> Encoder<'a> {
             let value = &mut self.document.samples[row].values[0];
             *value = value.saturating_add_unsigned(sample.value);
         }
-        for row in rows.into_values().filter(|_| factor != 1.0) {
-            let value = &mut self.document.samples[row].values[0];
-            *value = (*value as f64 * factor).round() as i64;
+        let period = (self.document.period > 0).then(|| profile.sample_period_ns().unwrap_or(0));
+        for row in rows.into_values() {
+            let values = &mut self.document.samples[row].values;
+            values.extend(period.map(|ns| values[0].saturating_mul(ns as i64)));
+            for value in values.iter_mut().filter(|_| factor != 1.0) {
+                *value = (*value as f64 * factor).round() as i64;
+            }
         }
     }
 

@@ -18,12 +18,7 @@ const UNKNOWN: &str = "-";
 pub fn write(excerpt: &Excerpt, selection: &Selection, out: &mut dyn Write) -> Result<()> {
     let profile = &*excerpt.profile;
     let losses = Losses::of(profile);
-    let outlook = Outlook::of(profile, &excerpt.findings, &losses).in_words(profile);
-    if !outlook.is_empty() {
-        writeln!(out, "{}\n", outlook.join("\n"))?;
-    }
-    suffering::write(&suffering::sufferers(profile, &losses), out)?;
-    excerpt.findings.iter().try_for_each(|it| finding(it, out))?;
+    head(excerpt, &losses, out)?;
     denials::write(profile, out)?;
     ledger(profile, out)?;
     workloads(profile, &losses, out)?;
@@ -31,7 +26,23 @@ pub fn write(excerpt: &Excerpt, selection: &Selection, out: &mut dyn Write) -> R
     recording(profile, out)
 }
 
-fn finding(finding: &Finding, out: &mut dyn Write) -> Result<()> {
+/// The report up to its findings.
+pub fn verdict(profile: &Profile, selection: &Selection, out: &mut dyn Write) -> Result<()> {
+    let excerpt = Excerpt::of(profile, selection);
+    head(&excerpt, &Losses::of(&excerpt.profile), out)
+}
+
+fn head(excerpt: &Excerpt, losses: &[Losses], out: &mut dyn Write) -> Result<()> {
+    let profile = &*excerpt.profile;
+    let outlook = Outlook::of(profile, &excerpt.findings, losses).in_words(profile);
+    if !outlook.is_empty() {
+        writeln!(out, "{}\n", outlook.join("\n"))?;
+    }
+    suffering::write(&suffering::sufferers(profile, losses), out)?;
+    excerpt.findings.iter().try_for_each(|it| finding(it, out))
+}
+
+pub fn finding(finding: &Finding, out: &mut dyn Write) -> Result<()> {
     let basis = format!("({})", finding.basis.name());
     let basis = if finding.summary.contains(&basis) { String::new() } else { format!(" {basis}") };
     writeln!(out, "{:<9} {}{basis}", finding.severity.name(), printable(&finding.summary))?;

@@ -53,6 +53,9 @@ pub fn describe(profile: &Profile, finding: &mut Finding) {
         *stack = heaviest.map(|id| frame_names(profile, id)).unwrap_or_default();
         processes.extend(processes_of(profile, role, &side));
     }
+    let parties = victims.iter().chain(culprit.iter().filter(|it| !victims.contains(it)));
+    finding.particulars.pods =
+        parties.filter_map(|&id| InPod::of(&profile.workload(id).identity)).collect();
     super::remedy::finish(profile, finding);
 }
 

@@ -39,4 +39,4 @@ pub use plumbing::is_plumbing;
 pub use query::total;
 pub use resource::{About, Resource};
 pub use table::{Limit, Table};
-pub use verdict::{Finding, Link, Particulars, Process, Role, Severity};
+pub use verdict::{Finding, InPod, Link, Particulars, Process, Role, Severity};

@@ -52,6 +52,19 @@ impl Profile {
         total as f64 * 1e9 / self.duration_ns().max(1) as f64
     }
 
+    /// The CPU time that one sample stands for, on average.
+    pub fn sample_period_ns(&self) -> Option<u64> {
+        let mut samples = vec![0u64; self.workloads.len()];
+        for sample in self.samples.iter().filter(|it| it.origin.view == View::Cpu) {
+            let count = &mut samples[sample.origin.workload as usize];
+            *count = count.saturating_add(sample.value);
+        }
+        let sampled = self.workload_ids().filter(|&id| samples[id as usize] > 0);
+        total(sampled.filter_map(|id| self.cpu_ns(id)))
+            .checked_div(total(samples.iter().copied()))
+            .filter(|&ns| ns > 0)
+    }
+
     pub fn frames_of(&self, stack: StackId) -> impl DoubleEndedIterator<Item = &Frame> + Clone {
         self.stacks[stack as usize].iter().map(|&frame| &self.frames[frame as usize])
     }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Basis, Resource, Table, cgroup_path};
+use super::{Basis, Identity, Resource, Table, cgroup_path};
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
@@ -60,6 +60,27 @@ pub struct Particulars {
     /// The heaviest of each side, root first.
     pub victim_stack: Vec<String>,
     pub culprit_stack: Vec<String>,
+    /// Those of its cgroups that are in pods, which may be long gone when it is read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pods: Vec<InPod>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct InPod {
+    pub cgroup: String,
+    pub namespace: String,
+    pub pod: String,
+    pub uid: Option<String>,
+    pub container: Option<String>,
+    pub owner: Option<String>,
+}
+
+impl InPod {
+    pub fn of(identity: &Identity) -> Option<InPod> {
+        let Identity { cgroup, namespace, pod, pod_uid: uid, container, owner, .. } =
+            identity.clone();
+        Some(InPod { cgroup, namespace: namespace?, pod: pod?, uid, container, owner })
+    }
 }
 
 /// One workload's own trouble.
@@ -137,6 +158,13 @@ impl Severity {
 impl Finding {
     pub fn cgroups(&self) -> impl Iterator<Item = &String> {
         self.victims.iter().chain(&self.culprit)
+    }
+
+    /// A pod that is its own culprit is a victim.
+    pub fn pods(&self) -> impl Iterator<Item = (Role, &InPod)> {
+        self.particulars.pods.iter().map(|it| {
+            (if self.victims.contains(&it.cgroup) { Role::Victim } else { Role::Culprit }, it)
+        })
     }
 
     /// Most first.

@@ -3,5 +3,5 @@
 pub mod api;
 pub mod assets;
 pub mod guard;
-mod metrics;
+pub mod metrics;
 pub mod view;

@@ -1,7 +1,7 @@
 //! Keeps one agent to a data directory, even if that is deleted under it.
 
-use std::fs::{self, DirBuilder, File};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -15,7 +15,6 @@ use super::database::FILE_NAME;
 /// Locks the directory itself, which needs no space and ends with the process, however it ends.
 pub fn claim(directory: &Path) -> Result<File> {
     let open = || -> std::io::Result<File> {
-        // Stacks show what tenants run.
         DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
         rustix::fs::access(directory, Access::WRITE_OK)?;
         File::open(directory)
@@ -35,6 +34,28 @@ pub fn claim(directory: &Path) -> Result<File> {
         }
     }
     Ok(handle)
+}
+
+/// Stacks show what tenants run, and the kubelet makes a directory that anyone may read. One that
+/// holds anything else is not ours to close. SQLite gives its logs the database's mode.
+pub fn close_to_others(directory: &Path) {
+    let _ =
+        File::options().write(true).create_new(true).mode(0o600).open(directory.join(FILE_NAME));
+    let mut is_ours = true;
+    for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        if name.as_encoded_bytes().starts_with(FILE_NAME.as_bytes())
+            && entry.file_type().is_ok_and(|it| it.is_file())
+        {
+            let _ = fs::set_permissions(entry.path(), Permissions::from_mode(0o600));
+        } else {
+            is_ours &= name == "lost+found";
+        }
+    }
+    // A sticky one, such as /tmp, is shared even while it is empty.
+    if is_ours && fs::metadata(directory).is_ok_and(|it| it.mode() & 0o1000 == 0) {
+        let _ = fs::set_permissions(directory, Permissions::from_mode(0o700));
+    }
 }
 
 impl Store {
@@ -59,5 +80,26 @@ impl Store {
             );
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Limits;
+
+    #[test]
+    fn history_is_closed_to_other_users_and_a_shared_directory_stays_open() {
+        for (other_file, expected) in [("lost+found", 0o700), ("notes", 0o755)] {
+            let directory = tempfile::tempdir().unwrap();
+            let mode = |name: &str| directory.path().join(name).metadata().unwrap().mode() & 0o777;
+            fs::set_permissions(&directory, Permissions::from_mode(0o755)).unwrap();
+            fs::write(directory.path().join(other_file), "").unwrap();
+            let store =
+                Store::open(directory.path(), Limits { age_ns: u64::MAX, disk_bytes: 1 << 30 })
+                    .unwrap();
+            store.append(crate::profile::synthetic::incident()).unwrap();
+            assert_eq!(["", "history.db", "history.db-wal"].map(mode), [expected, 0o600, 0o600]);
+        }
     }
 }

@@ -170,14 +170,16 @@ pub struct Episodes {
 
 impl Store {
     /// With `None`, the recording has ended, and every episode with it.
-    pub(super) fn track(&self, window: Option<&Profile>) {
+    pub(super) fn track(&self, window: Option<&Profile>) -> Vec<Update> {
         let mut judge = self.judge();
         judge.early_ns += window.map_or(0, Profile::duration_ns);
         let updates = match window {
             Some(window) => judge.live.add(window),
             None => judge.live.finish(),
         };
-        updates.iter().for_each(log);
+        let news: Vec<Update> =
+            updates.iter().filter(|it| it.is_new || it.is_over).cloned().collect();
+        news.iter().for_each(log);
         let mut state = self.lock();
         state.lost_episodes += std::mem::take(&mut judge.live.dropped);
         state.unsaved_episodes.extend(updates.into_iter().map(|it| (it.serial, it.findings)));
@@ -185,6 +187,7 @@ impl Store {
             state.unsaved_episodes.pop_first();
             state.lost_episodes += 1;
         }
+        news
     }
 
     /// After the windows that they were judged from.

@@ -17,6 +17,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result, bail};
 use tracing::{info, warn};
 
+use crate::finding::Update;
 use crate::profile::reduce::{self, SizeLimit};
 use crate::profile::{Profile, Slice, file};
 use database::{Database, Span};
@@ -98,14 +99,15 @@ impl Store {
         Ok(store)
     }
 
-    /// A window that cannot be written waits in memory, where readers see it too.
-    pub fn append(&self, window: Profile) -> Result<()> {
-        self.track(Some(&window));
+    /// A window that cannot be written waits in memory, where readers see it too. Returns the
+    /// episodes that have started or ended.
+    pub fn append(&self, window: Profile) -> Result<Vec<Update>> {
+        let news = self.track(Some(&window));
         let window = reduce::fit(window, WINDOW_LIMIT);
         let starts = window.slices.iter().map(|slice| slice.start_unix_ns);
         let ends = window.slices.iter().map(Slice::end_unix_ns);
         let Some((start_unix_ns, end_unix_ns)) = starts.min().zip(ends.max()) else {
-            return Ok(());
+            return Ok(news);
         };
         let span = Span { start_unix_ns, end_unix_ns, ..Span::default() };
         let file = encode(&window)?.into();
@@ -114,7 +116,7 @@ impl Store {
         self.publish_status(
             self.save().and_then(|()| self.catch_up()).and_then(|()| self.compact()),
         );
-        Ok(())
+        Ok(news)
     }
 
     /// Fails if windows are left that could not be written.

@@ -194,7 +194,9 @@ fn five_seconds_in_a_day_are_the_first_finding_of_any_range() {
     let directory = tempfile::tempdir().unwrap();
     let store = open(directory.path());
     let is_troubled = |at| (START + 1237..START + 1242).contains(&at);
-    (0..1800).step_by(10).for_each(|at| store.append(spell(START + at, 10, is_troubled)).unwrap());
+    (0..1800)
+        .step_by(10)
+        .for_each(|at| _ = store.append(spell(START + at, 10, is_troubled)).unwrap());
     for at in (1800..90_000).step_by(300) {
         store.append(timed(spell(0, 1, |_| false), at, 300)).unwrap();
     }
@@ -217,7 +219,8 @@ fn history_of_the_first_version_gets_episodes_once() {
     assert_eq!(starts_and_ends(&verdicts(&open(directory.path()), ALL)), [(0, 80)]);
     for start in [200, 300] {
         let store = open(directory.path());
-        (start..start + 5).for_each(|at| store.append(spell(START + at, 1, |_| false)).unwrap());
+        (start..start + 5)
+            .for_each(|at| _ = store.append(spell(START + at, 1, |_| false)).unwrap());
         let episodes = store.episodes(ALL, None).unwrap();
         assert_eq!(
             (starts_and_ends(&episodes.findings), episodes.is_judged),
@@ -230,7 +233,7 @@ fn history_of_the_first_version_gets_episodes_once() {
 fn downtime_is_a_gap_wherever_the_range_cuts_it() {
     let directory = tempfile::tempdir().unwrap();
     let store = open(directory.path());
-    [0, 100].iter().for_each(|at| store.append(spell(START + at, 10, |_| false)).unwrap());
+    [0, 100].iter().for_each(|at| _ = store.append(spell(START + at, 10, |_| false)).unwrap());
     for (from, to, expected) in [(0, 110, (10, 100)), (5, 50, (10, 50)), (50, 200, (50, 100))] {
         let profile = store.read(range(from, to), None).unwrap().unwrap();
         let [gap] = &profile.all_gaps()[..] else { panic!("{:?}", profile.all_gaps()) };

@@ -60,6 +60,29 @@ impl Hierarchy {
         list.lines().filter_map(|pid| pid.parse().ok()).filter(|&pid| pid != 0).collect()
     }
 
+    /// One of a cgroup's memory files, by its names in v2 and v1. `None` for "max" too.
+    pub fn memory_figure(&self, path: &str, v2: &str, v1: &str) -> Option<u64> {
+        let name = if self.number == 0 { v2 } else { v1 };
+        let number: u64 =
+            fs::read_to_string(self.directory(path).join(name)).ok()?.trim().parse().ok()?;
+        // That is how v1 says "max".
+        (number < 1 << 60).then_some(number)
+    }
+
+    pub fn memory_used(&self, path: &str) -> Option<u64> {
+        self.memory_figure(path, "memory.current", "memory.usage_in_bytes")
+    }
+
+    pub fn memory_limit(&self, path: &str) -> Option<u64> {
+        self.memory_figure(path, "memory.max", "memory.limit_in_bytes")
+    }
+
+    /// Reading it takes a lock that the whole host shares.
+    pub fn page_cache(&self, path: &str) -> Option<u64> {
+        let statistics = fs::read_to_string(self.directory(path).join("memory.stat")).ok()?;
+        Some(sum_of(&statistics, &["active_file", "inactive_file"]))
+    }
+
     /// A process's path. In a cgroup namespace `/proc` shows a relative one, so the tree is searched.
     pub fn path_of(&self, pid: u32) -> Option<String> {
         let listed = listed_path(pid, self.number)?;
@@ -68,6 +91,15 @@ impl Hierarchy {
         }
         self.walk().into_iter().map(|(_, path)| path).find(|path| self.members(path).contains(&pid))
     }
+}
+
+/// Adds up some of a file's lines, each of which is a name and a number.
+pub fn sum_of(counters: &str, names: &[&str]) -> u64 {
+    let pairs = counters.lines().filter_map(|line| line.split_once(' '));
+    pairs
+        .filter(|(name, _)| names.contains(name))
+        .filter_map(|(_, value)| value.parse::<u64>().ok())
+        .sum()
 }
 
 fn listed_path(pid: u32, hierarchy: u32) -> Option<String> {

@@ -7,7 +7,7 @@ mod registry;
 mod shape;
 mod target;
 
-pub use hierarchy::{Hierarchy, Layout};
+pub use hierarchy::{Hierarchy, Layout, sum_of};
 pub use mounts::Mount;
 pub use names::Names;
 pub use registry::Registry;

@@ -19,7 +19,7 @@ metadata:
   namespace: kprof
 ---
 # Only for each pod's owner, such as Deployment/web. Without the role, its binding and
-# KPROF_KUBE_NODE, every other name still resolves.
+# KPROF_KUBE_NODE, every other name still resolves. KPROF_KUBE_EVENTS needs `create` on events too.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -27,7 +27,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -42,12 +42,60 @@ subjects:
     name: kprof
     namespace: kprof
 ---
+# For those who run `kubectl kprof`. Bind both, as docs/kubernetes.md shows.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kprof-user
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets, daemonsets, replicasets]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [jobs, cronjobs]
+    verbs: [get]
+  - apiGroups: [argoproj.io]
+    resources: [rollouts]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kprof-user
+  namespace: kprof
+rules:
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [kprof-token]
+    verbs: [get]
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: kprof
+value: 1000000
+preemptionPolicy: Never
+description: Keeps kprof's agent from being evicted in the incidents that it is there to explain.
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: kprof
   namespace: kprof
 spec:
+  # No surge, since two agents cannot share a node's history.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 10%, maxSurge: 0}
   selector:
     matchLabels:
       app.kubernetes.io/name: kprof
@@ -66,6 +114,7 @@ spec:
         kubernetes.io/os: linux
       tolerations:
         - operator: Exists
+      priorityClassName: kprof
       containers:
         - name: kprof
           image: kprof:0.1.0
@@ -76,6 +125,10 @@ spec:
               value: ":7476"
             - name: KPROF_TOKEN_FILE
               value: /etc/kprof/token
+            - name: KPROF_HOST_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
             - name: KPROF_KUBE_NODE
               valueFrom:
                 fieldRef:

@@ -22,15 +22,23 @@ spec:
       command: [sh, -c, "while :; do :; done"]
       resources:
         limits: {cpu: 50m, memory: 32Mi}
+  initContainers:
     - name: kprof
       image: kprof:0.1.0
       imagePullPolicy: IfNotPresent
-      args: [agent, --pod, $(POD_UID), --max-disk, 200MiB]
+      # Makes it a native sidecar, which ends with the application and so lets a Job finish.
+      restartPolicy: Always
+      # A sidecar that exits or fails a probe takes its pod out of service. It has no probe, and stays.
+      args: [agent, --keep-trying, --pod, $(POD_UID), --max-disk, 200MiB]
       env:
         - name: POD_UID
           valueFrom:
             fieldRef:
               fieldPath: metadata.uid
+        - name: KPROF_HOST_NAME
+          valueFrom:
+            fieldRef:
+              fieldPath: spec.nodeName
         - name: KPROF_LISTEN
           value: ":7476"
         # The application shares the pod's loopback, so even that needs a token.
@@ -39,10 +47,9 @@ spec:
       ports:
         - name: kprof
           containerPort: 7476
-      # It has no readiness probe, since a profiler must never take its pod out of service.
+      # Limits alone keep a Guaranteed or Burstable pod in its class. In a BestEffort one, remove them.
       resources:
-        requests: {cpu: 50m, memory: 128Mi}
-        limits: {cpu: "1", memory: 384Mi}
+        limits: {cpu: 250m, memory: 384Mi}
       securityContext:
         runAsUser: 0
         allowPrivilegeEscalation: false
@@ -62,14 +69,14 @@ spec:
         - {name: container-logs, mountPath: /var/log/containers, readOnly: true}
   volumes:
     - name: token
-      secret: {secretName: kprof-token, defaultMode: 0400}
+      secret: {secretName: kprof-token, defaultMode: 0400, optional: true}
     - name: history
       emptyDir: {sizeLimit: 256Mi}
     - name: cgroups
-      hostPath: {path: /sys/fs/cgroup, type: Directory}
+      hostPath: {path: /sys/fs/cgroup}
     - name: tracing
-      hostPath: {path: /sys/kernel/tracing, type: Directory}
+      hostPath: {path: /sys/kernel/tracing}
     - name: pod-logs
-      hostPath: {path: /var/log/pods, type: Directory}
+      hostPath: {path: /var/log/pods}
     - name: container-logs
-      hostPath: {path: /var/log/containers, type: Directory}
+      hostPath: {path: /var/log/containers}

@@ -1,5 +1,5 @@
 .PHONY: test-cluster
 
-test-cluster: ## Run the shipped manifests on a real kubelet, in a guest
+test-cluster: ## Run the chart and the plugin on two real kubelets, in a guest
 	packaging/build-static target/tmp/static quick
 	tests/cluster/run target/tmp/static

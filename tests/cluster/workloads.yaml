@@ -1,4 +1,4 @@
-# A victim and a culprit that share a directory, in different namespaces. As process 1 they ignore
+# On each node, a victim and a culprit that share a directory. As process 1 they ignore
 # SIGTERM, and would keep both CPUs busy all through a grace period.
 apiVersion: v1
 kind: Namespace
@@ -12,6 +12,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {name: web, namespace: shop}
 spec:
+  replicas: 2
   selector: {matchLabels: {app: web}}
   template:
     metadata: {labels: {app: web}}
@@ -21,14 +22,17 @@ spec:
         - name: app
           image: kprof:0.1.0
           args: [demo-actor, uploader, /spool]
+          # Keeps the replicas on different nodes.
+          ports: [{containerPort: 1, hostPort: 1}]
           resources: {requests: {cpu: 700m}}
           volumeMounts: [{name: spool, mountPath: /spool}]
-      volumes: [{name: spool, hostPath: {path: /guest/disk/spool}}]
+      volumes: [{name: spool, hostPath: {path: /guest/node/spool}}]
 ---
 apiVersion: apps/v1
-kind: DaemonSet
+kind: Deployment
 metadata: {name: indexer, namespace: batch}
 spec:
+  replicas: 2
   selector: {matchLabels: {app: indexer}}
   template:
     metadata: {labels: {app: indexer}}
@@ -38,8 +42,9 @@ spec:
         - name: scan
           image: kprof:0.1.0
           args: [demo-actor, lister, /spool]
+          ports: [{containerPort: 2, hostPort: 2}]
           resources: {requests: {cpu: 700m}}
           # Not root, so that naming its frames takes the agent's capabilities.
           securityContext: {runAsUser: 1000}
           volumeMounts: [{name: spool, mountPath: /spool}]
-      volumes: [{name: spool, hostPath: {path: /guest/disk/spool}}]
+      volumes: [{name: spool, hostPath: {path: /guest/node/spool}}]

@@ -75,6 +75,11 @@ fn memory_and_tables_with_the_multi_generational_lru() {
 }
 
 #[test]
+fn systemd() {
+    run_in_guest(&["--init", "systemd", "6.12"], &["under_systemd"]);
+}
+
+#[test]
 fn only_cgroup_v1() {
     let tests = [
         "a_shared_directory",

@@ -5,6 +5,7 @@ mod bench;
 mod commands;
 mod faults;
 mod guests;
+mod kubectl;
 mod memory;
 mod mitigations;
 mod probes;

@@ -12,6 +12,7 @@ use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event};
 
 use super::collect_args::{CollectArgs, parse_duration};
+use super::headroom::Headroom;
 use super::interrupt::Interrupt;
 use crate::attribute::Attribution;
 use crate::collect::Collector;
@@ -47,6 +48,7 @@ struct Feed {
     interval: Duration,
     due: Instant,
     end: Option<Instant>,
+    headroom: Option<Headroom>,
 }
 
 impl Feed {
@@ -56,6 +58,9 @@ impl Feed {
 
     fn poll(&mut self) -> Result<Option<Profile>> {
         self.collector.poll()?;
+        if self.headroom.as_mut().is_some_and(Headroom::is_used_up) {
+            self.end = Some(Instant::now());
+        }
         // A sliver of time before the end joins the last interval.
         let is_last = self.end.is_some_and(|end| end < self.due + self.interval / 4);
         if Instant::now() < self.due || is_last {
@@ -68,6 +73,7 @@ impl Feed {
 
 pub fn run(args: Args) -> Result<()> {
     let interrupt = Interrupt::watch()?;
+    let headroom = Headroom::claim()?;
     let collector = Collector::start(&args.collect.options(false))?;
     let (now, interval) = (Instant::now(), args.interval);
     let end = args.duration.map(|length| now + length);
@@ -78,6 +84,7 @@ pub fn run(args: Args) -> Result<()> {
         interval,
         due: now + interval,
         end,
+        headroom,
     };
     let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
     if is_dumb || !std::io::stdout().is_terminal() || !std::io::stdin().is_terminal() {

@@ -70,6 +70,11 @@ fn story(all: &[Finding]) -> Finding {
     whole.end_unix_ns = times().map(|it| it.end_unix_ns).max().unwrap_or(0);
     (whole.began_earlier, whole.goes_on) =
         (times().any(|it| it.began_earlier), times().any(|it| it.goes_on));
+    for pod in times().flat_map(|it| &it.pods) {
+        if !whole.pods.contains(pod) {
+            whole.pods.push(pod.clone());
+        }
+    }
     for victim in all.iter().flat_map(|it| &it.victims) {
         if !story.victims.contains(victim) {
             story.victims.push(victim.clone());

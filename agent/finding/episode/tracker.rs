@@ -26,6 +26,7 @@ const LONG_SPAN_SIZE: SizeLimit =
     SizeLimit { slice_ns: 60 * SECOND, workloads: 1000, lines: 1500, ..SizeLimit::NONE };
 
 /// An episode as it stands now. It replaces all earlier updates of the same serial.
+#[derive(Clone)]
 pub struct Update {
     pub serial: u64,
     pub is_new: bool,

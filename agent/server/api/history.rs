@@ -12,10 +12,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::query::{self, Question};
 use super::{Api, Failure};
-use crate::export::{Format, Request};
+use crate::export::{Format, Listing, Request, offenders};
 use crate::finding::{self, Finding};
 use crate::profile::{Profile, cgroup_path};
 use crate::store::{Range, RangeTooLong, Store};
+use crate::workload::Layout;
 
 pub const CONCURRENT_QUERIES: usize = 2;
 /// Over time, queries get this share of a CPU, and they may save up for this long.
@@ -101,14 +102,33 @@ pub async fn episodes(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response,
             api.store.episodes(question.range, cgroup.as_deref()).map_err(unreadable)?;
         cut_to_range(&api.store, &mut found.findings, question.range);
         found.findings.sort_by_key(|it| std::cmp::Reverse(it.particulars.start_unix_ns));
-        let answer =
-            Listing { episodes: found.findings, complete: found.is_whole && found.is_judged };
+        let (oldest_unix_ns, newest_unix_ns) = api.store.status().extent.unzip();
+        let answer = Listing {
+            episodes: found.findings,
+            complete: found.is_whole && found.is_judged,
+            oldest_unix_ns,
+            newest_unix_ns,
+        };
         api.capacity.hold(serde_json::to_vec(&answer).map_err(Failure::internal)?)
     });
     Ok(([(header::CONTENT_TYPE, Format::Json.content_type())], body.await?).into_response())
 }
 
-/// Episodes have only paths, so a name is looked up in the last minute of the range.
+pub async fn offenders(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response, Failure> {
+    let question = question(&api, &uri)?;
+    let body = in_turn(api, move |api| {
+        let profile = checked(&api.store, api.store.read(question.range, None), &question)?;
+        let episodes = profile.episodes.clone().unwrap_or_else(|| finding::occurrences(&profile));
+        let layout = Layout::discover();
+        let answer = offenders::of(&profile, &episodes, |cgroup| {
+            layout.with_controller("memory")?.memory_used(cgroup)
+        });
+        api.capacity.hold(serde_json::to_vec(&answer).map_err(Failure::internal)?)
+    });
+    Ok(([(header::CONTENT_TYPE, Format::Json.content_type())], body.await?).into_response())
+}
+
+/// Episodes are indexed by path, so a name is looked up in the last minute of the range.
 fn path_asked_for(store: &Store, Question { request, range, .. }: &Question) -> Option<String> {
     let typed = request.selection.cgroup.as_deref()?;
     let by_name = || {
@@ -122,12 +142,6 @@ fn path_asked_for(store: &Store, Question { request, range, .. }: &Question) -> 
         request.selection.path_in(&recent)
     };
     (!typed.starts_with('/')).then(by_name).flatten().or(Some(cgroup_path::normalize(typed)))
-}
-
-#[derive(serde::Serialize)]
-struct Listing {
-    episodes: Vec<Finding>,
-    complete: bool,
 }
 
 /// Only the time of those that the range cuts is read, to give them their figures within it.

@@ -25,7 +25,7 @@ use super::{assets, guard};
 use crate::serving;
 use crate::store::{SECOND, Store};
 pub use health::Health;
-pub use token::{Token, read_secret};
+pub use token::Token;
 
 /// What the routes answer from.
 pub struct Api {
@@ -81,7 +81,7 @@ pub fn spawn(api: Arc<Api>, socket: TcpListener, spare_descriptors: u64) -> Resu
 
 fn router(api: Arc<Api>) -> Router {
     let no_route = async || {
-        let routes = "/api/v1/report, /api/v1/episodes, /api/v1/profile, /api/v1/info, /metrics, /healthz or /readyz";
+        let routes = "/api/v1/report, /api/v1/episodes, /api/v1/offenders, /api/v1/profile, /api/v1/info, /metrics, /healthz or /readyz";
         Failure::new(StatusCode::NOT_FOUND, format!("there is no such route; try {routes}"))
     };
     let no_method = async || Failure::new(StatusCode::METHOD_NOT_ALLOWED, "every route takes GET");
@@ -89,6 +89,7 @@ fn router(api: Arc<Api>) -> Router {
         .route("/api/v1/report", get(history::report))
         .route("/api/v1/profile", get(history::profile))
         .route("/api/v1/episodes", get(history::episodes))
+        .route("/api/v1/offenders", get(history::offenders))
         .route("/api/v1/info", get(info))
         .route("/metrics", get(scrape))
         .route_layer(middleware::from_fn_with_state(Arc::clone(&api), authorize))

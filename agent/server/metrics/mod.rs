@@ -16,8 +16,11 @@ use workloads::Workloads;
 
 pub use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 
+pub const PYROSCOPE_PUSHES: &str = "pyroscope_pushes";
 /// A series that has not grown for this long is dropped.
 const EXPIRY: Duration = Duration::from_secs(300);
+/// How long a finding stays after its last window.
+const LINGERING: Duration = Duration::from_secs(60);
 
 pub struct Metrics(Mutex<Totals>);
 
@@ -25,7 +28,7 @@ struct Totals {
     workloads: Workloads,
     windows: u64,
     dropped: BTreeMap<String, u64>,
-    pushes: u64,
+    sent: BTreeMap<&'static str, u64>,
     probes: Vec<ProbeState>,
     dentry_table: Option<DentryTable>,
     tables: BTreeMap<Limit, Level>,
@@ -38,10 +41,13 @@ impl Metrics {
     pub fn new(window: Duration) -> Self {
         let expiry_windows = (EXPIRY.div_duration_f64(window) as u32).max(3);
         Metrics(Mutex::new(Totals {
-            workloads: Workloads::new(expiry_windows),
+            workloads: Workloads::new(
+                expiry_windows,
+                LINGERING.div_duration_f64(window) as u32 + 1,
+            ),
             windows: 0,
             dropped: BTreeMap::new(),
-            pushes: 0,
+            sent: BTreeMap::new(),
             probes: Vec::new(),
             dentry_table: None,
             tables: BTreeMap::new(),
@@ -81,8 +87,8 @@ impl Metrics {
         *total = total.saturating_add(count);
     }
 
-    pub fn count_push(&self) {
-        self.lock().pushes += 1;
+    pub fn count_sent(&self, what: &'static str) {
+        *self.lock().sent.entry(what).or_default() += 1;
     }
 
     pub fn render(&self, store: store::Status, is_ready: bool) -> Result<String, std::fmt::Error> {
@@ -135,7 +141,14 @@ impl Totals {
         let dropped = dropped.map(|(cause, count)| (vec![("cause", cause.into())], count as f64));
         out.counter("dropped", "Data that was lost, by cause.", dropped);
         out.counter("windows", "Windows recorded.", single(self.windows));
-        out.counter("pushes", "Profiles that Pyroscope accepted.", single(self.pushes));
+        out.counter(
+            "pushes",
+            "Profiles that Pyroscope accepted.",
+            single(self.sent.get(PYROSCOPE_PUSHES).copied().unwrap_or(0)),
+        );
+        let sent =
+            self.sent.iter().map(|(&what, &count)| (vec![("what", what.into())], count as f64));
+        out.counter("sent", "Requests that another system accepted.", sent);
 
         let seconds = |ns: u64| (Labels::new(), ns as f64 / 1e9);
         out.counter(

@@ -1,5 +1,6 @@
 //! A bounded set of counters whose labels come and go.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -13,6 +14,8 @@ struct Counter {
     total: u64,
     recent: f64,
     idle_windows: u32,
+    /// What each of the last windows added, newest first, in a set that slides.
+    lately: VecDeque<u64>,
 }
 
 pub struct Series {
@@ -21,6 +24,7 @@ pub struct Series {
     overflow: FxHashMap<Labels, u64>,
     capacity: usize,
     expiry_windows: u32,
+    slides: bool,
 }
 
 impl Series {
@@ -28,7 +32,12 @@ impl Series {
     pub fn new((most, coarse): (usize, usize), expiry_windows: u32) -> Self {
         let capacity = most - coarse;
         let (counters, overflow) = Default::default();
-        Series { counters, overflow, capacity, expiry_windows }
+        Series { counters, overflow, capacity, expiry_windows, slides: false }
+    }
+
+    /// Also keeps what `recent` needs.
+    pub fn sliding(self) -> Self {
+        Series { slides: true, ..self }
     }
 
     /// Adds one window. When the set is full, a newcomer displaces a series that is far quieter,
@@ -41,6 +50,10 @@ impl Series {
         for counter in self.counters.values_mut() {
             counter.recent *= DECAY;
             counter.idle_windows += 1;
+            if self.slides {
+                counter.lately.truncate(self.expiry_windows as usize - 1);
+                counter.lately.push_front(0);
+            }
         }
         let mut newcomers: FxHashMap<Labels, u64> = FxHashMap::default();
         for (labels, amount) in amounts.into_iter().filter(|&(_, amount)| amount > 0) {
@@ -49,6 +62,7 @@ impl Series {
                     add(&mut counter.total, amount);
                     counter.recent = counter.recent.max(amount as f64);
                     counter.idle_windows = 0;
+                    counter.lately.front_mut().into_iter().for_each(|latest| add(latest, amount));
                 }
                 None => add(newcomers.entry(labels).or_default(), amount),
             }
@@ -60,8 +74,11 @@ impl Series {
         self.make_room(&newcomers);
         for (labels, total) in newcomers {
             if self.counters.len() < self.capacity {
-                self.counters
-                    .insert(labels, Counter { total, recent: total as f64, idle_windows: 0 });
+                let lately = self.slides.then_some(total).into_iter().collect();
+                self.counters.insert(
+                    labels,
+                    Counter { total, recent: total as f64, idle_windows: 0, lately },
+                );
             } else {
                 self.add_overflow(coarse(labels), total);
             }
@@ -88,9 +105,12 @@ impl Series {
         }
     }
 
-    /// The totals that have grown since they would have expired.
+    /// What each series has gained within the time in which it would expire. Prometheus cannot work
+    /// that out, since it never sees the zero that a new series starts from.
     pub fn recent(&self) -> impl Iterator<Item = (&Labels, u64)> {
-        self.counters.iter().map(|(labels, counter)| (labels, counter.total))
+        self.counters.iter().map(|(labels, counter)| {
+            (labels, crate::profile::total(counter.lately.iter().copied()))
+        })
     }
 
     pub fn totals(&self) -> impl Iterator<Item = (&Labels, u64)> {
@@ -124,5 +144,15 @@ mod tests {
         window(series, &[("a", 1)]);
         window(series, &[("a", 1)]);
         assert_eq!(window(series, &[("a", 1)]), ["a=18", "rest=9"]);
+    }
+
+    #[test]
+    fn what_is_recent_includes_a_first_window_and_slides() {
+        let series = &mut Series::new((3, 1), 3).sliding();
+        let recent = [8, 0, 2, 1, 0].map(|amount| {
+            window(series, &[("a", amount)]);
+            series.recent().map(|(_, sum)| sum).sum::<u64>()
+        });
+        assert_eq!(recent, [8, 8, 10, 3, 3]);
     }
 }

@@ -1,6 +1,6 @@
 //! The metrics that are labelled by workload, and so have to be bounded.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use strum::VariantArray;
 
 use super::exposition::Exposition;
 use super::series::{Labels, Series};
+use crate::export::offenders::{self, Offender};
 use crate::finding::Finding;
 use crate::profile::{
     Basis, Identity, Process, Profile, Resource, Role, Severity, Table, View, WorkloadId, counter,
@@ -18,6 +19,8 @@ const MAX_LOST_SERIES: usize = 1000;
 const MAX_COUNTER_SERIES: usize = 500;
 const MAX_FINDING_SERIES: usize = 200;
 const MAX_INFO_SERIES: usize = 1000;
+const MAX_OWNER_SERIES: usize = 200;
+const LEAST_RECENT_LOSS_NS: u64 = 100_000_000;
 const MAX_EVENTS: usize = 32;
 const MAX_LABEL_BYTES: usize = 512;
 const OTHER: &str = "(other)";
@@ -49,25 +52,57 @@ pub struct Workloads {
     counters: [Series; COUNTERS.len()],
     events: Series,
     denied: Series,
-    particulars: Vec<Labels>,
-    /// These two are of the latest window.
-    findings: BTreeSet<Labels>,
+    caused: Series,
+    caused_denials: Series,
+    particulars: Lingering,
+    findings: Lingering,
+    /// Of the latest window.
     identities: Vec<Labels>,
+}
+
+/// Label sets that stay for some windows after their last, so that no scrape falls between.
+struct Lingering {
+    windows_left: BTreeMap<Labels, u32>,
+    windows: u32,
+}
+
+impl Lingering {
+    fn new(windows: u32) -> Self {
+        Lingering { windows_left: BTreeMap::new(), windows }
+    }
+
+    fn add_window(&mut self, latest: impl Iterator<Item = Labels>) {
+        let fresh = latest.take(MAX_FINDING_SERIES).map(|labels| (labels, self.windows)).collect();
+        let mut earlier = Vec::from_iter(std::mem::replace(&mut self.windows_left, fresh));
+        earlier.sort_by_key(|&(_, left)| std::cmp::Reverse(left));
+        for (labels, left) in earlier {
+            if left > 1 && self.windows_left.len() < MAX_FINDING_SERIES {
+                self.windows_left.entry(labels).or_insert(left - 1);
+            }
+        }
+    }
+
+    fn ones(&self) -> impl Iterator<Item = (Labels, f64)> {
+        self.windows_left.keys().map(|labels| (labels.clone(), 1.0))
+    }
 }
 
 /// A workload's cgroup and name, as label values.
 type Who = [Arc<str>; 2];
 
 impl Workloads {
-    pub fn new(expiry_windows: u32) -> Self {
+    pub fn new(expiry_windows: u32, finding_windows: u32) -> Self {
         Workloads {
             // One for each resource, basis and source.
-            lost: Series::new((MAX_LOST_SERIES, Resource::ALL.len() * 6), expiry_windows),
+            lost: Series::new((MAX_LOST_SERIES, Resource::ALL.len() * 6), expiry_windows).sliding(),
             counters: COUNTERS.map(|_| Series::new((MAX_COUNTER_SERIES, 1), expiry_windows)),
             events: Series::new((MAX_LOST_SERIES, MAX_EVENTS), expiry_windows),
-            denied: Series::new((MAX_FINDING_SERIES, Table::VARIANTS.len()), expiry_windows),
-            particulars: Vec::new(),
-            findings: BTreeSet::new(),
+            denied: Series::new((MAX_FINDING_SERIES, Table::VARIANTS.len()), expiry_windows)
+                .sliding(),
+            caused: Series::new((MAX_OWNER_SERIES, 1), expiry_windows).sliding(),
+            caused_denials: Series::new((MAX_OWNER_SERIES, 1), expiry_windows).sliding(),
+            particulars: Lingering::new(finding_windows),
+            findings: Lingering::new(finding_windows),
             identities: Vec::new(),
         }
     }
@@ -84,6 +119,15 @@ impl Workloads {
             Some((labels, denial.events))
         });
         self.denied.add_window(denied, without_workloads);
+        let offenders = offenders::harm(window);
+        let by_owner = |figure: fn(&Offender) -> u64| {
+            offenders
+                .iter()
+                .filter(move |it| figure(it) > 0)
+                .map(move |it| (owner_labels(it), figure(it)))
+        };
+        self.caused.add_window(by_owner(Offender::total_caused_ns), without_workloads);
+        self.caused_denials.add_window(by_owner(|it| it.denials), without_workloads);
 
         let counted = |name: &str| -> Vec<(Labels, u64)> {
             let amounts = window.workload_ids().zip(&who).filter_map(|(id, [cgroup, label])| {
@@ -102,13 +146,10 @@ impl Workloads {
         });
         self.events.add_window(events, without_workloads);
 
-        self.findings = finding_labels(findings, &who).take(MAX_FINDING_SERIES).collect();
-        self.particulars = findings
-            .iter()
-            .filter(|it| it.severity > Severity::Info)
-            .take(MAX_FINDING_SERIES)
-            .map(particular_labels)
-            .collect();
+        self.findings.add_window(finding_labels(findings, &who));
+        self.particulars.add_window(
+            findings.iter().filter(|it| it.severity > Severity::Info).map(particular_labels),
+        );
         let named = identities().filter(|it| it.pod.is_some() || it.container_id.is_some());
         self.identities = named.take(MAX_INFO_SERIES).map(identity_labels).collect();
     }
@@ -132,21 +173,37 @@ impl Workloads {
         let help =
             "Calls refused, packets dropped and processes killed for want of a table's entries.";
         out.counter("denials", help, totals(&self.denied, 1.0));
-        let help =
-            "The same while they go on and for five minutes after, for an alert on a single one.";
-        let recent = self.denied.recent().map(|(labels, events)| (labels.clone(), events as f64));
-        out.gauge("recent_denials", help, recent);
-        out.counter("perf_events", "Events of a perf counter.", totals(&self.events, 1.0));
-        let one = |labels: &Labels| (labels.clone(), 1.0);
+        let recent = |series: &Series, least: u64, per_unit: f64| -> Vec<(Labels, f64)> {
+            series
+                .recent()
+                .filter(|&(_, sum)| sum >= least)
+                .map(|(labels, sum)| (labels.clone(), sum as f64 / per_unit))
+                .collect()
+        };
         out.gauge(
-            "finding",
-            "1 for each finding of the latest window.",
-            self.findings.iter().map(one),
+            "recent_denials",
+            "Denials in the last five minutes.",
+            recent(&self.denied, 1, 1.0),
         );
-        let help = "The processes, the code and the object of each warning of the latest window.";
-        out.gauge("finding_info", help, self.particulars.iter().map(one));
+        out.gauge(
+            "recent_lost_seconds",
+            "Thread time lost in the last five minutes.",
+            recent(&self.lost, LEAST_RECENT_LOSS_NS, 1e9),
+        );
+        let help = "Thread time that others lost to an owner's pods in the last five minutes.";
+        out.gauge("recent_caused_seconds", help, recent(&self.caused, LEAST_RECENT_LOSS_NS, 1e9));
+        let help = "Denials that others suffered from an owner's pods in the last five minutes.";
+        out.gauge("recent_caused_denials", help, recent(&self.caused_denials, 1, 1.0));
+        out.counter("perf_events", "Events of a perf counter.", totals(&self.events, 1.0));
+        out.gauge("finding", "1 for each finding of the last minute.", self.findings.ones());
+        let help = "The processes, the code and the object of each warning of the last minute.";
+        out.gauge("finding_info", help, self.particulars.ones());
         let help = "The names of each container and pod in the latest window.";
-        out.gauge("workload_info", help, self.identities.iter().map(one));
+        out.gauge(
+            "workload_info",
+            help,
+            self.identities.iter().map(|labels| (labels.clone(), 1.0)),
+        );
     }
 }
 
@@ -255,6 +312,13 @@ fn particular_labels(finding: &Finding) -> Labels {
         ("victim_code", victim.and_then(Process::place)),
     ];
     labels.into_iter().map(|(name, text)| (name, value(&text.unwrap_or_default()))).collect()
+}
+
+fn owner_labels(Offender { owner, .. }: &Offender) -> Labels {
+    vec![
+        ("workload_namespace", value(owner.namespace.as_deref().unwrap_or_default())),
+        ("workload_owner", value(&owner.name)),
+    ]
 }
 
 /// Prefixed, since Prometheus gives every series the `namespace` and `pod` of the agent itself.

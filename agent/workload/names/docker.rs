@@ -18,7 +18,7 @@ pub struct Docker {
 
 #[derive(Deserialize)]
 struct Daemon {
-    #[serde(rename = "data-root")]
+    #[serde(rename = "data-root", alias = "graph")]
     data_root: String,
 }
 
@@ -30,12 +30,9 @@ struct Container {
 
 impl Docker {
     pub fn read(&mut self, root: &Path, homes: &[PathBuf]) -> Labels {
-        let daemon = state_file::json::<Daemon>(&root.join("etc/docker/daemon.json"));
-        let data_root = daemon.as_ref().map_or("/var/lib/docker", |daemon| &daemon.data_root);
-        let rootless = homes.iter().map(|home| home.join(".local/share/docker"));
         let mut previous = std::mem::take(&mut self.parsed);
         let mut labels = Labels::new();
-        for store in rootless.chain([state_file::beneath(root, data_root)]) {
+        for store in data_roots(root, homes).into_iter().flat_map(with_remapped) {
             let directory = store.join("containers");
             for id in state_file::file_names(&directory).filter(|id| is_container_id(id)) {
                 let path = directory.join(&id).join("config.v2.json");
@@ -47,6 +44,49 @@ impl Docker {
         }
         labels
     }
+}
+
+/// Users' own come first, so that the system's names win.
+fn data_roots(root: &Path, homes: &[PathBuf]) -> Vec<PathBuf> {
+    let configured = |file: PathBuf| {
+        state_file::json::<Daemon>(&file).map(|it| state_file::beneath(root, &it.data_root))
+    };
+    let or_default = |base: &Path, file: &str, default: &str| {
+        configured(base.join(file)).unwrap_or_else(|| base.join(default))
+    };
+    let rootless = homes
+        .iter()
+        .map(|home| or_default(home, ".config/docker/daemon.json", ".local/share/docker"));
+    let arguments = daemon_arguments(root);
+    let flag = |name: &str| {
+        arguments
+            .split(['\0', '='])
+            .skip_while(|word| *word != name)
+            .nth(1)
+            .map(|path| state_file::beneath(root, path))
+    };
+    let own = flag("--data-root").or_else(|| configured(flag("--config-file")?));
+    let own = own.unwrap_or_else(|| or_default(root, "etc/docker/daemon.json", "var/lib/docker"));
+    rootless.chain([root.join("var/snap/docker/common/var-lib-docker"), own]).collect()
+}
+
+fn daemon_arguments(root: &Path) -> String {
+    let pid = state_file::json::<u32>(&root.join("run/docker.pid"));
+    pid.and_then(|pid| std::fs::read_to_string(root.join(format!("proc/{pid}/cmdline"))).ok())
+        .unwrap_or_default()
+}
+
+/// With `userns-remap`, everything moves into a directory named `UID.GID`.
+fn with_remapped(store: PathBuf) -> Vec<PathBuf> {
+    let is_ids = |name: &String| {
+        name.split_once('.')
+            .is_some_and(|(uid, gid)| [uid, gid].iter().all(|id| id.parse::<u32>().is_ok()))
+    };
+    state_file::file_names(&store)
+        .filter(is_ids)
+        .map(|name| store.join(name))
+        .chain([store.clone()])
+        .collect()
 }
 
 fn name(path: &Path, previous: Option<(SystemTime, String)>) -> Option<(SystemTime, String)> {

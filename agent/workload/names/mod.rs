@@ -1,9 +1,9 @@
 //! The names that people know containers and pods by. Sources are read on threads of their own,
 //! so one that is slow or away only leaves a workload with its id.
 
-mod api_server;
 mod docker;
 mod kubelet;
+mod owners;
 mod podman;
 mod state_file;
 
@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use lru::LruCache;
 
-use super::shape::short_id;
+use super::shape::{is_container_id, short_id};
 use crate::profile::{Identity, Kind};
 
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
@@ -25,6 +25,8 @@ const FIRST_LOAD_WAIT: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(30);
 /// How long a renamed container can keep its old name.
 const REFRESH: Duration = Duration::from_secs(300);
+
+const LEAST_ID_CHARS: usize = 12;
 
 /// What a source knows of one container id or pod UID.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -56,23 +58,21 @@ struct Shared {
 pub struct Names {
     shared: Arc<Shared>,
     reload_files: SyncSender<()>,
-    reload_owners: Option<SyncSender<()>>,
 }
 
 impl Names {
     pub fn new() -> Self {
-        Self::with_sources(PathBuf::from("/"), api_server::ApiServer::from_environment())
+        Self::with_sources(PathBuf::from("/"), owners::Owners::from_environment())
     }
 
-    fn with_sources(root: PathBuf, api: Option<api_server::ApiServer>) -> Self {
+    fn with_sources(root: PathBuf, owners: Option<owners::Owners>) -> Self {
         let state = State { entries: LruCache::new(CAPACITY), sources_loading: 0 };
         let shared = Arc::new(Shared { state: Mutex::new(state), loaded: Condvar::new() });
         let mut docker = docker::Docker::default();
         let read_files = move || read_files(&root, &mut docker);
-        let reload_files = watch(&shared, Duration::from_secs(1), read_files);
-        let reload_owners =
-            api.map(|mut api| watch(&shared, Duration::from_secs(10), move || api.read()));
-        Names { shared, reload_files, reload_owners }
+        let reload_files = watch(&shared, read_files);
+        owners.into_iter().for_each(|owners| follow(&shared, owners));
+        Names { shared, reload_files }
     }
 
     /// Waits, for a second at most, until every source has been read once.
@@ -85,28 +85,27 @@ impl Names {
     pub fn enrich(&self, identity: &mut Identity) {
         let mut label = Label::default();
         if let Some(id) = &identity.container_id {
-            self.look_up(id, &mut label, |label| label.container.is_none());
+            self.look_up(key_of(id), &mut label, |label| label.container.is_none());
         }
         if let Some(uid) = &identity.pod_uid {
-            let is_new = self.look_up(uid, &mut label, |label| label.pod.is_none());
-            if let (Some(reload), None, true) = (&self.reload_owners, &label.owner, is_new) {
-                let _ = reload.try_send(());
-            }
+            self.look_up(uid, &mut label, |label| label.pod.is_none());
         }
         label.apply(identity);
     }
 
-    /// Returns whether `key` appeared only lately.
-    fn look_up(&self, key: &str, label: &mut Label, is_lacking: fn(&Label) -> bool) -> bool {
+    fn look_up(&self, key: &str, label: &mut Label, is_lacking: fn(&Label) -> bool) {
         let mut state = self.shared.lock();
         let entry = state.entries.get_or_insert_ref(key, Entry::new);
         label.fill_from(&entry.label);
-        let is_new = entry.first_seen.elapsed() < PATIENCE;
-        if is_new && is_lacking(label) {
+        if entry.first_seen.elapsed() < PATIENCE && is_lacking(label) {
             let _ = self.reload_files.try_send(());
         }
-        is_new
     }
+}
+
+/// The kubelet may have kept only the start of a container's id.
+fn key_of(id: &str) -> &str {
+    if is_container_id(id) { short_id(id, LEAST_ID_CHARS) } else { id }
 }
 
 fn read_files(root: &Path, docker: &mut docker::Docker) -> Labels {
@@ -118,31 +117,58 @@ fn read_files(root: &Path, docker: &mut docker::Docker) -> Labels {
     labels
 }
 
-/// Reads a source now, then on request but at most once in `pause`, until the sender is dropped.
-fn watch(
+/// Runs a source on a thread of its own. `first` is the reading that `ready` waits for.
+fn start<T>(
     shared: &Arc<Shared>,
-    pause: Duration,
-    mut read: impl FnMut() -> Labels + Send + 'static,
-) -> SyncSender<()> {
-    let (sender, requests) = mpsc::sync_channel(1);
+    mut source: T,
+    first: fn(&mut T, &Shared),
+    rest: impl FnOnce(T, Arc<Shared>) + Send + 'static,
+) where
+    T: Send + 'static,
+{
     let worker = Arc::clone(shared);
     shared.lock().sources_loading += 1;
     let spawned = std::thread::Builder::new().name("kprof-names".into()).spawn(move || {
-        worker.learn(read());
+        first(&mut source, &worker);
         worker.lock().sources_loading -= 1;
         worker.loaded.notify_all();
-        loop {
-            std::thread::sleep(pause);
-            if requests.recv_timeout(REFRESH) == Err(RecvTimeoutError::Disconnected) {
-                return;
-            }
-            worker.learn(read());
-        }
+        rest(source, worker);
     });
     if spawned.is_err() {
         shared.lock().sources_loading -= 1;
     }
+}
+
+/// Reads now, then on request but at most once a second, until the sender is dropped.
+fn watch(shared: &Arc<Shared>, read: impl FnMut() -> Labels + Send + 'static) -> SyncSender<()> {
+    let (sender, requests) = mpsc::sync_channel(1);
+    start(
+        shared,
+        read,
+        |read, shared| shared.learn(read()),
+        move |mut read, shared| {
+            loop {
+                std::thread::sleep(Duration::from_secs(1));
+                if requests.recv_timeout(REFRESH) == Err(RecvTimeoutError::Disconnected) {
+                    return;
+                }
+                shared.learn(read());
+            }
+        },
+    );
     sender
+}
+
+fn follow(shared: &Arc<Shared>, owners: owners::Owners) {
+    let step = |(owners, pause): &mut (owners::Owners, Duration), shared: &Shared| {
+        std::thread::sleep(*pause);
+        *pause = owners.step(&|labels| shared.learn(labels));
+    };
+    start(shared, (owners, Duration::ZERO), step, move |mut source, shared| {
+        loop {
+            step(&mut source, &shared);
+        }
+    });
 }
 
 impl Shared {
@@ -153,7 +179,7 @@ impl Shared {
     fn learn(&self, labels: Labels) {
         let mut state = self.lock();
         for (key, mut label) in labels {
-            let entry = state.entries.get_or_insert_mut(key, Entry::new);
+            let entry = state.entries.get_or_insert_mut(key_of(&key).to_owned(), Entry::new);
             label.fill_from(&entry.label);
             entry.label = label;
         }

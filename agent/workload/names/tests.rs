@@ -85,3 +85,42 @@ fn a_name_that_comes_late_is_found_and_outlives_its_source() {
     await_name('b', "second");
     assert_eq!(named(&names, &format!("/x/{}", id('a'))).name, "n/p/first");
 }
+
+#[test]
+fn a_log_name_that_was_cut_still_names_its_container() {
+    let root = tempfile::tempdir().unwrap();
+    let pod = "p".repeat(200);
+    let whole = format!("{pod}_shop_app-{}", id('a'));
+    put(root.path(), &format!("var/log/containers/{}.log", &whole[..251]), "");
+    let names = load(root.path());
+    assert_eq!(named(&names, &format!("/x/{}", id('a'))).name, format!("shop/{pod}/app"));
+}
+
+#[test]
+fn docker_is_found_wherever_it_keeps_its_data() {
+    let root = tempfile::tempdir().unwrap();
+    let root = root.path();
+    put(root, "run/docker.pid", "7");
+    put(root, "proc/7/cmdline", "dockerd\0-H\0fd://\0--data-root=/mnt/d\0");
+    put(root, "etc/passwd", "dev:x:1000:1000::/home/dev:/bin/sh\n");
+    put(root, "run/user/1000/bus", "");
+    put(root, "home/dev/.config/docker/daemon.json", r#"{"data-root": "/mnt/dev"}"#);
+    let stores = [
+        ('a', "mnt/d"),
+        ('b', "mnt/d/100000.100000"),
+        ('c', "mnt/dev"),
+        ('d', "var/snap/docker/common/var-lib-docker"),
+    ];
+    for (digit, store) in stores {
+        put(
+            root,
+            &format!("{store}/containers/{}/config.v2.json", id(digit)),
+            &format!(r#"{{"Name": "/{digit}"}}"#),
+        );
+    }
+    let names = load(root);
+    assert_eq!(
+        stores.map(|(digit, _)| named(&names, &format!("/x/{}", id(digit))).name),
+        ["a", "b", "c", "d"]
+    );
+}

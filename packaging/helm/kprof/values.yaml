@@ -10,8 +10,22 @@ image:
 # across upgrades. Tools that only render the chart cannot keep it, so set this with those.
 existingTokenSecret: ""
 
-# Adds each pod's owner, such as Deployment/web. It takes the right to list pods in the cluster.
+# Adds each pod's owner, such as Deployment/web. It takes the right to list and watch pods in the cluster.
 owners: true
+
+# Posts an Event on the victim and the culprit when an episode starts. Each then learns the other's
+# name, whatever its namespace.
+events: false
+
+# Who may run `kubectl kprof`, as RBAC subjects. For example:
+#   - {kind: Group, name: on-call}
+users: []
+
+# CRI-O's default profile refuses perf events, so there the type must be Unconfined.
+seccompProfile: {type: RuntimeDefault}
+
+# Lets the agent use OpenShift's privileged SCC, the only stock one that allows all that it asks for.
+openShift: false
 
 # Perf events need SYS_ADMIN where kernel.perf_event_paranoid is above 2, as on Debian. Turn this
 # off if your nodes have 2 or less, at the price of the conntrack and neighbour tables.
@@ -26,6 +40,7 @@ dataDir: /var/lib/kprof
 
 # Any flag of `kprof agent`, by its variable. For example:
 #   KPROF_RETENTION: 2d
+#   KPROF_OTLP: http://otel-collector.monitoring:4318
 #   KPROF_PYROSCOPE_URL: http://pyroscope.monitoring:4040
 env: {}
 
@@ -38,7 +53,13 @@ nodeSelector:
   kubernetes.io/os: linux
 tolerations:
   - operator: Exists
+# Unless a class is named, the chart makes one that is evicted late and preempts nobody.
 priorityClassName: ""
+createPriorityClass: true
+# No surge, since two agents cannot share a node's history.
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate: {maxUnavailable: 10%, maxSurge: 0}
 podAnnotations: {}
 extraVolumes: []
 extraVolumeMounts: []

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -44,6 +44,11 @@ pub fn request(address: &str, head: &str) -> Option<Answer> {
         status: String::from_utf8_lossy(&bytes[9..12]).parse().ok()?,
         body: bytes.split_off(body),
     })
+}
+
+/// For a server that cannot be given port 0.
+pub fn free_address() -> String {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
 }
 
 /// Arguments for an agent with one-second windows, whose files are all in `directory`.

@@ -4,5 +4,7 @@ mod api;
 mod durability;
 mod episodes;
 pub mod harness;
+mod otlp;
 mod prometheus;
 mod pyroscope;
+mod service;

@@ -16,6 +16,10 @@ struct Push {
 }
 
 fn receive(server: &TcpListener, status: u16) -> Push {
+    receive_and_say(server, status, "")
+}
+
+fn receive_and_say(server: &TcpListener, status: u16, said: &str) -> Push {
     let mut accepted = None;
     wait_until("a push arrives", || {
         accepted = server.accept().ok();
@@ -31,11 +35,7 @@ fn receive(server: &TcpListener, status: u16) -> Push {
         .collect();
     let mut body = vec![0; headers["content-length"].parse().unwrap()];
     stream.read_exact(&mut body).unwrap();
-    write!(
-        stream.get_mut(),
-        "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
-    )
-    .unwrap();
+    write!(stream.get_mut(), "HTTP/1.1 {status} X\r\nConnection: close\r\n\r\n{said}").unwrap();
     Push { target, headers, body }
 }
 
@@ -50,11 +50,15 @@ fn a_push_is_retried_while_the_server_is_away_and_dropped_when_it_is_refused() {
     command.args(["--probes", "cpu", "--pyroscope-url", &url, "--pyroscope-tenant", "shop"]);
     let agent = Agent::spawn(command.env("NO_PROXY", "127.0.0.1"), directory.path());
 
-    let first = receive(&server, 503);
+    let first = receive_and_say(&server, 503, "no healthy ingester");
     assert_eq!(receive(&server, 200), first);
-    let refused = receive(&server, 400);
+    let refused = receive_and_say(&server, 422, "invalid_argument: too deep");
     assert_ne!(refused, first);
-    assert_ne!(receive(&server, 200), refused);
+    for passing_trouble in [422, 429] {
+        let put_off = receive(&server, passing_trouble);
+        assert_ne!(put_off, refused);
+        assert!((0..20).any(|_| receive(&server, 200) == put_off));
+    }
     assert_eq!(agent.metric(r#"kprof_dropped_total{cause="pyroscope_pushes"}"#), Some(1.0));
 
     let query = first.target.strip_prefix("POST /ingest?").unwrap().split(' ').next().unwrap();
@@ -73,7 +77,8 @@ fn a_push_is_retried_while_the_server_is_away_and_dropped_when_it_is_refused() {
     // The stand-in now accepts and never answers, which must not hold up recording.
     agent.await_seconds(2);
     assert!(
-        agent.log().contains("cannot push") && !agent.log().contains("secret"),
+        agent.log().contains("cannot push to Pyroscope: it answers 503 no healthy ingester")
+            && !agent.log().contains("secret"),
         "{}",
         agent.log()
     );

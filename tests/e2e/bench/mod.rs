@@ -2,6 +2,7 @@
 
 mod agent;
 mod disk;
+mod fleet;
 mod overhead;
 mod peers;
 mod tables;

@@ -2,6 +2,7 @@
 
 mod causes;
 mod eviction;
+mod headroom;
 mod kills;
 
 use std::fs;

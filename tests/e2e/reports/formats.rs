@@ -20,6 +20,12 @@ fn pprof_reads_the_export_and_agrees_with_the_folded_total() {
         let stated = top.split_once("% of ").unwrap().1.split(' ').next().unwrap();
         assert_eq!(stated.trim_end_matches(char::is_alphabetic), total.to_string(), "{top}");
     }
+    let time = directory.path().join("time.pb.gz");
+    report(&profile, &["-o", time.to_str().unwrap()]);
+    let raw = pprof(&time, &["-raw"]);
+    let expected =
+        ["PeriodType: cpu nanoseconds", "Period: 1010", "samples/count[dflt] cpu/nanoseconds"];
+    assert!(expected.iter().all(|it| raw.contains(it)), "{raw:.300}");
     let tags = pprof(&export, &["-tags"]);
     assert!(["workload:", "culprit:", "resource:"].iter().all(|tag| tags.contains(tag)), "{tags}");
 }

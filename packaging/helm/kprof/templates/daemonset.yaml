@@ -6,6 +6,9 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "kprof.labels" . | nindent 4 }}
 spec:
+  {{- with .Values.updateStrategy }}
+  updateStrategy: {{- toYaml . | nindent 4 }}
+  {{- end }}
   selector:
     matchLabels: {{- include "kprof.labels" . | nindent 6 }}
   template:
@@ -16,12 +19,12 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ include "kprof.name" . }}
-      automountServiceAccountToken: {{ .Values.owners }}
+      automountServiceAccountToken: {{ or .Values.owners .Values.events | default false }}
       hostPID: true
       enableServiceLinks: false
       nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}
       tolerations: {{- toYaml .Values.tolerations | nindent 8 }}
-      {{- with .Values.priorityClassName }}
+      {{- with .Values.priorityClassName | default (and .Values.createPriorityClass (include "kprof.name" .)) }}
       priorityClassName: {{ . }}
       {{- end }}
       {{- with .Values.image.pullSecrets }}
@@ -37,6 +40,14 @@ spec:
               value: ":7476"
             - name: KPROF_TOKEN_FILE
               value: /etc/kprof/token
+            - name: KPROF_HOST_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            {{- if .Values.events }}
+            - name: KPROF_KUBE_EVENTS
+              value: "true"
+            {{- end }}
             {{- if .Values.owners }}
             - name: KPROF_KUBE_NODE
               valueFrom:
@@ -67,7 +78,7 @@ spec:
             runAsUser: 0
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
-            seccompProfile: {type: RuntimeDefault}
+            seccompProfile: {{- .Values.seccompProfile | default (dict "type" "RuntimeDefault") | toYaml | nindent 14 }}
             appArmorProfile: {type: Unconfined}
             seLinuxOptions: {type: spc_t}
             capabilities:

@@ -1,0 +1,145 @@
+//! `kubectl kprof view`: the agent's browser view, on loopback and with the token added.
+
+use std::convert::Infallible;
+use std::io::Write;
+use std::net::Ipv4Addr;
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures_util::{StreamExt, stream};
+use http_body_util::Full;
+use hyper::body::{Bytes, Incoming};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::TcpListener;
+
+use super::agents::{AT_ONCE, Agent, Fleet};
+use super::cluster::Cluster;
+use super::target::Target;
+use super::{Range, RangeArgs, SECOND, note, why};
+use crate::export::Selection;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// [NAMESPACE/]POD, or an owner such as deploy/NAME for one of its pods
+    #[arg(value_name = "POD", value_parser = Target::parse)]
+    target: Target,
+    #[command(flatten)]
+    range: RangeArgs,
+    /// The port on loopback [default: a free one]
+    #[arg(long, default_value_t = 0, hide_default_value = true)]
+    port: u16,
+    /// Only print the address
+    #[arg(long)]
+    no_browser: bool,
+}
+
+pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
+    let (target, range) = (args.target.within(cluster)?, args.range.range(why::USUAL_SECONDS)?);
+    let (agent, cgroup) = locate(cluster, &target, range).await?;
+    let [from, to] = [range.from_unix_ns, range.to_unix_ns].map(|ns| ns / SECOND);
+    let time = if args.range.until.is_some() {
+        format!("from={from}&to={to}")
+    } else {
+        format!("last={}", to - from)
+    };
+    let screen = cgroup
+        .map(|cgroup| {
+            serde_urlencoded::to_string([("tab", "stacks"), ("workload", &cgroup), ("below", "1")])
+        })
+        .transpose()?;
+
+    let listener =
+        TcpListener::bind((Ipv4Addr::LOCALHOST, args.port)).await.with_context(|| {
+            format!("cannot listen on port {} (choose another with --port)", args.port)
+        })?;
+    // Other users of this machine, and other web sites, can reach the port but cannot guess this.
+    let random =
+        || getrandom::u64().map_err(|error| anyhow!("cannot get a random number: {error}"));
+    let prefix = format!("/{:016x}{:016x}", random()?, random()?);
+    let url = format!(
+        "http://{}{prefix}/#{}&{time}",
+        listener.local_addr()?,
+        screen.unwrap_or("tab=overview".into())
+    );
+    writeln!(
+        std::io::stdout(),
+        "Open {url} for {}. Ctrl-C stops.",
+        crate::text::printable(&agent.node)
+    )?;
+    if !args.no_browser && open::that_detached(&url).is_err() {
+        note("No browser could be started");
+    }
+    let accepted = stream::unfold(&listener, async |listener| {
+        Some((listener.accept().await.ok()?.0, listener))
+    });
+    let service = service_fn(|request| relay(&agent, &prefix, request));
+    let serve = async |socket| {
+        _ = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .keep_alive(false)
+            .serve_connection(TokioIo::new(socket), service)
+            .await
+    };
+    accepted.for_each_concurrent(AT_ONCE, serve).await;
+    bail!("cannot accept connections any more; start it again")
+}
+
+/// Its node's agent, and its cgroup if that ran in the range. A pod that is gone is where its worst episode was.
+async fn locate<'a>(
+    cluster: &'a Cluster,
+    target: &Target,
+    range: Range,
+) -> Result<(Agent<'a>, Option<String>)> {
+    if let Some(pod) = target.pods(cluster).await?.first() {
+        let (agent, uid) = (
+            Fleet::on(cluster, pod.spec.node_name.as_deref().unwrap_or_default()).await?,
+            pod.metadata.uid_on_node(),
+        );
+        let selection = Selection { cgroup: Some(uid.into()), ..Selection::default() };
+        let cgroup =
+            agent.profile(range, uid).await?.and_then(|profile| selection.path_in(&profile));
+        if cgroup.is_none() {
+            note(&format!(
+                "Nothing of {} was recorded {range}, so this shows its whole node",
+                pod.metadata.name
+            ));
+        }
+        return Ok((agent, cgroup));
+    }
+    let answer = why::episodes_of(&Fleet::find(cluster, None).await?, target, range).await?;
+    let worst = answer.episodes.first().with_context(|| why::not_found(target, &answer))?;
+    Ok((
+        Fleet::on(cluster, &worst.node).await?,
+        worst.pods_of(target).next().map(|(_, it)| it.cgroup.clone()),
+    ))
+}
+
+async fn relay(
+    agent: &Agent<'_>,
+    prefix: &str,
+    request: Request<Incoming>,
+) -> Result<Response<Full<Bytes>>, Infallible> {
+    let failure = |status: StatusCode, message: String| {
+        let mut answer =
+            Response::new(Bytes::from(serde_json::json!({ "error": message }).to_string()));
+        *answer.status_mut() = status;
+        answer
+            .headers_mut()
+            .insert("content-type", hyper::header::HeaderValue::from_static("application/json"));
+        answer
+    };
+    let path = request.uri().path_and_query().and_then(|it| it.as_str().strip_prefix(prefix));
+    let answer = match path.filter(|path| path.starts_with('/') && request.method() == Method::GET)
+    {
+        Some(path) => agent.get(path).await.unwrap_or_else(|error| {
+            failure(StatusCode::BAD_GATEWAY, format!("{}: {error:#}", agent.node))
+        }),
+        None => failure(
+            StatusCode::NOT_FOUND,
+            "open the whole address that kubectl kprof printed".into(),
+        ),
+    };
+    Ok(answer.map(Full::new))
+}

@@ -1,0 +1,111 @@
+//! Against a real OpenTelemetry Collector, which writes what it understood as JSON.
+
+use std::fs;
+use std::net::TcpStream;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+use super::harness::*;
+use crate::kubectl::node::Node;
+use crate::support::*;
+
+fn items<'a>(value: &'a Value, key: &str) -> &'a [Value] {
+    value[key].as_array().map_or(&[], Vec::as_slice)
+}
+
+fn attribute<'a>(holder: &'a Value, key: &str) -> Option<&'a str> {
+    items(holder, "attributes").iter().find(|it| it["key"] == key)?["value"]["stringValue"].as_str()
+}
+
+/// Each stack of one Deployment's profiles of this type, leaf first.
+fn stacks(request: &Value, deployment: &str, kind: &str) -> Vec<Vec<String>> {
+    let entry = |table: &str, index: &Value| {
+        &request["dictionary"][table][index.as_u64().unwrap_or(0) as usize]
+    };
+    let name = |location: &Value| {
+        let function =
+            entry("functionTable", &entry("locationTable", location)["lines"][0]["functionIndex"]);
+        entry("stringTable", &function["nameStrindex"]).as_str().unwrap().to_owned()
+    };
+    let own = items(request, "resourceProfiles")
+        .iter()
+        .filter(|it| attribute(&it["resource"], "k8s.deployment.name") == Some(deployment));
+    let profiles = own.flat_map(|it| items(&it["scopeProfiles"][0], "profiles"));
+    let samples = profiles
+        .filter(|it| entry("stringTable", &it["sampleType"]["typeStrindex"]) == kind)
+        .flat_map(|it| items(it, "samples"));
+    samples
+        .map(|it| {
+            items(entry("stackTable", &it["stackIndex"]), "locationIndices")
+                .iter()
+                .map(name)
+                .collect()
+        })
+        .collect()
+}
+
+#[test]
+#[ignore = "make test-collector"]
+fn a_collector_takes_profiles_and_findings_with_their_pods() {
+    let (directory, address) = (scratch(), free_address());
+    let program = repository("target/tmp/otelcol");
+    stdout(
+        Command::new("go")
+            .args(["build", "-buildvcs=false", "-gcflags=all=-N -l", "-o"])
+            .arg(&program)
+            .current_dir(repository("tests/collector")),
+    );
+    let pipeline =
+        |name: &str| json!({"receivers": ["otlp"], "exporters": [format!("file/{name}")]});
+    let config = json!({
+        "receivers": {"otlp": {"protocols": {"http": {"endpoint": address}}}},
+        "exporters": {"file/logs": {"path": "logs"}, "file/profiles": {"path": "profiles"}},
+        "service": {"pipelines": {"logs": pipeline("logs"), "profiles": pipeline("profiles")}, "telemetry": {"metrics": {"level": "none"}}},
+    });
+    fs::write(directory.path().join("config"), config.to_string()).unwrap();
+
+    // What is recorded before the collector is up must wait for it.
+    let node = Node::start(&["--otlp", &format!("http://{address}/")]);
+    let _bystander = node.start_bystander();
+    wait_until("sending fails", || node.agent.log().contains("cannot send profiles over OTLP"));
+    let mut collector = Command::new(program);
+    collector.args(["--config", "file:config", "--feature-gates", "service.profilesSupport"]);
+    let _collector = Process::spawn(collector.current_dir(directory.path()).stderr(Stdio::null()));
+    wait_until("the collector listens", || TcpStream::connect(&address).is_ok());
+    let received = |name: &str| -> Vec<Value> {
+        let lines = fs::read_to_string(directory.path().join(name)).unwrap_or_default();
+        lines.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    };
+    let logged = |event: &str| {
+        let all = received("logs").into_iter().flat_map(|it| items(&it, "resourceLogs").to_vec());
+        let mut records =
+            all.map(|it| (it["resource"].clone(), it["scopeLogs"][0]["logRecords"][0].clone()));
+        records.find(|(_, record)| {
+            record["eventName"] == event
+                && attribute(record, "kprof.finding") == Some("lock-holder")
+        })
+    };
+    node.fight_until("the start is logged", || logged("kprof.episode.start").is_some());
+    wait_until("the end is logged", || logged("kprof.episode.end").is_some());
+
+    let (resource, record) = logged("kprof.episode.end").unwrap();
+    let names = ["k8s.node.name", "k8s.namespace.name", "k8s.pod.name", "k8s.container.name"]
+        .map(|key| attribute(&resource, key));
+    assert_eq!(names, ["node-a", "shop", "web-5d9-abcde", "app"].map(Some));
+    assert_eq!(attribute(&record, "kprof.culprit.name"), Some("batch/indexer-5d9-abcde"));
+    let profiles = received("profiles");
+    let has = |deployment, kind, function: &str| {
+        profiles
+            .iter()
+            .flat_map(|it| stacks(it, deployment, kind))
+            .any(|stack| stack.iter().any(|name| name.contains(function)))
+    };
+    assert!(
+        has("indexer", "cause", "scan_spool")
+            && has("indexer", "samples", "scan_spool")
+            && has("web", "wait", "open")
+    );
+    assert!(has("calm", "samples", "") && !has("calm", "samples", "scan_spool"));
+    assert!(!node.agent.get("/metrics").text().contains("cause=\"otlp_"));
+}

@@ -1,0 +1,126 @@
+//! `kubectl kprof` with a real agent. `make test-cluster` runs it against a real API server.
+
+pub mod node;
+pub mod stand_in;
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+
+use crate::agent::harness::*;
+use crate::support::*;
+use node::Node;
+use stand_in::{ApiServer, reply, serve};
+
+#[track_caller]
+fn assert_has(text: &str, parts: &[&str]) {
+    assert!(parts.iter().all(|part| text.contains(part)), "not all of {parts:?} are in:\n{text}");
+}
+
+#[test]
+fn each_command_gets_from_a_pods_name_to_its_verdict() {
+    let node = Node::start(&["--kube-events"]);
+    let _bystander = node.start_bystander();
+    let ask = |args: &[&str]| stdout(&mut node.plugin(args));
+    node.fight_until("both pods have an Event", || {
+        node.api.state.lock().unwrap().posted.len() >= 2
+    });
+    let events = node.api.state.lock().unwrap().posted.clone();
+    let told = events.iter().filter(|it| it["message"].as_str().unwrap().contains("(lock-holder)"));
+    let told = Vec::from_iter(told.map(|it| json!([it["involvedObject"]["name"], it["reason"]])));
+    assert_eq!(
+        told,
+        [json!(["indexer-5d9-abcde", "HarmsOthers"]), json!(["web-5d9-abcde", "Harmed"])]
+    );
+
+    let why = ask(&["why", "web-5d9-abcde"]);
+    assert_has(
+        &why,
+        &[
+            "On node-a, web-5d9-abcde is the victim:",
+            "batch/indexer-5d9-abcde/app",
+            "scan_spool",
+            "Fix: ",
+        ],
+    );
+    assert_has(&ask(&["why", "batch/indexer-5d9-abcde"]), &["is the culprit"]);
+    let calm = ask(&["why", "calm-5d9-abcde"]);
+    assert!(
+        !calm.contains("is the culprit") && calm.contains("On node-a, calm-5d9-abcde"),
+        "{calm}"
+    );
+
+    assert_has(
+        &ask(&["record", "calm-5d9-abcde", "-d", "2s"]),
+        &["shop/calm-5d9-abcde/app", " on node-a from "],
+    );
+    stdout(kprof(&["report", "calm-5d9-abcde.kprof"]).current_dir(node.directory.path()));
+
+    let mut viewer = Process::spawn(
+        node.plugin(&["view", "web-5d9-abcde", "--no-browser"]).stdout(Stdio::piped()),
+    );
+    let line = BufReader::new(viewer.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let (address, rest) = line.strip_prefix("Open http://").unwrap().split_once('/').unwrap();
+    let (prefix, fragment) = rest.split_once("/#").unwrap();
+    assert_has(fragment, &["tab=stacks&workload=%2F", "pod0000"]);
+    let status = |path: &str| request(address, &format!("GET {path} HTTP/1.0")).unwrap().status;
+    assert_eq!(
+        [&format!("/{prefix}/"), &format!("/{prefix}/api/v1/report"), "/api/v1/report"].map(status),
+        [200, 200, 404]
+    );
+
+    // The victim is deleted, one node hangs, one refuses, and one has no agent.
+    node.api.state.lock().unwrap().objects.retain(|path, _| !path.contains("/web"));
+    node.api.add_agent("node-b", &serve(|_, _stream| sleep_seconds(5)));
+    node.api.add_agent(
+        "node-c",
+        &serve(|_, stream| reply(stream, 503, json!({"error": "busy\u{1b}[2J"}))),
+    );
+    node.api.put("/api/v1/nodes", json!({"items": [{"metadata": {"name": "node-d"}}]}));
+    let ask = |args: &[&str]| stdout(node.plugin(args).args(["--request-timeout", "1s"]));
+    let silent = [
+        "from node-b: no answer in 1s",
+        "from node-c: its agent says: busy\\u{1b}",
+        "from node-d: it has no agent",
+    ];
+    for args in [&["why", "web-5d9-abcde"][..], &["why", "deploy/web"], &["top"]] {
+        assert_has(&ask(args), &[&silent[..], &["batch/indexer-5d9-abcde/app"]].concat());
+    }
+    let offenders = ask(&["offenders"]);
+    println!("{why}\n{calm}\n{offenders}\n{}", ask(&["top"]));
+    assert_has(
+        &offenders,
+        &[&silent[..], &["batch/Deployment/indexer hurts ", "on 1 of the 1 node where it ran"]]
+            .concat(),
+    );
+    let first =
+        &serde_json::from_str::<Value>(&ask(&["offenders", "-o", "json"])).unwrap()["offenders"][0];
+    assert_eq!(
+        (&first["name"], &first["reservation"]["cpu_request"]),
+        (&json!("Deployment/indexer"), &json!(0.1))
+    );
+    assert!((0.2..2.0).contains(&first["cpu_used"].as_f64().unwrap()), "{first}");
+}
+
+#[test]
+fn what_stands_in_its_way_is_named() {
+    let (api, directory) = (ApiServer::start(), scratch());
+    let refused = |args: &[&str], code| refusal(&mut api.plugin(directory.path(), args), code);
+    assert_has(&refused(&["top"], 1), &["no kprof agent", "--agent-namespace"]);
+    assert_has(&refused(&["top", "--context", "other"], 1), &["cannot use the kubeconfig"]);
+    assert_has(&refused(&["why", "a/../b"], 2), &["shop/web-0"]);
+    assert_has(&refused(&["record", "web"], 1), &["shop/web is not running"]);
+    api.add_agent(
+        "node-a",
+        &serve(|_, stream| reply(stream, 200, json!({"episodes": [], "complete": true}))),
+    );
+    assert_has(&refused(&["why", "typo"], 1), &["shop/typo is on no node", "history ends before"]);
+    api.state.lock().unwrap().forbids_port_forwards = true;
+    assert_has(&refused(&["offenders"], 1), &["node-a", "kprof-user"]);
+    let away = ApiServer { url: format!("http://{}", free_address()), ..api.clone() };
+    assert_has(
+        &refusal(&mut away.plugin(directory.path(), &["top"]), 1),
+        &["cannot reach the cluster at 127.0.0.1"],
+    );
+}
