@@ -30,6 +30,9 @@ pub struct Offender {
     /// Thread time that others lost, by resource.
     pub caused_ns: BTreeMap<String, u64>,
     pub denials: u64,
+    /// What it lost to others in turn.
+    #[serde(default)]
+    pub lost_ns: u64,
     /// Warnings in which it is the culprit of another's trouble.
     pub episodes: u64,
     /// The victims of those.
@@ -75,6 +78,7 @@ impl Offender {
             .into_iter()
             .for_each(|(resource, ns)| add(self.caused_ns.entry(resource).or_default(), ns));
         add(&mut self.denials, other.denials);
+        add(&mut self.lost_ns, other.lost_ns);
         add(&mut self.episodes, other.episodes);
         self.victims.extend(other.victims);
         if let Some(ns) = other.cpu_ns {
@@ -141,7 +145,9 @@ impl Books {
         let mut caused = BTreeMap::<(usize, Resource), u64>::new();
         for Blame { cause, lost_ns, .. } in &profile.blame {
             let culprit = cause.culprit.map(|id| self.places[id as usize]);
-            if let Some(culprit) = culprit.filter(|&it| it != self.places[cause.victim as usize]) {
+            let victim = self.places[cause.victim as usize];
+            if let Some(culprit) = culprit.filter(|&it| it != victim) {
+                add(&mut self.offenders[victim].lost_ns, *lost_ns);
                 add(caused.entry((culprit, cause.resource)).or_default(), *lost_ns);
             }
         }
@@ -247,7 +253,10 @@ mod tests {
             (indexer.owner.to_string(), indexer.caused_ns["lock"], indexer.episodes),
             ("ns/Job/indexer".into(), 3_200_000_000, 1)
         );
-        assert_eq!(Vec::from_iter(&indexer.victims), [&api.owner]);
+        assert_eq!(
+            (Vec::from_iter(&indexer.victims), api.lost_ns),
+            (vec![&api.owner], 3_200_000_000)
+        );
         assert_eq!(
             (indexer.cpu_ns, indexer.active_ns, indexer.memory_bytes),
             (Some(3_600_000_000), 4_000_000_000, None)

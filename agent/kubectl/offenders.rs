@@ -80,9 +80,8 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
             total.total_caused_ns() > 0 || total.denials > 0 || total.episodes > 0
         })
         .collect();
-    // Every busy pod costs its neighbours a little, so a warning counts for more than any sum.
-    rows.sort_by_key(|Row { total, .. }| {
-        std::cmp::Reverse((total.episodes > 0, total.total_caused_ns(), total.denials))
+    rows.sort_by_key(|row| {
+        std::cmp::Reverse((row.is_to_blame(), row.total.total_caused_ns(), row.total.denials))
     });
     let left_out = rows.drain(args.limit.min(rows.len())..).count();
     let complete = async |row: &mut Row| {
@@ -104,14 +103,14 @@ fn write(answer: &Answer, out: &mut dyn Write) -> Result<()> {
         counted(answer.gaps.answered(), "node"),
         answer.range
     )?;
-    let warned = answer.offenders.iter().filter(|it| it.total.episodes > 0);
+    let warned = answer.offenders.iter().filter(|it| it.is_to_blame());
     let verdicts: Vec<String> =
         warned.take(MAX_VERDICTS).map(|row| printable(&row.verdict()).into()).collect();
     writeln!(
         out,
         "{}\n",
         if verdicts.is_empty() {
-            "No warning names a neighbour.".into()
+            "No owner stands out: none that a warning names took more than it lost.".into()
         } else {
             verdicts.join("\n")
         }
@@ -121,6 +120,7 @@ fn write(answer: &Answer, out: &mut dyn Write) -> Result<()> {
             "OWNER",
             ">CAUSED",
             "MOSTLY ON",
+            ">LOST",
             ">DENIALS",
             ">WARNINGS",
             ">ON NODES",
@@ -150,6 +150,15 @@ fn write(answer: &Answer, out: &mut dyn Write) -> Result<()> {
 }
 
 impl Row {
+    /// Every busy pod costs its neighbours a little, and a victim also stands in its culprit's way.
+    fn is_to_blame(&self) -> bool {
+        let Row { total, .. } = self;
+        total.episodes > 0
+            && (total.total_caused_ns() >= total.lost_ns
+                || total.denials > 0
+                || total.victims.is_empty())
+    }
+
     fn chief_resource(&self) -> Option<&String> {
         self.total.caused_ns.iter().max_by_key(|it| it.1).map(|it| it.0)
     }
@@ -182,6 +191,7 @@ impl Row {
             Some(total.owner.to_string()),
             Some(duration(total.total_caused_ns())),
             self.chief_resource().cloned(),
+            Some(duration(total.lost_ns)),
             Some(count(total.denials)),
             Some(count(total.episodes)),
             Some(format!("{} of {}", self.nodes_hurt.len(), self.nodes)),

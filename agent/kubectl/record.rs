@@ -96,15 +96,20 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     Ok(printed?)
 }
 
-/// The agent serves a window only once it has closed.
+/// The agent serves a window only once it has closed, and a starved node makes that late.
 async fn await_window(agent: &Agent<'_>, end_unix: u64, window_seconds: u64) -> Result<()> {
-    let deadline = Instant::now() + Duration::from_secs(window_seconds.min(300) + 30);
-    while info(agent).await?.newest_unix <= Some(end_unix) {
-        if Instant::now() > deadline {
-            note("The agent is behind, so the end is missing");
-            break;
+    let patience = Duration::from_secs(window_seconds.min(300) + 60);
+    let (mut reached, mut moved_at) = (None, Instant::now());
+    loop {
+        match info(agent).await?.newest_unix {
+            newest if newest > Some(end_unix) => return Ok(()),
+            newest if newest != reached => (reached, moved_at) = (newest, Instant::now()),
+            _ => ensure!(
+                moved_at.elapsed() < patience,
+                "the agent on {} has stopped storing what it records; see its log",
+                agent.node
+            ),
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
-    Ok(())
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2016
-# Makes the guest a cluster of two nodes. They share its kernel, but each has its own network, files,
+# Makes the guest a cluster of two nodes. They share its kernel, but each has its own CPUs, network, files,
 # cgroups, containerd and kubelet. `scenario` sources this.
 
 state=/run/cluster
@@ -46,6 +46,7 @@ start_node() {
   local node=$1 own=$state/$1
   mkdir -p "$own/cni" "/sys/fs/cgroup/$node" "$KPROF_TEST_DISK/$node" /guest/node
   install -d -m 777 "$KPROF_TEST_DISK/$node"/spool{,/spool}
+  echo "$((2 * $2))-$((2 * $2 + 1))" >"/sys/fs/cgroup/$node/cpuset.cpus"
   ip netns add "$node"
   ip link add "$node" type veth peer name eth0 netns "$node"
   ip address add "10.20.$2.1/24" dev "$node"
@@ -106,6 +107,8 @@ run_node() {
 }
 
 start_cluster() {
+  # All but the pods keeps to the first two CPUs.
+  taskset --cpu-list --pid 0-1 $$ >/dev/null
   prepare_control_plane
   daemon etcd --data-dir "$state/etcd" --unsafe-no-fsync
   daemon kube-apiserver --etcd-servers http://127.0.0.1:2379 --watch-cache=false \

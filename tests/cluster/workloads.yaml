@@ -24,7 +24,7 @@ spec:
           args: [demo-actor, uploader, /spool]
           # Keeps the replicas on different nodes.
           ports: [{containerPort: 1, hostPort: 1}]
-          resources: {requests: {cpu: 700m}}
+          resources: {requests: {cpu: 250m}}
           volumeMounts: [{name: spool, mountPath: /spool}]
       volumes: [{name: spool, hostPath: {path: /guest/node/spool}}]
 ---
@@ -43,7 +43,7 @@ spec:
           image: kprof:0.1.0
           args: [demo-actor, lister, /spool]
           ports: [{containerPort: 2, hostPort: 2}]
-          resources: {requests: {cpu: 700m}}
+          resources: {requests: {cpu: 250m}}
           # Not root, so that naming its frames takes the agent's capabilities.
           securityContext: {runAsUser: 1000}
           volumeMounts: [{name: spool, mountPath: /spool}]

@@ -20,9 +20,6 @@ use crate::profile::{Identity, Kind};
 
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 const FIRST_LOAD_WAIT: Duration = Duration::from_secs(1);
-/// A runtime makes a cgroup a moment before it writes the name down, so an unknown id is sought
-/// again for this long.
-const PATIENCE: Duration = Duration::from_secs(30);
 /// How long a renamed container can keep its old name.
 const REFRESH: Duration = Duration::from_secs(300);
 
@@ -42,6 +39,7 @@ type Labels = Vec<(String, Label)>;
 struct Entry {
     label: Label,
     first_seen: Instant,
+    sought: Instant,
 }
 
 struct State {
@@ -95,9 +93,12 @@ impl Names {
 
     fn look_up(&self, key: &str, label: &mut Label, is_lacking: fn(&Label) -> bool) {
         let mut state = self.shared.lock();
-        let entry = state.entries.get_or_insert_ref(key, Entry::new);
+        let entry = state.entries.get_or_insert_mut_ref(key, Entry::new);
         label.fill_from(&entry.label);
-        if entry.first_seen.elapsed() < PATIENCE && is_lacking(label) {
+        // A name is written down after its cgroup is made: on a starved node, long after. A pod's
+        // sandbox never gets one, so the pauses grow.
+        if is_lacking(label) && entry.sought.elapsed() >= entry.first_seen.elapsed() / 4 {
+            entry.sought = Instant::now();
             let _ = self.reload_files.try_send(());
         }
     }
@@ -188,7 +189,7 @@ impl Shared {
 
 impl Entry {
     fn new() -> Self {
-        Entry { label: Label::default(), first_seen: Instant::now() }
+        Entry { label: Label::default(), first_seen: Instant::now(), sought: Instant::now() }
     }
 }
 

@@ -76,7 +76,7 @@ fn a_name_that_comes_late_is_found_and_outlives_its_source() {
         put(root.path(), &format!("var/log/containers/p_n_{name}-{}.log", id(digit)), "");
         let started = Instant::now();
         while named(&names, &format!("/x/{}", id(digit))).container.as_deref() != Some(name) {
-            assert!(started.elapsed() < PATIENCE);
+            assert!(started.elapsed() < Duration::from_secs(30));
             std::thread::sleep(Duration::from_millis(20));
         }
     };
