@@ -35,12 +35,15 @@ fn under_systemd_the_unit_names_a_containers_code() {
     let (bundle, id) = (scratch(), "5e".repeat(32));
     let root = bundle.path().join("rootfs");
     fs::create_dir(&root).unwrap();
-    fs::copy(KPROF, root.join("app")).unwrap();
+    fs::copy(program("lookups.c"), root.join("app")).unwrap();
+    // A running binary can be read through /proc, but its debug file only beneath its root.
+    let split = "objcopy --only-keep-debug app app.debug; objcopy --strip-all --add-gnu-debuglink=app.debug app";
+    stdout(Command::new("sh").args(["-ec", split]).current_dir(&root));
     let read_only = |path: &str| json!({"type": "bind", "source": path, "destination": path, "options": ["rbind", "ro"]});
     let config = json!({
         "ociVersion": "1.0.2",
         "root": {"path": "rootfs"},
-        "process": {"args": ["/app", "demo-actor", "lister", "/lib"], "cwd": "/", "user": {"uid": 0, "gid": 0}},
+        "process": {"args": ["/app", "/names", "99999999999", "0"], "cwd": "/", "user": {"uid": 0, "gid": 0}},
         "mounts": [{"type": "proc", "source": "proc", "destination": "/proc"}, read_only("/lib"), read_only("/lib64")],
         "linux": {"namespaces": [{"type": "pid"}, {"type": "mount"}], "cgroupsPath": format!("system.slice:docker:{id}")},
     });
@@ -65,7 +68,7 @@ fn under_systemd_the_unit_names_a_containers_code() {
     wait_until("its code is named", || {
         sleep_seconds(1);
         get(&format!("/api/v1/profile?format=folded&cgroup={scope}"))
-            .is_some_and(|it| it.text().contains("scan_spool"))
+            .is_some_and(|it| it.text().contains(";main;look_for"))
     });
     let report: Value = get(&format!("/api/v1/report?cgroup={scope}")).unwrap().json();
     assert_eq!(report["workloads"][0]["container_id"], *id);
