@@ -21,7 +21,7 @@ events: false
 #   - {kind: Group, name: on-call}
 users: []
 
-# CRI-O's default profile refuses perf events, so there the type must be Unconfined.
+# CRI-O's default profile allows BPF only with sysAdmin. Without that, the type must be Unconfined there.
 seccompProfile: {type: RuntimeDefault}
 
 # Lets the agent use OpenShift's privileged SCC, the only stock one that allows all that it asks for.
@@ -53,7 +53,8 @@ nodeSelector:
   kubernetes.io/os: linux
 tolerations:
   - operator: Exists
-# Unless a class is named, the chart makes one that is evicted late and preempts nobody.
+# Unless a class is named, the chart makes one that is evicted late and preempts nobody. With no
+# owners, events or users it makes nothing outside its namespace, and so no class either.
 priorityClassName: ""
 createPriorityClass: true
 # No surge, since two agents cannot share a node's history.

@@ -10,3 +10,12 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- define "kprof.tokenSecret" -}}
 {{- .Values.existingTokenSecret | default (printf "%s-token" (include "kprof.name" .)) -}}
 {{- end -}}
+
+{{- /* Empty where whoever installs may have rights only in the namespace. */ -}}
+{{- define "kprof.clusterWide" -}}
+{{- if or .Values.owners .Values.events .Values.users }}yes{{ end -}}
+{{- end -}}
+
+{{- define "kprof.ownPriorityClass" -}}
+{{- if and .Values.createPriorityClass (not .Values.priorityClassName) (include "kprof.clusterWide" .) }}{{ include "kprof.name" . }}{{ end -}}
+{{- end -}}

@@ -24,7 +24,7 @@ spec:
       enableServiceLinks: false
       nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}
       tolerations: {{- toYaml .Values.tolerations | nindent 8 }}
-      {{- with .Values.priorityClassName | default (and .Values.createPriorityClass (include "kprof.name" .)) }}
+      {{- with .Values.priorityClassName | default (include "kprof.ownPriorityClass" .) }}
       priorityClassName: {{ . }}
       {{- end }}
       {{- with .Values.image.pullSecrets }}

@@ -1,4 +1,4 @@
-{{- if and .Values.createPriorityClass (not .Values.priorityClassName) }}
+{{- if include "kprof.ownPriorityClass" . }}
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata:

@@ -1,3 +1,4 @@
+{{- if include "kprof.clusterWide" . }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -19,6 +20,7 @@ rules:
   - apiGroups: [argoproj.io]
     resources: [rollouts]
     verbs: [get]
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
