@@ -59,7 +59,9 @@ fn throttling_is_laid_on_who_dirties_most() {
     let ratio = fs::read_to_string("/proc/sys/vm/dirty_ratio").unwrap();
     fs::write("/proc/sys/vm/dirty_bytes", (8 << 20).to_string()).unwrap();
     let append = |name: &str| format!("dd if=/dev/zero of={name} bs=64k count=1000 status=none");
-    let _logger = logger.repeat(disk.path(), &append("log"));
+    // With no pauses it would get nearly half of the disk, and be as much the culprit.
+    let burst = "dd if=/dev/zero bs=64k count=16 status=none >>log; sleep 0.5";
+    let _logger = logger.repeat(disk.path(), burst);
     let _dirtiers = ["1", "2", "3", "4"].map(|name| dirtier.repeat(disk.path(), &append(name)));
     let (recording, _) = record_with_rate(6, || 0.0);
     fs::write("/proc/sys/vm/dirty_ratio", ratio).unwrap();
