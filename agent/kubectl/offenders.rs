@@ -110,7 +110,7 @@ fn write(answer: &Answer, out: &mut dyn Write) -> Result<()> {
         out,
         "{}\n",
         if verdicts.is_empty() {
-            "No owner stands out: none that a warning names took more than it lost.".into()
+            "No warning lays one owner's trouble on another.".into()
         } else {
             verdicts.join("\n")
         }
@@ -150,13 +150,9 @@ fn write(answer: &Answer, out: &mut dyn Write) -> Result<()> {
 }
 
 impl Row {
-    /// Every busy pod costs its neighbours a little, and a victim also stands in its culprit's way.
+    /// Every busy pod costs its neighbours a little, so a warning counts for more than any sum.
     fn is_to_blame(&self) -> bool {
-        let Row { total, .. } = self;
-        total.episodes > 0
-            && (total.total_caused_ns() >= total.lost_ns
-                || total.denials > 0
-                || total.victims.is_empty())
+        self.total.episodes > 0
     }
 
     fn chief_resource(&self) -> Option<&String> {

@@ -46,7 +46,7 @@ start_node() {
   local node=$1 own=$state/$1
   mkdir -p "$own/cni" "/sys/fs/cgroup/$node" "$KPROF_TEST_DISK/$node" /guest/node
   install -d -m 777 "$KPROF_TEST_DISK/$node"/spool{,/spool}
-  echo "$((2 * $2))-$((2 * $2 + 1))" >"/sys/fs/cgroup/$node/cpuset.cpus"
+  echo "$((3 * $2 - 1))-$((3 * $2 + 1))" >"/sys/fs/cgroup/$node/cpuset.cpus"
   ip netns add "$node"
   ip link add "$node" type veth peer name eth0 netns "$node"
   ip address add "10.20.$2.1/24" dev "$node"
