@@ -8,7 +8,7 @@ use axum::body::Bytes;
 use crate::store::Latest;
 
 /// All refreshes together take at most this share of a CPU. Past it, the last answer is given again.
-const SHARE_OF_A_CPU: f64 = 0.012;
+const SHARE_OF_A_CPU: f64 = 0.008;
 /// What may be saved up, so that one dear refresh does not hold up the next.
 const SAVINGS: Duration = Duration::from_secs(5);
 const MAX_RANGES: usize = 3;

@@ -18,7 +18,7 @@ fn offenders_of_500_agents() {
         for node in 0..500u64 {
             let offender = |rank: u64| {
                 json!({
-                    "namespace": "ns", "name": format!("Deployment/d{}", rank * (node + 1) % 3000),
+                    "namespace": "ns", "name": format!("Deployment/d{}", if rank == 0 { 0 } else { (109 * node + rank) % 2999 + 1 }),
                     "caused_ns": {"cpu": 1_000_000_000 / (rank + 1), "lock": 1000}, "denials": 0, "episodes": u64::from(rank == 0),
                     "victims": [{"namespace": "ns", "name": format!("Deployment/v{}", node % 50)}],
                     "cpu_ns": 1000, "active_ns": 2000, "memory_bytes": 1 << 30,
