@@ -78,7 +78,7 @@ __noinline u32 take_draft(void) {
     for (u32 tried = 0; tried < DRAFTS; tried++) {
         u32 number = tried;
         struct draft *draft = bpf_map_lookup_elem(&kprof_drafts, &number);
-        if (draft && !__sync_lock_test_and_set(&draft->is_taken, 1)) {
+        if (draft && try_take(&draft->is_taken)) {
             draft->walk.sent.depth = 0;
             return tried;
         }
@@ -86,19 +86,24 @@ __noinline u32 take_draft(void) {
     return DRAFTS;
 }
 
-__noinline u32 begin_draft(const struct key *key, u64 weight, u32 flags) {
-    u32 number = key ? take_draft() : DRAFTS;
+__noinline u32 draft_for(u64 victim, u64 culprit, u64 what, u64 weight, u32 flags) {
+    u32 number = take_draft();
     struct draft *draft = bpf_map_lookup_elem(&kprof_drafts, &number);
-    if (!draft || !key)
+    if (!draft)
         return DRAFTS;
     struct tag_with_path *tagged = &draft->walk.sent.tagged;
     tagged->tag.flags = flags;
     for (int depth = 0; depth < PATH_DEPTH; depth++)
         tagged->path[depth * PATH_NAME_BYTES] = 0;
-    fill_tag(&tagged->tag, (void *)bpf_get_current_task(), key, weight);
+    fill_tag(&tagged->tag, (void *)bpf_get_current_task(), &(struct key){victim, culprit, what},
+             weight);
     if (!(flags & CAPTURE_INTERRUPT))
         walk_script(&draft->walk, SCRIPT_FRAMES);
     return number;
+}
+
+static __always_inline u32 begin_draft(const struct key *key, u64 weight, u32 flags) {
+    return draft_for(key->victim, key->culprit, key->meta, weight, flags);
 }
 
 // A small number for where a script is, or zero. In a key, it gives each line a total of its own.
@@ -113,7 +118,7 @@ __noinline u64 script_site(void) {
     for (u64 depth = 0; depth < SITE_FRAMES && depth < sent->depth; depth++)
         site =
             hash(site + sent->frames[depth].code + (u32)sent->frames[depth].position * 0x10001ULL);
-    WRITE_ONCE(draft->is_taken, 0);
+    give_back(&draft->is_taken);
     return site ? site % SITES + 1 : 0;
 }
 
@@ -135,7 +140,7 @@ static __noinline void send_draft(void *ctx, u32 number) {
     u64 size = offsetof(struct tag_with_script, frames) +
                min(depth, SCRIPT_FRAMES) * sizeof(struct script_frame);
     long failure = bpf_perf_event_output(ctx, &kprof_stacks, BPF_F_CURRENT_CPU, sent, size);
-    WRITE_ONCE(draft->is_taken, 0);
+    give_back(&draft->is_taken);
     if (failure)
         count_drop(DROP_STACK);
 }

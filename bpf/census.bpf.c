@@ -31,7 +31,7 @@ int count_processes(struct bpf_iter__task *ctx) {
         .network = BPF_CORE_READ(task, nsproxy, net_ns, ns.inum),
     };
     const struct cred *credentials = BPF_CORE_READ(task, real_cred);
-    struct ucounts *user = BPF_CORE_READ(credentials, ucounts);
+    struct ucounts *user = user_of(task);
     fill_of_pids(address_of(task), &process.pids);
     fill_of_processes(task, &process.user_processes);
     fill_of_inotify(user, TABLE_INOTIFY_INSTANCES, &process.inotify_instances);

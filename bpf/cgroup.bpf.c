@@ -31,7 +31,7 @@ static __always_inline int report_cgroup(struct cgroup *cgroup, const char *path
 
 SEC("raw_tp/cgroup_mkdir")
 int cgroup_made(u64 *ctx) {
-    u64 maker = party_of(bpf_get_current_task_btf());
+    u64 maker = party_of(current_task());
     book_with_stack(ctx, maker, 0, meta(KIND_CGROUP_MADE, 0, 0), 0, EVENT_WEIGHT);
     return report_cgroup((void *)ctx[0], (void *)ctx[1]);
 }

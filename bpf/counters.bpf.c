@@ -5,16 +5,17 @@
 
 SEC("perf_event")
 int counter_sample(struct overflow_context *ctx) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     struct cpu_state *cpu = this_cpu();
-    if (!task->pid || !cpu)
+    if (!FIELD(task, pid) || !cpu)
         return 0;
     u64 party = in_foreign_softirq(cpu) ? cpu->softirq_owner ?: ROOT_CGROUP_ID : party_of(task);
     u64 events = ctx->sample_period;
-    u64 what = meta(KIND_COUNTER, 0, bpf_get_attach_cookie(ctx));
+    bool has_cookie = bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_get_attach_cookie);
+    u64 what = meta(KIND_COUNTER, 0, has_cookie ? bpf_get_attach_cookie(ctx) : 0);
     u64 due = book(party, 0, what, events, events * EVENT_WEIGHT);
     if (due)
         capture(ctx, &(struct key){party, 0, what}, due,
-                in_foreign_softirq(cpu) ? CAPTURE_INTERRUPT : 0);
+                CAPTURE_COUNTER | (in_foreign_softirq(cpu) ? CAPTURE_INTERRUPT : 0));
     return 0;
 }

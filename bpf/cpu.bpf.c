@@ -3,6 +3,7 @@
 // Hooks: a cpu-clock perf event on each CPU, cpuhp_exit.
 #include "capture.h"
 #include "settings.h"
+#include "spinlock.h"
 
 #define FOCUS_GAIN 16
 
@@ -28,9 +29,13 @@ __noinline u64 foreign_raiser(u64 own) {
     return 0;
 }
 
+static __always_inline bool has_just_paused(struct overflow_context *ctx) {
+    return IS_PAUSE((u32)read_word(PROGRAM_COUNTER(ctx->regs) - sizeof(u32)));
+}
+
 SEC("perf_event")
 int cpu_sample(struct overflow_context *ctx) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     struct cpu_state *cpu = this_cpu();
     if (!cpu)
         return 0;
@@ -48,12 +53,15 @@ int cpu_sample(struct overflow_context *ctx) {
         key.victim = raiser ?: cpu->softirq_owner ?: ROOT_CGROUP_ID;
         key.meta = meta(KIND_CPU, FLAG_KERNEL_MODE | FLAG_INTERRUPT, 0);
         capture_flags = CAPTURE_INTERRUPT;
-    } else if (task->pid) {
+    } else if (FIELD(task, pid)) {
         struct task_state *state = state_of(task);
         bool timed = cpu->spin_lock || (state && (state->lock || state->reclaim.since));
         u32 flags = FLAG_KERNEL_MODE | (timed ? FLAG_ALREADY_BOOKED : 0);
+        flags |= !timed && has_just_paused(ctx) ? classed(SAMPLED_IN_PAUSE) : 0;
         key.victim = own;
         key.culprit = is_kernel_thread(task) ? actor_of(task, state) : 0;
+        if (enabled(FEATURE_LOCK) && !cpu->in_ipi)
+            look_for_spinlock(ctx, cpu, key.culprit ? cgroup_in(key.culprit) : own);
         key.meta = meta(KIND_CPU, flags, settings_of(task));
     } else {
         return 0;

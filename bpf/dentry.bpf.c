@@ -4,7 +4,7 @@
 #include "objects.h"
 
 static __always_inline int begin_lookup(void) {
-    count(party_of(bpf_get_current_task_btf()), meta(KIND_D_LOOKUP, 0, 0), 0);
+    count(party_of(current_task()), meta(KIND_D_LOOKUP, 0, 0), 0);
     struct cpu_state *cpu = enabled(FEATURE_LOOKUP_TIMING) ? this_cpu() : 0;
     if (cpu)
         cpu->lookup_since = bpf_ktime_get_ns();
@@ -19,8 +19,7 @@ static __always_inline int end_lookup(bool found) {
     u64 spent = elapsed(cpu->lookup_since, now);
     cpu->lookup_since = 0;
     if (spent < MILLISECOND) // else it was preempted
-        count(party_of(bpf_get_current_task_btf()),
-              meta(KIND_D_LOOKUP_TIME, found ? 0 : FLAG_MISS, 0), spent);
+        count(party_of(current_task()), meta(KIND_D_LOOKUP_TIME, found ? 0 : FLAG_MISS, 0), spent);
     return 0;
 }
 
@@ -30,7 +29,7 @@ static __always_inline int end_lookup(bool found) {
 static __always_inline int track_dentry(void *ctx, struct cpu_state *cpu, u64 address) {
     if (!cpu || !address)
         return 0;
-    u64 party = party_of(bpf_get_current_task_btf());
+    u64 party = party_of(current_task());
     for (int i = 0; i < YOUNG_DENTRIES; i++) {
         // The slot of one that was freed and is now reused. Without a branch, it verifies quickly.
         u64 differs = cpu->young_dentries[i].dentry ^ address;

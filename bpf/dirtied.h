@@ -5,7 +5,7 @@
 #include "owners.h"
 
 static __always_inline int count_dirtied(void *ctx, u32 device, u64 pages) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     if (is_kernel_thread(task))
         return 0;
     struct task_state *state = state_of(task);

@@ -47,7 +47,7 @@ static __always_inline u64 io_cgroup_in(struct bio *bio) {
 
 // Fills in what the bio itself tells. The owner is who dirtied its pages, if that is known.
 static __always_inline void describe(struct bio *bio, u32 bytes, struct open_request *request) {
-    struct gendisk *disk = bio->bi_bdev->bd_disk;
+    struct gendisk *disk = disk_of(bio);
     request->disk = disk->major << MINOR_BITS | disk->first_minor;
     u8 operation = bio->bi_opf;
     request->operation = operation == REQ_OP_READ ? OPERATION_READ : OPERATION_OTHER;
@@ -75,14 +75,14 @@ static __always_inline struct file *file_behind(struct bio *bio, struct task_str
 
 // Returns what book does. It is apart from its caller, which needs the stack for a path.
 static __noinline u64 open_request(void *ctx, struct bio *bio, struct key *key) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     struct task_state *state = state_of(task);
     struct open_request request = {.bio = address_of(bio), .since = bpf_ktime_get_ns()};
-    u32 bytes = bio->bi_iter.bi_size, flags = task->flags;
+    u32 bytes = bio->bi_iter.bi_size, flags = FIELD(task, flags);
     u64 actor = actor_of(task, state), charged = io_cgroup_in(bio);
     describe(bio, bytes, &request);
     // Not in_own_context, which leaves out page faults.
-    bool interrupts = address_of(ctx) - (u64)task->stack >= KERNEL_STACK_BYTES;
+    bool interrupts = address_of(ctx) - (u64)FIELD(task, stack) >= fixed.kernel_stack_bytes;
     bool is_task = !(flags & PF_KTHREAD) && !interrupts;
 
     if (is_task &&
@@ -116,16 +116,23 @@ static __noinline u64 open_request(void *ctx, struct bio *bio, struct key *key) 
     return book(key->victim, key->culprit, key->meta, bytes, weight);
 }
 
-SEC("tp_btf/block_getrq")
-int disk_submitted(u64 *ctx) {
-    struct bio *bio = (void *)ctx[0];
+static __always_inline int on_request(u64 *ctx, struct bio *bio) {
     struct key key;
     u64 due = open_request(ctx, bio, &key);
     if (!due)
         return 0;
-    struct file *file = file_behind(bio, bpf_get_current_task_btf());
+    struct file *file = file_behind(bio, current_task());
     capture_with_file(ctx, &key, due, file);
     return 0;
+}
+
+SEC("tp_btf/block_getrq")
+int disk_submitted(u64 *ctx) {
+    if (bpf_core_type_exists(struct trace_event_raw_block_get_rq)) {
+        struct bio *bio = (void *)READ_ONCE(ctx[1]);
+        return bio ? on_request(ctx, bio) : 0;
+    }
+    return on_request(ctx, (void *)READ_ONCE(ctx[0]));
 }
 
 SEC("tp_btf/block_rq_complete")
@@ -145,7 +152,7 @@ int disk_completed(u64 *ctx) {
         // A request may end in parts, or once more after a flush.
         slot->since = now;
         slot->is_counted = true;
-    } else if (made && bio->bi_bdev) {
+    } else if (made && has_disk(bio)) {
         describe(bio, bytes, &request);
         request.owner = request.owner ? acting(ACTIVITY_KERNEL_THREAD, request.owner) : 0;
         request.since = made;
@@ -182,7 +189,7 @@ static __always_inline void on_disk_wake(struct task_struct *task, struct task_s
         int call = system_call_of(task);
         bool collects =
             call == NR_IO_GETEVENTS || call == NR_IO_PGETEVENTS || call == NR_IO_URING_ENTER;
-        if (!is_own || (is_late && !collects) || task->__state != TASK_INTERRUPTIBLE)
+        if (!is_own || (is_late && !collects) || run_state(task) != TASK_INTERRUPTIBLE)
             return;
         state->awaited_for = cpu->ended.took;
         state->awaited_late = is_late;

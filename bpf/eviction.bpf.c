@@ -40,7 +40,7 @@ static __always_inline bool is_refault(u64 mapping, u64 index, u64 pages) {
 
 SEC("raw_tp/mm_filemap_add_to_page_cache")
 int page_cached(u64 *ctx) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     if (is_kernel_thread(task))
         return 0;
     struct page *page = (void *)ctx[0];

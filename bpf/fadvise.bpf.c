@@ -4,7 +4,6 @@
 #include "capture.h"
 
 #define POSIX_FADV_DONTNEED 4
-#define PAGE_BYTES 4096
 #define SMALL_ADVANCE (256 * 1024)
 
 // How a call to drop pages compares with the last one on the same file.
@@ -17,7 +16,7 @@ static __always_inline u32 judge_progress(u64 inode, u64 start, u64 end) {
     // A range that moves backwards is a new pass, or a new file at the old one's address.
     if (last->inode == inode && start >= last->start && end >= last->end) {
         u64 fresh = max(start, last->end);
-        flags |= end / PAGE_BYTES <= fresh / PAGE_BYTES ? FLAG_REDUNDANT : 0;
+        flags |= end / fixed.page_bytes <= fresh / fixed.page_bytes ? FLAG_REDUNDANT : 0;
         flags |= elapsed(fresh, end) < SMALL_ADVANCE ? FLAG_SMALL : 0;
     }
     *last = (struct advised_file){inode, start, end};
@@ -26,7 +25,7 @@ static __always_inline u32 judge_progress(u64 inode, u64 start, u64 end) {
 
 static __always_inline int begin_fadvise(void *ctx, struct file *file, s64 offset, s64 length,
                                          u32 advice) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     u64 party = party_of(task);
     struct inode *inode = BPF_CORE_READ(file, f_inode);
     u64 size = BPF_CORE_READ(inode, i_size);
@@ -46,7 +45,7 @@ static __always_inline int begin_fadvise(void *ctx, struct file *file, s64 offse
 }
 
 static __always_inline int end_fadvise(void) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     struct task_state *state = state_of(task);
     if (!state || !state->fadvise_since)
         return 0;
@@ -57,7 +56,7 @@ static __always_inline int end_fadvise(void) {
 }
 
 static __always_inline int count_drain(void) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     struct task_state *state = state_of(task);
     count(party_of(task), meta(KIND_LRU_DRAIN, state && state->fadvise_since ? FLAG_FADVISE : 0, 0),
           0);
@@ -97,8 +96,7 @@ int drain_kprobe(u64 *regs) {
 // The event's fields follow a header and the system call's number.
 SEC("tracepoint/syscalls/sys_enter_fadvise64")
 int fadvise_enter(u64 *event) {
-    return begin_fadvise(event, file_of(bpf_get_current_task_btf(), event[2]), event[3], event[4],
-                         event[5]);
+    return begin_fadvise(event, file_of(current_task(), event[2]), event[3], event[4], event[5]);
 }
 
 SEC("tracepoint/syscalls/sys_exit_fadvise64")
@@ -119,7 +117,7 @@ int fadvise_any_in(u64 *ctx) {
     u64 regs = ctx[0];
     if (!is_64_bit_call(regs))
         return 0;
-    struct file *file = file_of(bpf_get_current_task_btf(), syscall_argument(regs, 0));
+    struct file *file = file_of(current_task(), syscall_argument(regs, 0));
     return begin_fadvise(ctx, file, syscall_argument(regs, 1), syscall_argument(regs, 2),
                          syscall_argument(regs, 3));
 }

@@ -96,7 +96,7 @@ __noinline u64 track_hold(u64 inode, u64 party, u32 change, u64 now) {
 // The pause since the last refusal is a wait. For part of a file that takes a thread that only
 // slept meanwhile, as databases try for locks that they can do without.
 static __noinline void on_attempt(struct file_lock *request, u64 inode, u64 holder, int result) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     struct task_state *state = state_of(task);
     u64 party = party_of(task), start = BPF_CORE_READ(request, fl_start);
     u64 key = inode ^ (u64)hash(party) << 32 ^ start;
@@ -105,7 +105,7 @@ static __noinline void on_attempt(struct file_lock *request, u64 inode, u64 hold
     if (!last || !state || (last->key != key && result != -EAGAIN))
         return;
     u64 now = bpf_ktime_get_ns(), pause = elapsed(last->at, now), first_at = now;
-    u64 spent = state->booked + task->se.sum_exec_runtime;
+    u64 spent = state->booked + FIELD(task, se.sum_exec_runtime);
     bool same_task = last->task == bpf_get_current_task();
     bool whole = !start && BPF_CORE_READ(request, fl_end) == END_OF_ANY_FILE;
     if (last->key == key && pause <= LONGEST_PAUSE &&
@@ -142,14 +142,12 @@ static __noinline void end_file_wait(struct task_struct *task, struct task_state
 }
 
 static __always_inline bool is_fought_over(u64 inode) {
-    u32 index = hash(inode) % HISTORIES;
-    struct lock_history *history = bpf_map_lookup_elem(&kprof_locks, &index);
-    return history && history->lock == inode;
+    return find_history(inode) != NO_HISTORY;
 }
 
 static __always_inline int on_file_lock(u64 *ctx, bool by_flock) {
     struct file_lock *request = (void *)ctx[1];
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     struct task_state *state = is_kernel_thread(task) ? 0 : state_of(task);
     u64 inode = ctx[0], holder = 0;
     int result = ctx[2];
@@ -169,7 +167,7 @@ static __always_inline int on_file_lock(u64 *ctx, bool by_flock) {
     struct key key = {party_of(task), 0, meta(KIND_FILE_LOCK_HELD, 0, hash(inode))};
     if (result == FILE_LOCK_DEFERRED || result == -EAGAIN) {
         holder = file_lock_holder(list_of_locks((void *)inode, by_flock), (u64)file, ctx[1]);
-        history_of(inode);
+        claim_history(inode, bpf_ktime_get_ns(), LONGEST_PAUSE);
         key.meta = meta(KIND_FILE_LOCK_ASKED, 0, hash(inode));
     } else if (!result) {
         remember_owner((u64)file, key.victim);
@@ -210,16 +208,17 @@ static __always_inline void on_file_lock_wake(void *ctx, struct task_struct *wai
         state->file_wait.since = 0;
         return;
     }
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     struct task_state *own = state_of(task);
     u64 inode = state->file_wanted, now = bpf_ktime_get_ns(), holder = 0;
     // Waiters queue behind each other, and one that gives up or loses again wakes those behind it.
     bool interrupts = !is_on_own_stack(ctx, task);
-    struct lock_history *history = history_of(inode);
-    if (history && own && own->file_wanted != inode && !interrupts && !is_kernel_thread(task) &&
+    struct lock_history *history = history_at(claim_history(inode, now, LONGEST_PAUSE));
+    if (own && own->file_wanted != inode && !interrupts && !is_kernel_thread(task) &&
         !may_be_woken_by_signal(waiter) && !waiter->jobctl) {
         holder = party_of(task);
-        add_turn(history, holder, now);
+        if (history)
+            add_turn(history, holder, now);
         book_with_stack(ctx, holder, 0, meta(KIND_FILE_LOCK_HELD, FLAG_AT_RELEASE, hash(inode)), 0,
                         MILLISECOND);
     }

@@ -17,7 +17,7 @@ int ipi_queued(u64 *ctx) {
     if (!cpu)
         return 0; // wake-ups travel this way too
     // A call that waits for its answer is never made from an interrupt.
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     bool own = type == CSD_TYPE_SYNC && !is_kernel_thread(task);
     struct key key = {own ? party_of(task) : current_cause(ctx, cpu), 0, meta(KIND_IPI_SENT, 0, 0)};
     hand_off(call, key.victim);
@@ -33,7 +33,7 @@ static __always_inline int begin_ipi(bool by_vector) {
     cpu->in_ipi = true;
     cpu->ipi_by_vector = by_vector;
     cpu->ipi_sender = 0;
-    cpu->ipi_since = is_kernel_thread(bpf_get_current_task_btf()) ? 0 : bpf_ktime_get_ns();
+    cpu->ipi_since = is_kernel_thread(current_task()) ? 0 : bpf_ktime_get_ns();
     return 0;
 }
 
@@ -44,7 +44,7 @@ static __always_inline int end_ipi(void *ctx) {
     cpu->in_ipi = false;
     if (!cpu->ipi_since)
         return 0;
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     u64 spent = elapsed(cpu->ipi_since, bpf_ktime_get_ns());
     struct task_state *state = state_of(task);
     if (state)

@@ -6,7 +6,7 @@
 // Fires in the commit thread, just before it wakes those who wait for the commit.
 SEC("raw_tp/jbd2_run_stats")
 int journal_commit(u64 *ctx) {
-    struct task_state *state = state_of(bpf_get_current_task_btf());
+    struct task_state *state = state_of(current_task());
     if (state)
         state->acting_for = acting(ACTIVITY_JOURNAL, (u32)ctx[0]);
     return 0;
@@ -25,7 +25,7 @@ int journal_xfs(u32 *event) {
 }
 
 static __always_inline void on_journal_wake(void *ctx, struct task_state *waiter) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     struct task_state *own = is_kernel_thread(task) ? state_of(task) : 0;
     if (own && own->acting_for >> ACTIVITY_SHIFT == ACTIVITY_JOURNAL && in_own_context(ctx, task)) {
         waiter->wait_kind = WAIT_JBD2;

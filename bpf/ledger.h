@@ -1,20 +1,15 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Exact totals, and the choice of which events also get a stack.
 //
-// Each CPU has two open-addressed tables in one array that user space maps. The epoch's parity
-// picks the table being written; user space empties the other. So a booking takes no lock, calls no
-// map helper and touches no cache line of another CPU.
+// Each online CPU has two open-addressed tables in one array that user space maps. The epoch's
+// parity picks the table being written; user space empties the other. So a booking takes no lock,
+// calls no map helper and touches no cache line of another CPU.
 #pragma once
 #include "state.h"
 
-const volatile u32 possible_cpus = 1;
-const volatile u32 table_entries = 1024; // a power of two
-// A stack is due when the weight since the last one is this small a fraction of the entry's total,
-// so a storm of n events costs about log n stacks.
-const volatile u32 stack_growth_shift = 4;
-
 #define PROBES_PER_KEY 8
-#define CLAIMED (~0ULL)
+// A source that has taken less than one part in this many of the stacks pays as if it were alone.
+#define FAIR_SOURCES 4
 // What an event with no length of its own weighs when it competes with waits for stacks.
 #define EVENT_WEIGHT (20 * MICROSECOND)
 
@@ -55,7 +50,7 @@ static __always_inline struct entry *find_entry(u32 base, u64 victim, u64 culpri
     u32 start = hash((victim * 0xff51afd7ed558ccdULL ^ culprit) * 0xc4ceb9fe1a85ec53ULL ^
                      (what + (what >> 20)));
     for (u32 probe = 0; probe < PROBES_PER_KEY; probe++) {
-        u32 index = base + ((start + probe) & (table_entries / 2 - 1));
+        u32 index = base + ((start + probe) & (fixed.table_entries / 2 - 1));
         struct entry *entry = bpf_map_lookup_elem(&kprof_ledger, &index);
         if (!entry)
             return 0;
@@ -63,7 +58,7 @@ static __always_inline struct entry *find_entry(u32 base, u64 victim, u64 culpri
         if (found == what && entry->key.victim == victim && entry->key.culprit == culprit)
             return entry;
         // An interrupt may book in the middle of this.
-        if (!found && !__sync_val_compare_and_swap(&entry->key.meta, 0, CLAIMED)) {
+        if (!found && try_take(&entry->is_taken)) {
             WRITE_ONCE(entry->key.victim, victim);
             WRITE_ONCE(entry->key.culprit, culprit);
             WRITE_ONCE(entry->key.meta, what);
@@ -73,15 +68,37 @@ static __always_inline struct entry *find_entry(u32 base, u64 victim, u64 culpri
     return 0;
 }
 
-// The least weight that earns a stack now. It rises from 1 µs to 16 ms as the budget is spent.
-static __always_inline u64 price_of_stack(struct cpu_state *cpu) {
-    u32 epoch = control.epoch, budget = control.stack_budget;
+_Static_assert(KIND_COUNT + 8 <= SOURCES, "the counters need sources of their own");
+
+static __always_inline u32 source_of(u64 what) {
+    u32 counter = KIND_COUNT + (what >> DETAIL_SHIFT) % (SOURCES - KIND_COUNT);
+    return (u8)what == KIND_COUNTER ? counter : (u8)what;
+}
+
+// How much of this CPU's budget counts against one source, so that none can starve another.
+static __always_inline u32 budget_spent(struct cpu_state *cpu, u32 source) {
+    u32 epoch = control.epoch;
     if (cpu->budget_epoch != epoch) {
         cpu->budget_epoch = epoch;
         cpu->stacks_taken = 0;
+        __builtin_memset(cpu->stacks_of, 0, sizeof(cpu->stacks_of));
     }
-    u32 taken = cpu->stacks_taken;
-    return taken >= 2 * budget ? ~0ULL : MICROSECOND << min(taken * 14 / budget, 14);
+    barrier_var(source);
+    u32 own = cpu->stacks_of[source % SOURCES] * FAIR_SOURCES;
+    return source >= KIND_COUNT ? own : min(own, cpu->stacks_taken);
+}
+
+// A counter can pay any price, so it must not drive up the price for others.
+static __always_inline void spend_budget(struct cpu_state *cpu, u32 source) {
+    barrier_var(source);
+    cpu->stacks_of[source % SOURCES]++;
+    cpu->stacks_taken += source < KIND_COUNT;
+}
+
+// The least weight that earns a stack. It rises from 1 µs to 16 ms as the budget is spent.
+static __always_inline u64 price_of_stack(u32 spent) {
+    u32 budget = control.stack_budget;
+    return spent >= 2 * budget ? ~0ULL : MICROSECOND << min(spent * 14 / budget, 14);
 }
 
 // Adds an event to the ledger. Returns the weight that a stack taken now stands for, or zero if
@@ -89,7 +106,8 @@ static __always_inline u64 price_of_stack(struct cpu_state *cpu) {
 __noinline u64 book(u64 victim, u64 culprit, u64 what, u64 amount, u64 weight) {
     const u64 no_event = meta(0, FLAG_NO_EVENT, 0), overflow = meta(0, FLAG_OVERFLOW, 0);
     u32 cpu_id = bpf_get_smp_processor_id();
-    u32 table = ((control.epoch & 1) * possible_cpus + cpu_id) * (table_entries + KIND_COUNT);
+    u32 table = ((control.epoch & 1) * fixed.tables + fixed.table_of_cpu[cpu_id % CPU_NUMBERS]) *
+                (fixed.table_entries + KIND_COUNT);
     bool is_event = !(what & no_event);
     what &= ~no_event;
 
@@ -97,13 +115,13 @@ __noinline u64 book(u64 victim, u64 culprit, u64 what, u64 amount, u64 weight) {
     // victim keeps its total and loses the culprit; when both are, only the host's total is left.
     struct entry *entry = 0;
     if (culprit && culprit != victim) {
-        entry = find_entry(table + table_entries / 2, victim, culprit, what);
+        entry = find_entry(table + fixed.table_entries / 2, victim, culprit, what);
         what |= entry ? 0 : overflow;
         culprit = 0;
     }
     entry = entry ?: find_entry(table, victim, culprit, what);
     if (!entry) {
-        u32 index = table + table_entries + (u8)what;
+        u32 index = table + fixed.table_entries + (u8)what;
         entry = bpf_map_lookup_elem(&kprof_ledger, &index);
         if (!entry)
             return 0;
@@ -111,24 +129,24 @@ __noinline u64 book(u64 victim, u64 culprit, u64 what, u64 amount, u64 weight) {
         entry->key.meta = what;
     }
     if (amount)
-        __sync_fetch_and_add(&entry->amount, amount);
+        add_to(&entry->amount, amount);
     if (is_event)
-        __sync_fetch_and_add(&entry->events, 1);
+        add_to(&entry->events, 1);
     if (!weight || (what & overflow))
         return 0;
 
     u64 total = entry->weight += weight;
     u64 pending = total - entry->sampled;
-    if (pending < total >> stack_growth_shift)
+    if (pending < total >> fixed.stack_growth_shift)
         return 0;
     struct cpu_state *cpu = cpu_state(cpu_id);
     if (!cpu)
         return 0;
-    u64 price = price_of_stack(cpu);
-    bool first_and_affordable = pending == total && cpu->stacks_taken < control.stack_budget;
-    if (pending < price && !first_and_affordable)
+    u32 source = source_of(what), spent = budget_spent(cpu, source);
+    bool first_and_affordable = pending == total && spent < control.stack_budget;
+    if (pending < price_of_stack(spent) && !first_and_affordable)
         return 0;
-    cpu->stacks_taken++;
+    spend_budget(cpu, source);
     entry->sampled = total;
     return pending;
 }

@@ -19,7 +19,7 @@ static __always_inline u64 scope_of_user(struct ucounts *counts) {
     return (u64)BPF_CORE_READ(counts, ns, ns.inum) << 32 | BPF_CORE_READ(counts, uid.val);
 }
 
-__noinline int fill_of_pids(u64 task, struct fill *fullest) {
+TAKES_POINTERS int fill_of_pids(u64 task, struct fill *fullest) {
     struct pids_cgroup *group = pids_cgroup_of((void *)task);
     for (int level = 0; level < MAX_CGROUP_DEPTH && group && fullest; level++) {
         u64 limit = BPF_CORE_READ(group, limit.counter);
@@ -32,7 +32,7 @@ __noinline int fill_of_pids(u64 task, struct fill *fullest) {
 }
 
 // What a user takes inside a user namespace also counts against who made that namespace.
-__noinline int fill_of_user(u64 user, u32 type, struct fill *fullest) {
+TAKES_POINTERS int fill_of_user(u64 user, u32 type, struct fill *fullest) {
     struct ucounts *counts = (void *)user;
     for (int level = 0; level < NESTED_USERS && counts && fullest; level++) {
         struct user_namespace *space = BPF_CORE_READ(counts, ns);
@@ -55,7 +55,7 @@ static __always_inline void fill_of_inotify(struct ucounts *user, enum table tab
 
 // The count is the user's and the limit the task's own. Root has none.
 static __always_inline void fill_of_processes(struct task_struct *task, struct fill *fill) {
-    struct ucounts *user = BPF_CORE_READ(task, real_cred, ucounts);
+    struct ucounts *user = user_of(task);
     u64 limit = BPF_CORE_READ(task, signal, rlim[RLIMIT_NPROC].rlim_cur);
     *fill = (struct fill){scope_of_user(user), processes_of_user(user), limit};
     if (!(u32)fill->scope || limit > MOST_PIDS)

@@ -2,8 +2,9 @@
 // Waits on contended locks, and who held them. Whoever wakes a sleeping waiter has just released
 // the lock; a waiter that only spins goes by the lock's owner field.
 // Hooks: contention_begin, contention_end, sched_waking.
+#include "lock_owner.h"
 #include "objects.h"
-#include "turns.h"
+#include "spinlock.h"
 
 #define LCB_F_SPIN 1
 #define LCB_F_READ 2
@@ -11,31 +12,6 @@
 #define LCB_F_RT 8
 #define LCB_F_PERCPU 16
 #define LCB_F_MUTEX 32
-#define OWNER_FLAGS 7ULL
-#define RWSEM_READER_OWNED 1
-#define RWSEM_READER_SHIFT 8
-
-// Shorter spins write nothing that another CPU reads.
-#define LONG_SPIN (5 * MICROSECOND)
-#define RECENT_SPIN (200 * MICROSECOND)
-
-// The task that a lock names as its owner. For readers that is only the last to arrive, which is
-// good evidence if it is the only one.
-static __always_inline u64 owner_of(u64 lock, u32 type, u32 *flags) {
-    *flags = 0;
-    if (type == LOCK_MUTEX)
-        return BPF_CORE_READ((struct mutex *)lock, owner.counter) & ~OWNER_FLAGS;
-    if (type != LOCK_RWSEM && type != LOCK_OWN_MMAP)
-        return 0;
-    struct rw_semaphore *semaphore = (void *)lock;
-    u64 owner = BPF_CORE_READ(semaphore, owner.counter);
-    if (owner & RWSEM_READER_OWNED) {
-        if (BPF_CORE_READ(semaphore, count.counter) >> RWSEM_READER_SHIFT != 1)
-            return 0;
-        *flags = FLAG_INFERRED;
-    }
-    return owner & ~OWNER_FLAGS;
-}
 
 static __always_inline u32 sleeping_lock_type(struct task_struct *task, u64 lock, u32 flags) {
     if (flags & LCB_F_MUTEX)
@@ -50,56 +26,15 @@ static __always_inline u32 sleeping_lock_type(struct task_struct *task, u64 lock
     return lock == mmap_lock ? LOCK_OWN_MMAP : LOCK_RWSEM;
 }
 
-static __always_inline void begin_spin(struct task_struct *task, u64 lock, u32 flags) {
-    struct cpu_state *cpu = this_cpu();
-    if (!cpu || in_foreign_softirq(cpu) || cpu->in_ipi)
-        return;
-    u64 now = bpf_ktime_get_ns();
-    // A nested wait is part of the outer one, unless the outer one's end was missed.
-    if (cpu->spin_lock && cpu->spin_lock != lock && cpu->spin_pid == task->pid &&
-        now - cpu->spin_since < 10 * MILLISECOND)
-        return;
-    cpu->spin_since = now;
-    cpu->spin_pid = task->pid;
-    cpu->spin_type = flags & (LCB_F_READ | LCB_F_WRITE) ? LOCK_RWLOCK : LOCK_SPINLOCK;
-    cpu->spin_lock = lock;
-}
-
-// A spinlock has no owner field. One who got it during our wait held it for certain; one who fought
-// for it a moment before probably still did.
-static __always_inline void end_spin(void *ctx, struct task_struct *task, struct cpu_state *cpu) {
-    u64 now = bpf_ktime_get_ns(), since = cpu->spin_since, lock = cpu->spin_lock;
-    u64 waited = elapsed(since, now), victim = party_of(task), holder = 0;
-    u32 flags = 0;
-    cpu->spin_lock = 0;
-    if (cpu->spin_pid != task->pid)
-        return;
-    struct lock_history *history = waited >= LONG_SPIN ? history_of(lock) : 0;
-    if (history) {
-        struct turn *last = &history->turns[history->latest % TURNS];
-        // Whoever waits cannot be the holder, so its own last turn says nothing.
-        if (history->length && last->time + RECENT_SPIN > since &&
-            (last->time >= since || last->holder != victim)) {
-            holder = last->holder;
-            flags = last->time < since ? FLAG_INFERRED : 0;
-        }
-        add_turn(history, victim, now);
-        struct task_state *state = state_of(task);
-        if (state)
-            state->booked += waited;
-    }
-    book_with_stack(ctx, victim, holder, meta(KIND_LOCK, flags, cpu->spin_type), waited, waited);
-}
-
 SEC("raw_tp/contention_begin")
 int lock_begin(u64 *ctx) {
     u64 lock = ctx[0];
     u32 flags = ctx[1];
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     if (is_kernel_thread(task))
         return 0;
     if ((flags & (LCB_F_SPIN | LCB_F_MUTEX)) == LCB_F_SPIN) {
-        begin_spin(task, lock, flags);
+        begin_spin(task, lock, flags & (LCB_F_READ | LCB_F_WRITE) ? LOCK_RWLOCK : LOCK_SPINLOCK);
         return 0;
     }
     struct task_state *state = state_of(task);
@@ -112,6 +47,7 @@ int lock_begin(u64 *ctx) {
         return 0;
     if (state->lock != lock) {
         state->lock_type = sleeping_lock_type(task, lock, flags);
+        state->wants_to_read = flags & LCB_F_READ;
         state->lock_waited = 0;
         state->holder = 0;
         open_span(state, &state->lock_wait, bpf_ktime_get_ns());
@@ -129,15 +65,18 @@ int lock_begin(u64 *ctx) {
 SEC("raw_tp/contention_end")
 int lock_end(u64 *ctx) {
     u64 lock = ctx[0];
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     struct cpu_state *cpu = this_cpu();
     if (cpu && cpu->spin_lock == lock) {
         end_spin(ctx, task, cpu);
         return 0;
     }
     struct task_state *state = state_of(task);
-    if (!state || state->lock != lock)
+    if (!state || state->lock != lock) {
+        if (cpu)
+            note_acquisition(ctx, task, cpu, lock);
         return 0;
+    }
     u64 rest = take_span(state, &state->lock_wait, bpf_ktime_get_ns(), 0);
     state->lock = 0;
     u64 what = meta(KIND_LOCK, state->holder ? state->holder_flags : 0, state->lock_type);
@@ -156,7 +95,7 @@ int lock_end(u64 *ctx) {
 // rwsem.
 static __always_inline bool is_interrupted(void *ctx, struct task_struct *task, u32 lock_type) {
     struct cpu_state *cpu = this_cpu();
-    if (!task->pid || (cpu && (cpu->in_softirq || cpu->in_ipi)))
+    if (!FIELD(task, pid) || (cpu && (cpu->in_softirq || cpu->in_ipi)))
         return true;
     return lock_type == LOCK_PERCPU_RWSEM ? !in_own_context(ctx, task)
                                           : !is_on_own_stack(ctx, task);
@@ -164,13 +103,16 @@ static __always_inline bool is_interrupted(void *ctx, struct task_struct *task, 
 
 static __always_inline void on_lock_release(void *ctx, struct task_struct *waiter,
                                             struct task_state *state) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     struct task_state *own = state_of(task);
     u64 lock = state->lock;
     // Not every waker is a holder: interrupts post semaphores, signals end waits, and a waiter on
     // an rwsem may wake those ahead of it.
     if (state->lock_type == LOCK_SEMAPHORE || may_be_woken_by_signal(waiter) ||
         (own && own->lock == lock))
+        return;
+    if ((state->lock_type == LOCK_RWSEM || state->lock_type == LOCK_OWN_MMAP) &&
+        is_newcomer(lock, state->wants_to_read))
         return;
     u64 now = bpf_ktime_get_ns(), victim = party_of(waiter);
     if (is_interrupted(ctx, task, state->lock_type)) {
@@ -181,16 +123,17 @@ static __always_inline void on_lock_release(void *ctx, struct task_struct *waite
         return;
     }
     u64 holder = actor_of(task, own);
-    struct lock_history *history = history_of(lock);
+    u64 waited = take_span(state, &state->lock_wait, now, now);
+    struct lock_history *history = history_at(claim_history(lock, now, waited));
     if (history)
         add_turn(history, holder, now);
-    u64 waited = take_span(state, &state->lock_wait, now, now);
     state->holder = holder;
-    state->holder_flags = 0;
+    state->holder_flags = history ? 0 : FLAG_INFERRED;
     state->lock_waited += waited;
     if (!waited)
         return;
-    u64 what = meta(KIND_LOCK, FLAG_AT_RELEASE | FLAG_NO_EVENT, state->lock_type);
+    u64 what =
+        meta(KIND_LOCK, state->holder_flags | FLAG_AT_RELEASE | FLAG_NO_EVENT, state->lock_type);
     u64 held = book_earlier_turns(victim, lock, what, now - waited, now);
     book_with_stack(ctx, victim, holder, what, held, held);
 

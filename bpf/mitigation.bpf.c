@@ -11,6 +11,6 @@ static __always_inline void count_thread(struct task_struct *task) {
 
 SEC("raw_tp/sched_process_exit")
 int mitigation_exit(u64 *ctx) {
-    count_thread(bpf_get_current_task_btf());
+    count_thread(current_task());
     return 0;
 }

@@ -8,6 +8,15 @@
 #define MOUNT_NESTING 4
 #define DIRECTORY_DEPTH 12
 
+#ifdef KPROF_LEGACY
+
+// The search is too long for a verifier that must follow each call anew.
+static __always_inline u64 mount_over(u64 dentry) {
+    return 0;
+}
+
+#else
+
 struct mount_search {
     u64 dentry;
     u64 filesystem;
@@ -68,6 +77,8 @@ __noinline u64 mount_over(u64 dentry) {
             break;
     return search.best;
 }
+
+#endif
 
 // An rwsem may lie in anything. A guess is right if the structure around it points back at itself.
 __noinline int add_rwsem_object(u32 number, u64 lock) {

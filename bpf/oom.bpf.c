@@ -12,7 +12,7 @@ SEC("raw_tp/signal_generate")
 int signal_sent(u64 *ctx) {
     if ((int)ctx[0] != SIGKILL || ctx[1] != SEND_SIG_PRIV)
         return 0;
-    struct task_state *state = state_of(bpf_get_current_task_btf());
+    struct task_state *state = state_of(current_task());
     if (state)
         state->last_killed = ctx[2];
     return 0;
@@ -22,7 +22,7 @@ int signal_sent(u64 *ctx) {
 // only a PID.
 SEC("raw_tp/mark_victim")
 int victim_marked(u64 *ctx) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     struct task_state *state = state_of(task);
     u64 address = state ? state->last_killed : 0;
     struct task_struct *killed = (void *)address;

@@ -18,7 +18,7 @@ static __always_inline u64 settle_reclaim(struct task_struct *task, struct task_
 }
 
 static __always_inline int begin_reclaim(enum reclaim_type type) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     struct task_state *state = is_kernel_thread(task) ? 0 : state_of(task);
     if (state && !state->reclaim_depth++) {
         raise_alarm(ALARM_RECLAIM);
@@ -30,7 +30,7 @@ static __always_inline int begin_reclaim(enum reclaim_type type) {
 }
 
 static __always_inline int end_reclaim(void *ctx) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     struct task_state *state = state_of(task);
     if (!state || !state->reclaim_depth || --state->reclaim_depth)
         return 0;
@@ -79,7 +79,7 @@ int kswapd_woken(u64 *ctx) {
 
 SEC("raw_tp/mm_page_alloc")
 int page_allocated(u64 *ctx) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     struct cpu_state *cpu = this_cpu();
     if (!ctx[0] || !cpu || is_kernel_thread(task) || in_foreign_softirq(cpu))
         return 0;

@@ -19,6 +19,7 @@ enum activity {
     ACTIVITY_LRU_DRAIN,
     ACTIVITY_KSWAPD,
     ACTIVITY_JOURNAL, // the low bits are a device
+    ACTIVITY_GRACE_PERIOD,
 };
 
 // What a ledger entry counts. `amount` is in nanoseconds unless it says otherwise.
@@ -33,8 +34,10 @@ enum kind {
     KIND_D_LOOKUP,
     KIND_D_LOOKUP_TIME,
     KIND_NEGATIVE_DENTRY,
-    KIND_LOCK,         // detail: the lock's type
+    KIND_LOCK,         // detail: the lock's type, and above that a spinlock's id
     KIND_HOLDER_DELAY, // time for which a lock's holder could not run
+    KIND_IN_HAND,      // a sample whose task had a busy spinlock's address; detail: the lock's id
+    KIND_HELD_UP,      // a blocked task's waker was kept by the culprit; detail: by a grace period
     KIND_RUN_QUEUE,
     KIND_LATENCY, // run-queue waits by their length
     KIND_THROTTLE,
@@ -64,6 +67,7 @@ enum kind {
     KIND_DEPARTURE, // weight for a stack taken earlier; culprit: its id; detail: the kind of wait
     KIND_DROPPED,   // detail: the cause
     KIND_HOTPLUG,   // detail: a CPU that came or went
+    KIND_ISOLATED,  // a thread was on an isolated CPU; detail: the CPU
     KIND_COUNT,
 };
 
@@ -92,6 +96,12 @@ enum setting {
     SETTING_SSBD_FORCED = 1 << 4,
     SETTING_STIBP = 1 << 5,
     SETTING_STIBP_FORCED = 1 << 6,
+};
+
+// The class of a sample.
+enum sampled {
+    SAMPLED_AT_WORK,
+    SAMPLED_IN_PAUSE, // of a loop that only waits
 };
 
 enum lock_type {
@@ -206,6 +216,7 @@ enum drop_cause {
     DROP_STACK,
     DROP_CGROUP_NAME,
     DROP_TASK_STATE,
+    DROP_LOCK_HISTORY,
 };
 
 enum meta_layout {
@@ -214,6 +225,8 @@ enum meta_layout {
     // Within the flags:
     CLASS_SHIFT = 14,
     LENGTH_SHIFT = 18, // log2 of a time
+    // Within the detail of a lock:
+    LOCK_ID_SHIFT = 8,
 };
 
 struct key {
@@ -228,7 +241,7 @@ struct entry {
     u64 events;
     u64 weight;  // what decides when a stack is due
     u64 sampled; // the part of `weight` that stacks already stand for
-    u64 padding; // to one cache line
+    u64 is_taken;
 };
 
 enum capture_flag {
@@ -236,6 +249,7 @@ enum capture_flag {
     CAPTURE_INTERRUPT = 1 << 1,
     CAPTURE_WHOLE_PATH = 1 << 2,
     CAPTURE_PROCESS = 1 << 3, // the path is the name of the process `object_pid`
+    CAPTURE_COUNTER = 1 << 4,
 };
 
 enum path_layout {
@@ -320,7 +334,7 @@ enum feature {
     FEATURE_FILE_LOCK = 1 << 6,
 };
 
-// Written by user space alone.
+// User space writes all but the alarms, which it clears.
 struct control {
     u64 started_at;
     u32 epoch;
@@ -330,7 +344,7 @@ struct control {
     u32 sample_stride; // one CPU sample in this many gets a stack
     u32 tight_tables;  // a bit for each that is nearly full
     u32 counted_files; // the kinds that a census reports
-    u32 padding;
+    u32 alarms;
 };
 
 // Keeps types that no map or variable names in the object's BTF.
@@ -340,6 +354,7 @@ struct exported_types {
     enum kind kind;
     enum flag flag;
     enum setting setting;
+    enum sampled sampled;
     enum lock_type lock_type;
     enum wait_kind wait_kind;
     enum operation operation;

@@ -16,17 +16,16 @@ static __always_inline void add_run(struct cpu_state *cpu, u64 party, u64 start,
     WRITE_ONCE(cpu->latest_run, next);
 }
 
-// A kernel thread has turned out to work for `party`.
-static __always_inline void relabel_run(struct cpu_state *cpu, struct task_struct *task,
-                                        u64 party) {
+// The current kernel thread has turned out to work for `party`.
+static __always_inline void relabel_run(struct cpu_state *cpu, u64 party) {
     if (!enabled(FEATURE_SCHED))
         return;
     struct run *run = latest_run(cpu);
     if (run->party == acting(ACTIVITY_KERNEL_THREAD, 0)) {
         run->party = party;
     } else if (run->party != party) {
-        struct rq *rq = run_queue_of(task);
-        add_run(cpu, party, rq->clock, stolen_time(rq));
+        u64 stolen, clock = own_clock(&stolen);
+        add_run(cpu, party, clock, stolen);
     }
 }
 
@@ -70,7 +69,7 @@ struct run_queue_now {
 
 // Splits a wait among those who ran meanwhile: exactly for the last few runs, and by who ran at
 // evenly spread instants for the rest, which keeps the cost of one wait bounded.
-__noinline int split_wait(u64 victim, struct run_queue_now *now, u64 begin, u64 end) {
+TAKES_POINTERS int split_wait(u64 victim, struct run_queue_now *now, u64 begin, u64 end) {
     struct cpu_state *cpu = now ? cpu_state(now->cpu) : 0;
     if (!cpu)
         return 0;

@@ -7,6 +7,7 @@
 #include "kernel/file_locks.h"
 #include "quota.h"
 #include "runs.h"
+#include "stints.h"
 
 #define LONG_WAIT (100 * MICROSECOND)
 // Longer than any fair time slice.
@@ -33,7 +34,7 @@ static __noinline void settle_runnable(struct task_struct *task, struct task_sta
     u64 victim = party_of(task);
     struct cfs_rq *queue = task->se.cfs_rq;
     u64 delay = delay_so_far(task, clock);
-    u64 waited = elapsed(__sync_lock_test_and_set(&state->delay_seen, delay), delay);
+    u64 waited = elapsed(exchange(&state->delay_seen, delay), delay);
     if (!waited)
         return;
     if (waited >= LONG_WAIT) {
@@ -70,7 +71,7 @@ static __noinline void settle_worker(struct task_struct *task, struct task_state
                                      u64 clock) {
     struct rq *rq = run_queue_of(task);
     u64 delay = delay_so_far(task, clock);
-    u64 waited = elapsed(__sync_lock_test_and_set(&state->delay_seen, delay), delay);
+    u64 waited = elapsed(exchange(&state->delay_seen, delay), delay);
     if (waited < STARVED_WORKER)
         return;
     waited = min(waited, elapsed(control.started_at, bpf_ktime_get_ns()));
@@ -91,12 +92,12 @@ static __always_inline void sample_departure(void *ctx, struct cpu_state *cpu,
         return;
     // Waits whose length is not known yet must leave room for those whose length is. One that is
     // uninterruptible may be a hang, so it needs no record of losses.
-    u64 price = price_of_stack(cpu);
-    u32 budget = control.stack_budget;
-    if (blocked ? cpu->stacks_taken >= budget + budget / 2
-                : cpu->stacks_taken >= budget || state->recent_loss < max(price, LONG_WAIT))
+    u32 source = blocked ? KIND_BLOCKED : KIND_DEPARTURE;
+    u32 spent = budget_spent(cpu, source), budget = control.stack_budget;
+    if (blocked ? spent >= budget + budget / 2
+                : spent >= budget || state->recent_loss < max(price_of_stack(spent), LONG_WAIT))
         return;
-    cpu->stacks_taken++;
+    spend_budget(cpu, source);
     state->departure = new_departure(cpu);
     state->departure_scale = max(departures, STACKS_PER_TASK);
     capture(ctx, &(struct key){0, state->departure, meta(KIND_DEPARTURE, 0, 0)}, 0, 0);
@@ -121,16 +122,18 @@ int sched_switched(u64 *ctx) {
     struct task_state *state = is_kernel_thread(prev) ? 0 : state_of(prev);
     if (state) {
         bool blocked = !preempted && is_uninterruptible(prev);
-        if (timing && (preempted || !prev->__state))
+        if (timing && (preempted || !run_state(prev)))
             begin_runnable(prev, state, clock);
         if (timing)
             note_throttle(cpu, prev, clock);
         state->left_at = clock;
-        if (state->only_napped && !preempted && (prev->__state & TASK_INTERRUPTIBLE))
+        if (state->only_napped && !preempted && (run_state(prev) & TASK_INTERRUPTIBLE))
             state->only_napped = is_napping(prev);
         if (blocked && !state->lock && !state->reclaim.since)
             begin_blocked(prev, state, bpf_ktime_get_ns());
         sample_departure(ctx, cpu, state, clock, blocked);
+    } else if (is_kernel_thread(prev)) {
+        note_worker_leaving(prev);
     }
 
     state = next->pid ? state_of(next) : 0;
@@ -179,7 +182,7 @@ int sched_born(u64 *ctx) {
 SEC("tp_btf/sched_migrate_task")
 int sched_migrated(u64 *ctx) {
     struct task_struct *task = (void *)ctx[0];
-    struct task_state *state = task->__state || is_kernel_thread(task) ? 0 : state_of(task);
+    struct task_state *state = run_state(task) || is_kernel_thread(task) ? 0 : state_of(task);
     if (!state)
         return 0;
     settle_runnable(task, state, run_queue_of(task)->clock);

@@ -13,14 +13,6 @@
 #define THREAD_BYTES 4096
 #define POINTER_TAGS 7ULL
 
-// For each process that user space has found an interpreter in.
-struct {
-    __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
-    __uint(map_flags, BPF_F_NO_PREALLOC);
-    __type(key, int);
-    __type(value, struct interpreter);
-} kprof_scripts SEC(".maps");
-
 struct walk {
     struct interpreter layout;
     u64 thread_pointer;
@@ -33,6 +25,29 @@ struct walk {
     u64 interrupted[USER_WORDS];
     struct tag_with_script sent;
 };
+
+#ifdef KPROF_LEGACY
+
+// The walk is too long for a verifier that must follow each call anew.
+static __always_inline struct interpreter *own_interpreter(void) {
+    return 0;
+}
+
+static __always_inline void walk_script(struct walk *walk, u32 most_frames) {
+}
+
+static __always_inline void inherit_interpreter(struct task_struct *child) {
+}
+
+#else
+
+// For each process that user space has found an interpreter in.
+struct {
+    __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __type(key, int);
+    __type(value, struct interpreter);
+} kprof_scripts SEC(".maps");
 
 static __always_inline u64 user_word(struct task_state *state, u64 address) {
     bpf_probe_read_user(state->user_words, sizeof(u64), (void *)address);
@@ -83,7 +98,7 @@ static __always_inline bool take_frame(struct walk *walk, struct task_state *sta
 
 // These two return whether there is more to do.
 __noinline int script_step(struct walk *walk) {
-    struct task_state *state = state_of(bpf_get_current_task_btf());
+    struct task_state *state = state_of(current_task());
     if (!walk || !state)
         return false;
     return walk->frame ? take_frame(walk, state) : try_thread(walk, state);
@@ -97,11 +112,11 @@ __noinline int script_steps(struct walk *walk) {
 }
 
 static __always_inline struct interpreter *own_interpreter(void) {
-    return bpf_task_storage_get(&kprof_scripts, bpf_get_current_task_btf()->group_leader, 0, 0);
+    return bpf_task_storage_get(&kprof_scripts, current_task()->group_leader, 0, 0);
 }
 
 __noinline int walk_script(struct walk *walk, u32 most_frames) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     struct interpreter *layout = own_interpreter();
     struct task_state *state = layout ? state_of(task) : 0;
     if (!walk || !layout || !state)
@@ -127,3 +142,5 @@ static __always_inline void inherit_interpreter(struct task_struct *child) {
     if (layout && child->pid == child->tgid)
         bpf_task_storage_get(&kprof_scripts, child, layout, BPF_LOCAL_STORAGE_GET_F_CREATE);
 }
+
+#endif

@@ -5,9 +5,9 @@
 
 static __always_inline u32 settings_of(struct task_struct *task) {
     // The speculation settings have the same bits in `atomic_flags`.
-    u32 settings = task->atomic_flags &
+    u32 settings = FIELD(task, atomic_flags) &
                    (SETTING_SSBD | SETTING_SSBD_FORCED | SETTING_STIBP | SETTING_STIBP_FORCED);
     if (bpf_core_field_exists(task->seccomp.mode))
-        settings |= task->seccomp.mode & (SETTING_SECCOMP_STRICT | SETTING_SECCOMP_FILTER);
+        settings |= FIELD(task, seccomp.mode) & (SETTING_SECCOMP_STRICT | SETTING_SECCOMP_FILTER);
     return settings;
 }

@@ -22,13 +22,13 @@ static __always_inline void set_softirq_owner(struct cpu_state *cpu, struct task
                                               u64 owner) {
     cpu->softirq_owner = owner;
     // On an idle CPU it takes nobody's time, and in ksoftirqd its victims wait on the run queue.
-    if (owner && task->pid && is_kernel_thread(task) && !cpu->softirq_interrupts)
-        relabel_run(cpu, task, acting(ACTIVITY_SOFTIRQ, owner));
+    if (owner && FIELD(task, pid) && is_kernel_thread(task) && !cpu->softirq_interrupts)
+        relabel_run(cpu, acting(ACTIVITY_SOFTIRQ, owner));
 }
 
 SEC("raw_tp/softirq_entry")
 int softirq_entered(u64 *ctx) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     struct cpu_state *cpu = this_cpu();
     if (!cpu)
         return 0;
@@ -47,7 +47,7 @@ int softirq_entered(u64 *ctx) {
 }
 
 static __always_inline void settle_softirq(void *ctx, struct cpu_state *cpu, u64 owner) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     u64 now = bpf_ktime_get_ns(), spent = elapsed(cpu->softirq_since, now);
     cpu->softirq_since = now;
     struct task_state *state = state_of(task);
@@ -74,13 +74,13 @@ SEC("raw_tp/sk_data_ready")
 int softirq_packet(u64 *ctx) {
     struct cpu_state *cpu = this_cpu();
     if (!cpu || !in_foreign_softirq(cpu) || cpu->softirq_vector != NET_RX_SOFTIRQ ||
-        (cpu->softirq_owner && !cpu->softirq_by_socket) || prefer_v1)
+        (cpu->softirq_owner && !cpu->softirq_by_socket) || fixed.prefer_v1)
         return 0;
-    u64 owner = BPF_CORE_READ((struct sock *)ctx[0], sk_cgrp_data.cgroup, kn, id);
-    if (owner == ROOT_CGROUP_ID && v1_controller >= 0)
+    u64 owner = owner_of_socket((void *)ctx[0]);
+    if (owner == ROOT_CGROUP_ID && fixed.v1_controller >= 0)
         return 0;
     cpu->softirq_by_socket = true;
-    set_softirq_owner(cpu, bpf_get_current_task_btf(), owner);
+    set_softirq_owner(cpu, current_task(), owner);
     if (cpu->softirq_since)
         settle_softirq(ctx, cpu, owner);
     return 0;

@@ -1,90 +1,17 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
-// What the probes remember about each task and each CPU, and whose work a task is doing.
+// What the probes remember about each CPU, and whose work a task is doing.
 #pragma once
-#include "record.h"
+#include "task_state.h"
 
-volatile struct control control = {};
-// User space clears them.
-volatile u32 alarms = 0;
+volatile struct control control SEC(".data.control") = {};
 
 static __always_inline void raise_alarm(enum alarm alarm) {
-    if (!(alarms & alarm))
-        alarms |= alarm;
+    if (!(control.alarms & alarm))
+        control.alarms |= alarm;
 }
 
-// The v1 controller that tells workloads apart, or -1; and whether it outranks a v2 cgroup.
-const volatile int v1_controller = -1;
-const volatile bool prefer_v1 = false;
-
-// A stretch of time from which whatever else is booked for the task meanwhile is left out, so that
-// no nanosecond is booked twice.
-struct span {
-    u64 since; // zero when closed
-    u64 booked_before;
-};
-
-#define USER_WORDS 14
-
-struct task_state {
-    u64 booked;
-    u64 delay_seen;
-    u64 throttled_seen;
-    u64 throttled_queue;
-    u64 departure; // the id of the stack taken when it last left the CPU
-    u64 swept_departure;
-    u32 departure_scale;
-    u32 epoch;
-    u32 departures[2]; // in this epoch: all others, and uninterruptible ones
-    u64 recent_loss;
-    u64 lock;
-    struct span blocked;
-    u64 acting_for;
-
-    struct span lock_wait;
-    u64 lock_waited;
-    u64 holder;
-    u32 holder_flags;
-    u32 lock_type;
-
-    u64 delayed_until;
-    u64 delayed_for;
-    u64 quota_owner;
-    u64 owner_throttled_seen; // since it moved to another CPU
-    u32 delay_flags;
-    u32 wait_kind;
-    u32 wait_device;     // where its waker has told it
-    u32 last_filesystem; // that it dirtied or flushed
-    u32 last_disk;       // that it sent a request to
-    bool has_moved;      // during this wait for a CPU
-    bool has_submitted;  // since its last wait
-    bool awaited_late;   // the request that woke it was sent on by the kernel
-    u64 awaited_for;     // how long that request took
-    u64 left_at;         // on the run queue's clock; zero while it runs
-
-    struct span reclaim;
-    u32 reclaim_depth;
-    u32 reclaim_type;
-    u64 fadvise_since;
-    u64 last_killed; // a task that the kernel has just sent SIGKILL from this one
-
-    struct span file_wait;
-    u64 file_wanted;  // its inode, until the task has the lock
-    u64 file_request; // zero for one that is older than the recording
-    u64 file_holder;
-    u64 file_wanted_since;
-    bool only_napped; // since it was refused a file's lock
-
-    u64 script_thread; // where its interpreter last had its state
-    u64 user_words[USER_WORDS];
-};
-
-struct {
-    __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
-    __uint(map_flags, BPF_F_NO_PREALLOC);
-    __type(key, int);
-    __type(value, struct task_state);
-} kprof_tasks SEC(".maps");
-
+// Each kind is a source of stacks, and so is each perf counter.
+#define SOURCES 64
 #define RUNS 1024
 #define THROTTLES 16
 #define SOFTIRQS 16
@@ -136,8 +63,9 @@ struct cpu_state {
     u64 started_at;
     u32 latest_run;
     u32 budget_epoch;
-    u32 stacks_taken;
     u32 departure_ids;
+    u32 stacks_taken;
+    u16 stacks_of[SOURCES];
 
     u64 spin_lock;
     u64 spin_since;
@@ -188,18 +116,14 @@ static __always_inline bool enabled(enum feature feature) {
     return control.features & feature;
 }
 
-static __always_inline struct task_state *state_of(struct task_struct *task) {
-    return bpf_task_storage_get(&kprof_tasks, task, 0, 0);
-}
-
 // Allocates, so it must never run under a scheduler or allocator lock.
 static __always_inline struct task_state *ensure_state(struct task_struct *task) {
     struct task_state *state = state_of(task);
     if (state)
         return state;
-    state = bpf_task_storage_get(&kprof_tasks, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
+    state = new_state(task);
     if (state && bpf_core_field_exists(task->sched_info.run_delay))
-        state->delay_seen = task->sched_info.run_delay;
+        state->delay_seen = FIELD(task, sched_info.run_delay);
     return state;
 }
 
@@ -214,9 +138,8 @@ static __always_inline u64 take_span(struct task_state *state, struct span *span
                                      u64 next) {
     u64 since = READ_ONCE(span->since);
     if (!next)
-        since = __sync_lock_test_and_set(&span->since, 0);
-    else if (!since || since > now ||
-             __sync_val_compare_and_swap(&span->since, since, next) != since)
+        since = exchange(&span->since, 0);
+    else if (!since || since > now || !replace(&span->since, since, next))
         return 0;
     if (!since)
         return 0;
@@ -245,37 +168,50 @@ static __always_inline u64 choose_party(u64 v2, u64 v1, u64 hierarchy) {
     return v1 > ROOT_CGROUP_ID ? v1 | (hierarchy & 0xfff) << HIERARCHY_SHIFT : v2;
 }
 
+static __always_inline u64 cgroup_at(u64 address) {
+    struct task_struct *task = (void *)address;
+    u64 party = BPF_CORE_READ(task, cgroups, dfl_cgrp, kn, id);
+    if (!party || fixed.v1_controller < 0 || (party != ROOT_CGROUP_ID && !fixed.prefer_v1))
+        return party;
+    struct cgroup_subsys_state *controller = controller_of(task, fixed.v1_controller);
+    struct cgroup *v1 = BPF_CORE_READ(controller, cgroup);
+    return choose_party(party, BPF_CORE_READ(v1, kn, id), BPF_CORE_READ(v1, root, hierarchy_id));
+}
+
+#ifdef KPROF_LEGACY
+__noinline u64 cgroup_of_task(u64 address) {
+    return cgroup_at(address);
+}
+
+static __always_inline u64 party_of(struct task_struct *task) {
+    return cgroup_of_task(address_of(task));
+}
+#else
 static __always_inline u64 party_of(struct task_struct *task) {
     struct css_set *cgroups = task->cgroups;
     u64 v2 = cgroups->dfl_cgrp->kn->id;
-    int controller = v1_controller;
-    if (controller < 0 || (v2 != ROOT_CGROUP_ID && !prefer_v1))
+    int controller = fixed.v1_controller;
+    if (controller < 0 || (v2 != ROOT_CGROUP_ID && !fixed.prefer_v1))
         return v2;
     struct cgroup *v1 = cgroups->subsys[controller]->cgroup;
     return choose_party(v2, v1->kn->id, v1->root->hierarchy_id);
 }
+#endif
 
 // For a task known only by its address, such as a lock's owner.
 static __always_inline u64 party_at(u64 address) {
-    struct task_struct *task = (void *)address;
-    u64 party = BPF_CORE_READ(task, cgroups, dfl_cgrp, kn, id);
-    if (party && v1_controller >= 0 && (party == ROOT_CGROUP_ID || prefer_v1)) {
-        struct cgroup_subsys_state *controller = controller_of(task, v1_controller);
-        struct cgroup *v1 = BPF_CORE_READ(controller, cgroup);
-        party =
-            choose_party(party, BPF_CORE_READ(v1, kn, id), BPF_CORE_READ(v1, root, hierarchy_id));
-    }
-    if (party == ROOT_CGROUP_ID && (BPF_CORE_READ(task, flags) & PF_KTHREAD))
-        return acting(ACTIVITY_KERNEL_THREAD, 0);
-    return party;
+    u64 party = cgroup_at(address);
+    bool is_kernel = party == ROOT_CGROUP_ID &&
+                     (BPF_CORE_READ((struct task_struct *)address, flags) & PF_KTHREAD);
+    return is_kernel ? acting(ACTIVITY_KERNEL_THREAD, 0) : party;
 }
 
 // Who is to blame for what a task does. A kernel thread is only a go-between.
 static __always_inline u64 actor_of(struct task_struct *task, struct task_state *state) {
-    u32 flags = task->flags;
+    u32 flags = FIELD(task, flags);
     if (!(flags & PF_KTHREAD))
         return party_of(task);
-    if (!task->pid)
+    if (!FIELD(task, pid))
         return acting(ACTIVITY_IDLE, 0);
     if (flags & PF_KSWAPD)
         return acting(ACTIVITY_KSWAPD, 0);
@@ -286,7 +222,7 @@ static __always_inline u64 actor_of(struct task_struct *task, struct task_state 
 }
 
 static __always_inline bool is_on_own_stack(void *ctx, struct task_struct *task) {
-    return address_of(ctx) - (u64)task->stack < KERNEL_STACK_BYTES;
+    return address_of(ctx) - (u64)FIELD(task, stack) < fixed.kernel_stack_bytes;
 }
 
 // Whether a raw tracepoint fired in the task's own code and not in an interrupt that happened to
@@ -304,7 +240,7 @@ static __always_inline u64 current_cause(void *ctx, struct cpu_state *cpu) {
         return cpu->ipi_sender;
     if (cpu->in_softirq)
         return cpu->softirq_owner;
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     if (!in_own_context(ctx, task))
         return 0;
     if (!is_kernel_thread(task))

@@ -15,7 +15,7 @@ static __always_inline u64 outcome(bool refused, enum table table, enum scope sc
 
 // Which limit it was, and whether it was this table at all: the errors have other causes too.
 static __noinline int book_call(void *ctx, enum table table, bool refused) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     struct fill fill = {};
     enum scope scope = SCOPE_HOST;
     if (table == TABLE_PIDS) {
@@ -26,7 +26,7 @@ static __noinline int book_call(void *ctx, enum table table, bool refused) {
             scope = is_nearly_full(&fill) ? SCOPE_USER : SCOPE_HOST;
         }
     } else if (table == TABLE_INOTIFY_INSTANCES || table == TABLE_INOTIFY_WATCHES) {
-        fill_of_inotify(BPF_CORE_READ(task, real_cred, ucounts), table, &fill);
+        fill_of_inotify(user_of(task), table, &fill);
         scope = SCOPE_USER;
         if (refused && !is_nearly_full(&fill))
             return 0;
@@ -43,7 +43,7 @@ SEC("raw_tp/sys_exit")
 int call_returned(u64 *ctx) {
     u64 regs = ctx[0];
     s64 result = ctx[1], refusal = -ENFILE;
-    int call = system_call_of(bpf_get_current_task_btf());
+    int call = system_call_of(current_task());
     enum table table = TABLE_FILES;
     if (result == -ENFILE || IS_AMONG(call, CALLS_THAT_OPEN)) {
     } else if (IS_AMONG(call, CALLS_THAT_FORK) && result) {
@@ -72,10 +72,10 @@ static __noinline int book_packet(void *ctx, struct sock *socket, u64 scope, u64
     struct cpu_state *cpu = this_cpu();
     if (!cpu)
         return 0;
-    u64 party = prefer_v1 ? 0 : cgroup_of_socket(socket), cause = current_cause(ctx, cpu);
+    u64 party = fixed.prefer_v1 ? 0 : cgroup_of_socket(socket), cause = current_cause(ctx, cpu);
     if (party <= ROOT_CGROUP_ID)
         party = cause ?: ROOT_CGROUP_ID;
-    bool is_own = party == cause && party == party_of(bpf_get_current_task_btf());
+    bool is_own = party == cause && party == party_of(current_task());
     book_with_stack(ctx, party, scope, what, 0, is_own ? MILLISECOND : 0);
     return 0;
 }

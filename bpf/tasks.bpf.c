@@ -9,7 +9,7 @@
 
 SEC("tp_btf/task_newtask")
 int task_made(u64 *ctx) {
-    ensure_state((void *)ctx[0]);
+    new_state((void *)ctx[0]);
     inherit_interpreter((void *)ctx[0]);
     return 0;
 }
@@ -20,6 +20,11 @@ int task_waking(u64 *ctx) {
     struct task_state *state = state_of(task);
     if (!state)
         return 0;
+    if (is_kernel_thread(task)) {
+        if (state->left_at)
+            on_grace_wake(state);
+        return 0;
+    }
     if (state->lock && enabled(FEATURE_LOCK)) {
         on_lock_release(ctx, task, state);
         return 0;
@@ -32,6 +37,8 @@ int task_waking(u64 *ctx) {
         on_disk_wake(task, state);
     if (state->blocked.since && enabled(FEATURE_JOURNAL))
         on_journal_wake(ctx, state);
+    if (state->blocked.since && state->wait_kind == WAIT_OTHER)
+        on_worker_wake(ctx, task, state);
     return 0;
 }
 
@@ -91,7 +98,7 @@ static __always_inline bool is_due(const struct span *span, u64 now) {
 
 static __always_inline u64 freshest_clock(struct task_struct *task) {
     // An idle CPU's clock stands still.
-    return max(run_queue_of(task)->clock, run_queue_of(bpf_get_current_task_btf())->clock);
+    return max(run_queue_of(task)->clock, own_clock(0));
 }
 
 static __always_inline bool can_time_run_queues(void) {
@@ -104,7 +111,7 @@ static __always_inline void start_afresh(struct task_struct *task, struct task_s
     state->lock = state->lock_wait.since = state->blocked.since = 0;
     state->reclaim_depth = state->reclaim.since = state->fadvise_since = 0;
     state->awaited_for = state->left_at = state->file_wait.since = 0;
-    if (enabled(FEATURE_FILE_LOCK) && task->__state && !is_kernel_thread(task))
+    if (enabled(FEATURE_FILE_LOCK) && run_state(task) && !is_kernel_thread(task))
         find_file_wait(task, state, now);
     if (is_kernel_thread(task) || !can_time_run_queues() || !enabled(FEATURE_SCHED))
         return;
@@ -124,6 +131,11 @@ int task_sweep(struct bpf_iter__task *ctx) {
     u64 now = bpf_ktime_get_ns(), address = address_of(task);
     if (control.sweep & SWEEP_SETTINGS)
         count_thread(task);
+    if (can_time_run_queues() && !run_state(task) && !is_kernel_thread(task)) {
+        u32 cpu = run_queue_of(task)->cpu;
+        if (fixed.is_isolated[cpu % CPU_NUMBERS])
+            count(party_of(task), meta(KIND_ISOLATED, 0, cpu), 0);
+    }
     if (control.sweep & SWEEP_START) {
         start_afresh(task, state, now);
         return 0;
@@ -144,7 +156,7 @@ int task_sweep(struct bpf_iter__task *ctx) {
         return 0;
     }
 
-    if (!task->__state) {
+    if (!run_state(task)) {
         if (!can_time_run_queues() || !enabled(FEATURE_SCHED) || !task->sched_info.last_queued)
             return 0;
         u64 clock = freshest_clock(task);

@@ -3,19 +3,22 @@
 // Hooks: workqueue_queue_work, workqueue_execute_start, workqueue_execute_end.
 #include "handoff.h"
 #include "runs.h"
+#include "stints.h"
 
 SEC("raw_tp/workqueue_queue_work")
 int work_queued(u64 *ctx) {
     struct cpu_state *cpu = this_cpu();
     if (!cpu)
         return 0;
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     struct task_state *state = state_of(task);
     // A timer that fires in a workload's softirq is no evidence against that workload.
     u64 party = cpu->in_softirq ? 0 : current_cause(ctx, cpu);
-    bool drain = state && state->fadvise_since && is_drain_queue((void *)ctx[1]);
-    hand_off(ctx[2],
-             party ? acting(drain ? ACTIVITY_LRU_DRAIN : ACTIVITY_KERNEL_THREAD, party) : 0);
+    u64 queue = party ? name_of_queue((void *)ctx[1]) : 0;
+    enum activity activity = queue == GRACE_QUEUE ? ACTIVITY_GRACE_PERIOD : ACTIVITY_KERNEL_THREAD;
+    if (queue == DRAIN_QUEUE && state && state->fadvise_since)
+        activity = ACTIVITY_LRU_DRAIN;
+    hand_off(ctx[2], party ? acting(activity, party) : 0);
     // Filesystems finish most writes in a kworker, which then wakes the writer.
     struct handoff *handoff = handoff_of(ctx[2]);
     struct ended_request *ended = just_ended(cpu);
@@ -27,16 +30,20 @@ int work_queued(u64 *ctx) {
     return 0;
 }
 
-// Whoever waits for a piece of work puts a barrier behind it, which lies on the waiter's stack.
+// Whoever waits for a piece of work puts a barrier behind it, which lies on the waiter's stack with
+// the list that the waiter is on. The work may be of any type, so no pointer in it is followed.
 static __always_inline bool is_barrier(u64 work) {
     if (!bpf_core_type_exists(struct wq_barrier))
         return false;
-    return work - (u64)BPF_CORE_READ((struct wq_barrier *)work, task, stack) < KERNEL_STACK_BYTES;
+    u64 list = work + bpf_core_field_offset(struct wq_barrier, done.wait.task_list);
+    u64 first = read_word(list);
+    return first > work - fixed.kernel_stack_bytes && first < work &&
+           first == read_word(list + sizeof(u64));
 }
 
 SEC("raw_tp/workqueue_execute_start")
 int work_started(u64 *ctx) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     struct task_state *state = state_of(task);
     struct cpu_state *cpu = this_cpu();
     // Some work runs in softirqs, on top of any task.
@@ -52,15 +59,19 @@ int work_started(u64 *ctx) {
         cpu->ended.until = bpf_ktime_get_ns() + 10 * MILLISECOND;
     }
     state->acting_for = sender_of(ctx[0]);
-    relabel_run(cpu, task, state->acting_for ?: acting(ACTIVITY_KERNEL_THREAD, 0));
+    if (state->stints[0].party != state->acting_for)
+        add_stint(state, state->acting_for, bpf_ktime_get_ns(), 0);
+    relabel_run(cpu, state->acting_for ?: acting(ACTIVITY_KERNEL_THREAD, 0));
     return 0;
 }
 
 SEC("raw_tp/workqueue_execute_end")
 int work_ended(u64 *ctx) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     struct task_state *state = state_of(task);
-    if (state && state->acting_for && in_own_context(ctx, task))
+    if (state && state->acting_for && in_own_context(ctx, task)) {
         state->acting_for = 0;
+        state->stints[0].end = bpf_ktime_get_ns();
+    }
     return 0;
 }

@@ -13,7 +13,7 @@ static __always_inline int on_dirtied(u64 *ctx) {
         return 0;
     // All share the pages of metadata.
     if ((BPF_CORE_READ(inode, i_mode) & FILE_TYPE) == REGULAR_FILE) {
-        struct task_struct *task = bpf_get_current_task_btf();
+        struct task_struct *task = current_task();
         u64 party = cgroup_in(actor_of(task, is_kernel_thread(task) ? state_of(task) : 0));
         if (party)
             remember_owner(ctx[1], party);
@@ -35,7 +35,7 @@ int page_dirtied(u64 *ctx) {
 SEC("raw_tp/writeback_queue")
 int flush_queued(u64 *ctx) {
     struct wb_writeback_work *work = (void *)ctx[1];
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     struct task_state *state = is_kernel_thread(task) ? 0 : state_of(task);
     if (!state ||
         BPF_CORE_READ(work, reason) != bpf_core_enum_value(enum wb_reason, WB_REASON_SYNC))

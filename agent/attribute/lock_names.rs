@@ -4,7 +4,7 @@ use crate::profile::{Lock, LockKind, LockName, is_plumbing};
 use crate::raw::{LockType, Stack};
 
 /// A lock's name, its kind, and how the functions that take it begin.
-const WELL_KNOWN: [(LockName, LockKind, &[&str]); 14] = [
+const WELL_KNOWN: [(LockName, LockKind, &[&str]); 18] = [
     (LockName::LruDrain, LockKind::Mutex, &["lru_add_drain_all", "lru_cache_disable"]),
     (
         LockName::Directory,
@@ -61,7 +61,44 @@ const WELL_KNOWN: [(LockName, LockKind, &[&str]); 14] = [
             "drop_collected_mounts",
             "dissolve_on_fput",
             "open_detached_copy",
+            "do_change_type",
         ],
+    ),
+    (
+        LockName::Mount,
+        LockKind::Spinlock,
+        &[
+            "lock_mount_hash",
+            "mntput_no_expire",
+            "vfs_create_mount",
+            "clone_mnt",
+            "copy_tree",
+            "attach_recursive_mnt",
+            "path_umount",
+            "do_umount",
+            "do_change_type",
+            "drop_collected_mounts",
+        ],
+    ),
+    (LockName::Rename, LockKind::Spinlock, &["d_move", "d_exchange"]),
+    (
+        LockName::Dentry,
+        LockKind::Spinlock,
+        &[
+            "dput",
+            "fast_dput",
+            "d_alloc",
+            "d_lookup",
+            "legitimize_path",
+            "try_to_unlazy",
+            "fsnotify_set_children",
+            "fsnotify_update_child",
+        ],
+    ),
+    (
+        LockName::GracePeriod,
+        LockKind::Mutex,
+        &["synchronize_rcu_expedited", "exp_funnel_lock", "rcu_barrier"],
     ),
     (
         LockName::Rtnl,
@@ -112,7 +149,13 @@ const WELL_KNOWN: [(LockName, LockKind, &[&str]); 14] = [
 
 /// The innermost kernel function that says why.
 pub fn call_site(stack: &Stack) -> Option<&str> {
-    stack.kernel_functions().find(|function| !is_plumbing(function))
+    // A sample may land in whatever the spinning calls.
+    let spinning = stack.kernel_functions().position(is_spinlock_slowpath).unwrap_or(0);
+    stack.kernel_functions().skip(spinning).find(|function| !is_plumbing(function))
+}
+
+pub fn is_spinlock_slowpath(function: &str) -> bool {
+    function.ends_with("queued_spin_lock_slowpath")
 }
 
 fn begins_with(function: &str, prefixes: &[&str]) -> bool {
@@ -141,6 +184,13 @@ pub fn describe(lock: LockType, stack: Option<&Stack>) -> Lock {
         site: site.map(Into::into),
         object: stack.and_then(|it| it.path.as_deref()).map(Into::into),
     }
+}
+
+/// Whether a CPU sample caught a task doing more than to take, await or release a lock.
+pub fn is_at_work(stack: &Stack) -> bool {
+    let mut functions = stack.kernel_functions();
+    functions.clone().next().is_some_and(|leaf| !is_plumbing(leaf))
+        && !functions.any(|it| it.ends_with("_lock_slowpath") || it.ends_with("_write_slowpath"))
 }
 
 /// Whether a CPU sample caught a task spinning on an rwsem whose owner runs.

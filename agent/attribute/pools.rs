@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::apportion;
-use super::lock_names::is_called_from;
+use super::lock_names::{is_at_work, is_called_from};
 use crate::raw::*;
 
 /// A total draws at most this many stacks from slices other than its own.
@@ -50,7 +50,8 @@ impl Pool {
             Pool::Exact(_, event) => {
                 matches!(
                     event,
-                    Event::CpuSample { mode: CpuMode::Kernel, .. } | Event::FileLockAsked { .. }
+                    Event::CpuSample { mode: CpuMode::Kernel | CpuMode::KernelInPause, .. }
+                        | Event::FileLockAsked { .. }
                 )
             }
             _ => matches!(self, Pool::LockWait { .. }),
@@ -173,6 +174,7 @@ fn pools_of(sample: &Sample) -> [Option<Pool>; 3] {
             let wait = |holder| Some(Pool::LockWait { victim, holder, lock });
             [wait(Some(holder)), wait(None), None]
         }
+        Sampled::Event(Event::SpinlockInHand(_)) if !is_at_work(&sample.stack) => [None; 3],
         // `Cached` has these, and under pressure they would drown out the growth.
         Sampled::Event(Event::Allocated)
             if is_called_from(&sample.stack, &["filemap_", "page_cache_"]) =>

@@ -15,7 +15,9 @@ pub struct KernelTime<'a> {
 pub fn kernel_time<'a>(books: &mut Books<'a>, slice: &RawSlice) -> Vec<KernelTime<'a>> {
     let mut times = Vec::new();
     for &Entry { cgroup, event, count, .. } in &slice.entries {
-        let Event::CpuSample { mode: CpuMode::Kernel, .. } = event else { continue };
+        let Event::CpuSample { mode: CpuMode::Kernel | CpuMode::KernelInPause, .. } = event else {
+            continue;
+        };
         let Some(victim) = books.victim(cgroup) else { continue };
         for (stack, samples) in books.spread_count(&[Pool::Exact(cgroup, event)], count) {
             let (lost_ns, place) = (samples * books.window.sample_period_ns, Place::At(stack));

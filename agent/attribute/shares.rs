@@ -20,6 +20,8 @@ pub enum Activity {
     Advising,
     /// Nanoseconds for which a victim slept behind each holder of an rwsem.
     Holding { victim: CgroupId, lock: Lock },
+    /// Nanoseconds for which samples found it holding one spinlock.
+    HoldingSpinlock(std::num::NonZeroU32),
 }
 
 /// Each slice keeps three quarters of the earlier ones' weight, since a commit or a shortage follows

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::books::Books;
 use super::pools::Pool;
-use super::resource::{cpu, disk, eviction, journal, lock, reclaim, writeback};
+use super::resource::{cpu, disk, eviction, held_up::HoldUps, journal, lock, reclaim, writeback};
 use super::{Recent, apportion};
 use crate::profile::{Resource, WorkloadId};
 use crate::raw::*;
@@ -36,6 +36,7 @@ pub(super) fn by_resource<'a>(
     slice: &RawSlice,
 ) -> Waits<'a> {
     let mut waits = Waits::new();
+    let mut hold_ups = HoldUps::of(slice);
     for &Entry { cgroup, event, amount, count } in &slice.entries {
         let Some((resource, pools)) = route(cgroup, event) else { continue };
         let Some(victim) = books.victim(cgroup) else { continue };
@@ -54,6 +55,9 @@ pub(super) fn by_resource<'a>(
                 explained.into_iter().filter(|&(it, share)| share > 0.0 && books.measures(it))
             {
                 waits.entry(resource).or_default().push(part.take(share));
+            }
+            if resource == Resource::Other && books.measures(Resource::Lock) {
+                waits.entry(Resource::Lock).or_default().extend(hold_ups.take_from(&mut part));
             }
             let shown =
                 resources_in(&part).find(|&it| resource == Resource::Other && books.measures(it));
@@ -106,6 +110,8 @@ fn route(victim: CgroupId, event: Event) -> Option<(Resource, [Pool; 2])> {
         | Event::LookupTime { .. }
         | Event::NegativeDentry
         | Event::HolderDelay { .. }
+        | Event::SpinlockInHand(_)
+        | Event::HeldUp { .. }
         | Event::RunQueueLatency(_)
         | Event::Quota { .. }
         | Event::Dirtied { .. }

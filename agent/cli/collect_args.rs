@@ -47,10 +47,13 @@ pub struct ProbeArgs {
     /// Force how fadvise and dentry are probed [default: the best that works]
     #[arg(long, env = "KPROF_TIER")]
     tier: Option<Tier>,
-    /// Take fewer stacks or shed probes past this share of all CPUs' time
-    #[arg(long, value_name = "PERCENT", default_value = "10", env = "KPROF_MAX_OVERHEAD")]
+    /// Take fewer stacks or shed probes past this share of all CPUs' time [default: 10 up to 8 CPUs, then less]
+    #[arg(long, value_name = "PERCENT", env = "KPROF_MAX_OVERHEAD")]
     #[arg(value_parser = parse_percent)]
-    max_overhead: f64,
+    max_overhead: Option<f64>,
+    /// Watch isolated and nohz_full CPUs too, which interrupts them [default: only if they run a target]
+    #[arg(long, env = "KPROF_ISOLATED_CPUS")]
+    isolated_cpus: bool,
     /// Report each BPF program's runs and time, which slows all BPF on the host a little
     #[arg(long, env = "KPROF_PROGRAM_STATS")]
     program_stats: bool,
@@ -85,6 +88,7 @@ impl ProbeArgs {
             },
             continuous,
             max_overhead: self.max_overhead,
+            isolated_cpus: self.isolated_cpus,
             arguments: self.arguments,
             program_stats: self.program_stats,
             ledger_entries: self.ledger_entries,

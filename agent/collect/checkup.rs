@@ -13,6 +13,9 @@ use crate::probe::{privileges, samplers, trial};
 use crate::profile::{Mode, ProbeState};
 use crate::workload::Layout;
 
+const OLD_KERNEL: &str = "This kernel gets the programs for old ones: Python and Ruby frames come only in the cpu view, \
+    and a lock's path is from its filesystem's root. Linux 5.15, or 5.18 on arm64, has the rest.";
+
 #[derive(Serialize)]
 pub struct Checkup {
     schema: u32,
@@ -42,14 +45,14 @@ pub struct ProbeCheck {
 }
 
 pub fn examine(options: &Options) -> Checkup {
-    let attached = Collector::start(options).map(|collector| collector.probes().to_vec());
+    let mut notes = Vec::new();
+    let attached = Collector::start(options).map(|collector| {
+        notes.extend(collector.isolation_note());
+        notes.extend(collector.is_legacy().then(|| OLD_KERNEL.into()));
+        collector.probes().to_vec()
+    });
     let kptr_restrict = privileges::sysctl("kernel.kptr_restrict");
-    let mut notes: Vec<String> = attached
-        .as_ref()
-        .err()
-        .map(|error| format!("Cannot record: {error:#}"))
-        .into_iter()
-        .collect();
+    notes.extend(attached.as_ref().err().map(|error| format!("Cannot record: {error:#}")));
     if kptr_restrict.as_deref() == Some("2") {
         notes.push("With kptr_restrict=2, kernel frames and locks go unnamed; 1 would show them to root alone.".into());
     }

@@ -28,6 +28,9 @@ pub struct Load {
 pub struct Meter {
     program_ids: BTreeMap<u32, String>,
     map_bytes: u64,
+    bytes_for_each_task: u64,
+    /// Turning statistics on or off interrupts every CPU, so where that matters they stay on.
+    _held_on: Option<OwnedFd>,
     always_on: Option<(OwnedFd, Programs)>,
     reading: Option<Reading>,
     next_reading: Instant,
@@ -45,10 +48,12 @@ struct Reading {
 }
 
 impl Meter {
-    pub fn new(object: &Object, always_on: bool) -> Self {
+    pub fn new(object: &Object, always_on: bool, spares_cpus: bool) -> Self {
         let mut meter = Meter {
             program_ids: object.program_ids(),
             map_bytes: object.map_bytes(),
+            bytes_for_each_task: object.bytes_for_each_task(),
+            _held_on: spares_cpus.then(|| enable_stats(Stats::RunTime).ok()).flatten(),
             always_on: None,
             reading: None,
             next_reading: Instant::now() + FIRST_READING,
@@ -96,7 +101,9 @@ impl Meter {
             bpf_ns: mean
                 .or(self.latest_program_load)
                 .map(|load| (load * duration_ns as f64) as u64),
-            memory_bytes: resident_bytes() + self.map_bytes.saturating_sub(mapped_bytes),
+            memory_bytes: resident_bytes()
+                + self.map_bytes.saturating_sub(mapped_bytes)
+                + self.bytes_for_each_task * u64::from(crate::probe::cpus::threads().unwrap_or(0)),
             programs: BTreeMap::new(),
         };
         if let Some((statistics, before)) = self.always_on.take() {

@@ -14,6 +14,7 @@ pub fn now(attached: &Attached, counter_scales: &[Option<f64>]) -> Coverage {
     let runs = |probe| attached.hooks_of(probe).is_some();
     let counts_lookups =
         attached.hooks_of("dentry").is_some_and(|hooks| hooks.mode != Mode::Tracepoint);
+    let may_attach = attached.spared_cpus.is_empty();
     let counts_drains = catalog::DRAIN_COUNTERS.iter().any(|it| attached.is_attached(it));
     let fadvise = [FADVISE_CALLS, FADVISE_BYTES, FADVISE_NS, FADVISE_REDUNDANT, FADVISE_SMALL];
     let groups: [(bool, Precision, &[&str]); 11] = [
@@ -22,11 +23,11 @@ pub fn now(attached: &Attached, counter_scales: &[Option<f64>]) -> Coverage {
         (runs("fadvise"), Exact, &fadvise),
         (counts_drains, Exact, &[LRU_DRAINS]),
         (counts_lookups, Exact, &[D_LOOKUPS]),
-        (runs("dentry"), Estimate, &[NEGATIVE_DENTRIES]),
+        (counts_lookups || (runs("dentry") && may_attach), Estimate, &[NEGATIVE_DENTRIES]),
         (runs("journal") || runs("writeback"), Exact, &[JOURNAL_BYTES]),
         (runs("disk"), Exact, &[DISK_REQUESTS, DISK_BYTES]),
         (runs("disk"), Estimate, &[DISK_LATE_NS, DISK_SERVICE_NS]),
-        (runs("eviction"), Estimate, &[REFAULT_BYTES]),
+        (runs("eviction") && may_attach, Estimate, &[REFAULT_BYTES]),
         (true, Exact, &[STACKS, STACKS_COMPLETE, FRAMES, FRAMES_NAMED]),
     ];
     for (_, precision, names) in groups.into_iter().filter(|(runs, ..)| *runs) {

@@ -7,6 +7,7 @@ mod coverage;
 mod demand;
 mod devices;
 mod dying;
+mod isolation;
 mod kernel_caches;
 mod memory;
 mod overhead;
@@ -30,7 +31,7 @@ use crate::probe::feeds::{CgroupFeed, Sweep};
 use crate::probe::ledger::{Ledger, Total};
 use crate::probe::object::Constants;
 use crate::probe::types::sweep;
-use crate::probe::{host_mitigations, perf, privileges};
+use crate::probe::{cpus, host_mitigations, privileges, trial};
 use crate::profile::counter::fact;
 use crate::profile::{Coverage, Host, Mode, ProbeState, Slice};
 use crate::raw::{CgroupId, Entry, Event, Party, RawSlice, Window};
@@ -54,7 +55,9 @@ pub struct Options {
     /// Always-on use: fewer stacks, and a target that does not exist yet is waited for.
     pub continuous: bool,
     /// The share of all CPUs' time past which kprof sheds work.
-    pub max_overhead: f64,
+    pub max_overhead: Option<f64>,
+    /// Watches isolated CPUs like any other.
+    pub isolated_cpus: bool,
     /// Keeps the kernel's run-time statistics on throughout, not just now and then.
     pub program_stats: bool,
     /// Records command lines, which may hold secrets.
@@ -109,12 +112,12 @@ impl Collector {
         stacks.walk_scripts_with(scripts::walker(&attached.object)?);
         // After the cgroup hooks are attached, so that none falls between the two.
         registry.scan();
-        let cpus = perf::online_cpus()?;
+        let (cpus, spared) = (&constants.online_cpus, &constants.spared_cpus);
         let mut collector = Collector {
             ledger: Ledger::map(&attached.object, &constants)?,
             sweep: Sweep::attach(&attached.object)?,
             cgroup_feed: CgroupFeed::open(&attached.object)?,
-            meter: Meter::new(&attached.object, options.program_stats),
+            meter: Meter::new(&attached.object, options.program_stats, !spared.is_empty()),
             overhead: OverheadLimit::new(options, cpus.len() as u32),
             coverage: coverage::now(&attached, &vec![Some(1.0); attached.counters.len()]),
             attached,
@@ -134,11 +137,11 @@ impl Collector {
             slice_began: (Instant::now(), SystemTime::now()),
             dropped: BTreeMap::new(),
         };
-        for cpu in cpus {
+        for &cpu in cpus.iter().filter(|cpu| !spared.contains(cpu)) {
             collector.open_stack_buffer(cpu).with_context(privileges::perf_refusal)?;
         }
         collector.overhead.apply(&mut collector.attached);
-        collector.focus_on_targets();
+        collector.focus_on_targets()?;
         if collector.watches_memory() {
             collector.demand.after_slice(&[], collector.memory.start(&collector.registry));
         }
@@ -149,12 +152,22 @@ impl Collector {
         // What was booked while the probes were still attaching is left out, so all start together.
         collector.ledger.flip(&mut collector.attached.object);
         collector.slice_began = (Instant::now(), SystemTime::now());
-        collector.ledger.drain();
+        collector.drain_ledger();
+        collector.dropped.clear();
+        collector.killed.clear();
         Ok(collector)
     }
 
     pub fn probes(&self) -> &[ProbeState] {
         &self.attached.states
+    }
+
+    pub fn isolation_note(&self) -> Option<String> {
+        isolation::note(&self.attached.spared_cpus)
+    }
+
+    pub fn is_legacy(&self) -> bool {
+        self.attached.object.is_legacy
     }
 
     /// Call about ten times a second.
@@ -182,7 +195,7 @@ impl Collector {
             self.close_slice()?;
         }
         let window = self.window(false);
-        self.focus_on_targets();
+        self.focus_on_targets()?;
         Ok(window)
     }
 
@@ -279,6 +292,16 @@ impl Collector {
                 Some(Meaning::KilledName { pid, name }) => self.killed.push((pid, name.into())),
                 _ if key.has_overflowed() => {}
                 Some(Meaning::Hotplug { cpu }) => self.reopen_cpu(cpu),
+                Some(Meaning::Isolated { cpu }) => {
+                    let is_target =
+                        !self.options.targets.is_empty() && self.registry.resolve(cgroup).selected;
+                    if is_target && self.attached.spared_cpus.remove(&cpu) {
+                        self.reopen_cpu(cpu);
+                    }
+                }
+                Some(Meaning::Dropped(Dropped::LockHistory)) => {
+                    self.count_dropped("lock_histories", count)
+                }
                 Some(Meaning::Dropped(Dropped::Stack)) => self.count_dropped("stacks", count),
                 Some(Meaning::Dropped(Dropped::TaskState)) => {
                     self.count_dropped("untracked_waits", count)
@@ -311,17 +334,22 @@ impl Collector {
 
     /// Fails quietly for a CPU that has gone; stacks lost on one that is back are counted.
     fn reopen_cpu(&mut self, cpu: u32) {
+        if self.attached.spared_cpus.contains(&cpu) {
+            return;
+        }
         let _ = self.open_stack_buffer(cpu);
         let Attached { cpu_sampler, counters, object, .. } = &mut self.attached;
         for sampler in cpu_sampler.iter_mut().chain(counters) {
             let _ = sampler.open(object, cpu);
         }
-        self.host.cpus = perf::online_cpus().map_or(self.host.cpus, |cpus| cpus.len() as u32);
+        self.host.cpus = cpus::online().map_or(self.host.cpus, |cpus| cpus.len() as u32);
+        self.overhead.cpus = self.host.cpus;
+        self.overhead.apply(&mut self.attached);
     }
 
     fn open_stack_buffer(&mut self, cpu: u32) -> Result<()> {
         let event = self.stacks.open_cpu(cpu)?.as_raw_fd();
-        let slots = &self.attached.object.skeleton().maps.kprof_stacks;
+        let slots = self.attached.object.map("kprof_stacks")?;
         Ok(slots.update(&cpu.to_ne_bytes(), &event.to_ne_bytes(), MapFlags::ANY)?)
     }
 
@@ -331,8 +359,8 @@ impl Collector {
         }
     }
 
-    fn focus_on_targets(&self) {
-        let focus = &self.attached.object.skeleton().maps.kprof_focus;
+    fn focus_on_targets(&self) -> Result<()> {
+        let focus = self.attached.object.map("kprof_focus")?;
         for key in focus.keys().collect::<Vec<_>>() {
             let _ = focus.delete(&key);
         }
@@ -343,13 +371,18 @@ impl Collector {
                 let _ = focus.update(&id.0.to_ne_bytes(), &[1], MapFlags::ANY);
             }
         }
+        Ok(())
     }
 
     fn window(&mut self, is_final: bool) -> Window {
         let batch = self.stacks.take(is_final);
         let mut slices = self.samples.place(batch.captures, std::mem::take(&mut self.slices));
-        let notes: Vec<String> =
-            batch.kernel_names_missing.into_iter().chain(self.overhead.note()).collect();
+        let notes: Vec<String> = batch
+            .kernel_names_missing
+            .into_iter()
+            .chain(self.overhead.note())
+            .chain(self.isolation_note())
+            .collect();
         let probes = slices.iter_mut().flat_map(|slice| &mut slice.coverage.probes);
         for sampling in probes.filter(|probe| probe.name == "cpu" && !notes.is_empty()) {
             let reasons: Vec<_> = sampling.reason.take().into_iter().chain(notes.clone()).collect();
@@ -407,11 +440,14 @@ impl Collector {
 }
 
 fn constants(options: &Options, registry: &Registry) -> Result<Constants> {
-    let possible_cpus = perf::possible_cpus()?;
+    let online_cpus = cpus::online()?;
     // With more CPUs, each sees fewer workloads.
-    let entries = ((1 << 17) / possible_cpus.next_power_of_two()).clamp(1024, 16384);
+    let entries = ((1 << 17) / online_cpus.len().next_power_of_two() as u32).clamp(1024, 16384);
     Ok(Constants {
-        possible_cpus,
+        possible_cpus: cpus::possible()?,
+        spared_cpus: isolation::spare(options, &online_cpus),
+        online_cpus,
+        is_legacy: trial::needs_legacy_programs(),
         table_entries: options.ledger_entries.map_or(entries, u32::next_power_of_two),
         stack_growth_shift: if options.continuous { 2 } else { 4 },
         v1_controller: registry.layout.v1_controller_index(),

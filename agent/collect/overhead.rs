@@ -16,10 +16,17 @@ const CONTINUOUS_RATES: (u32, u32) = (100, 40);
 const READINGS_OVER_BUDGET: u32 = 2;
 const MAX_THINNING: u32 = 64;
 const RETRY_AFTER: Duration = Duration::from_secs(120);
+/// By default. User space has few threads, so a share of a large host would never hold it back.
+const MOST_IN_USER_SPACE: f64 = 0.5;
+
+/// Of all CPUs' time: a tenth of the first eight, and a fiftieth of the rest.
+fn default_budget(cpus: u32) -> f64 {
+    (0.1 * f64::from(cpus.min(8)) + 0.02 * f64::from(cpus.saturating_sub(8))) / f64::from(cpus)
+}
 
 pub struct OverheadLimit {
-    max_overhead: f64,
-    cpus: u32,
+    max_overhead: Option<f64>,
+    pub cpus: u32,
     frequency: u32,
     rates: (u32, u32),
     readings_over: u32,
@@ -54,12 +61,16 @@ impl OverheadLimit {
         });
     }
 
+    fn budget(&self) -> f64 {
+        self.max_overhead.unwrap_or(default_budget(self.cpus))
+    }
+
     pub fn shed(&self) -> Vec<std::sync::Arc<str>> {
         self.shed.iter().map(|probe| probe.name.into()).collect()
     }
 
     pub fn note(&self) -> Option<String> {
-        let (limit, thinning) = (percent(self.max_overhead), self.thinning);
+        let (limit, thinning) = (percent(self.budget()), self.thinning);
         (thinning > 1).then(|| format!("1 in {thinning} of the usual stacks are taken, to stay within --max-overhead ({limit})"))
     }
 
@@ -67,20 +78,23 @@ impl OverheadLimit {
     pub fn enforce(&mut self, load: &Load, attached: &mut Attached) -> bool {
         let in_kernel: f64 = load.programs.values().sum();
         let overhead = (load.process + in_kernel) / f64::from(self.cpus);
-        if overhead <= self.max_overhead {
+        let may_thin = self.thinning < MAX_THINNING;
+        let of_own = self.max_overhead.map_or(load.process / MOST_IN_USER_SPACE, |_| 0.0);
+        let used = overhead / self.budget();
+        if used <= 1.0 && (of_own <= 1.0 || !may_thin) {
             self.readings_over = 0;
-            return overhead < self.max_overhead / 2.0 && self.relax(attached);
+            return used.max(of_own) < 0.5 && self.relax(attached);
         }
         self.readings_over += 1;
         if self.readings_over < READINGS_OVER_BUDGET {
             return false;
         }
         self.changed_at = Instant::now();
-        if load.process > in_kernel && self.thinning < MAX_THINNING {
+        if (load.process > in_kernel || of_own > 1.0) && may_thin {
             self.thinning *= 4;
             self.apply(attached);
         } else if let Some(probe) = dearest(load.programs.clone(), attached.running()) {
-            let (used, limit) = (percent(overhead), percent(self.max_overhead));
+            let (used, limit) = (percent(overhead), percent(self.budget()));
             let reason = format!(
                 "shed for a while: kprof took {used} of the host's CPU time, and --max-overhead is {limit}"
             );
@@ -123,6 +137,13 @@ mod tests {
         let loads = loads.iter().map(|&(program, load)| (program.into(), load)).collect();
         let running = PROBES.iter().map(|probe| (probe, &probe.hook_sets[0]));
         dearest(loads, running).map(|probe| probe.name)
+    }
+
+    #[test]
+    fn the_default_budget_is_a_few_cores_on_any_host() {
+        let cores =
+            [2, 8, 192].map(|cpus| (100.0 * default_budget(cpus) * f64::from(cpus)).round());
+        assert_eq!(cores, [20.0, 80.0, 448.0]);
     }
 
     #[test]

@@ -13,10 +13,11 @@ use crate::stack::{FrameLayout, ScriptWalker};
 const _: () = assert!(size_of::<FrameLayout>() == size_of::<types::interpreter>());
 
 pub fn walker(object: &Object) -> Result<ScriptWalker> {
-    let map = MapHandle::try_from(&object.skeleton().maps.kprof_scripts)?;
+    // The programs for old kernels walk no script, which leaves it to polling.
+    let map = object.map("kprof_scripts").ok().as_ref().map(MapHandle::try_from).transpose()?;
     let teach = move |process: BorrowedFd, layout: &FrameLayout| {
-        map.update(&process.as_raw_fd().to_ne_bytes(), bytemuck::bytes_of(layout), MapFlags::ANY)
-            .is_ok()
+        let (key, layout) = (process.as_raw_fd().to_ne_bytes(), bytemuck::bytes_of(layout));
+        map.as_ref().is_some_and(|map| map.update(&key, layout, MapFlags::ANY).is_ok())
     };
     Ok(ScriptWalker {
         teach: Box::new(teach),

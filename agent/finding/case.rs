@@ -149,8 +149,9 @@ pub fn name(profile: &Profile, id: WorkloadId) -> &str {
 }
 
 /// A culprit's name. Nobody can act on the host as a whole, so it goes by its process in that view.
-pub fn blamed(
-    profile: &Profile,
+/// So does kprof itself, wherever it was started.
+pub fn blamed<'a>(
+    profile: &'a Profile,
     id: WorkloadId,
     view: &View,
     resource: Option<Resource>,
@@ -159,14 +160,18 @@ pub fn blamed(
         (it.origin.workload, &it.origin.view) == (id, view)
             && resource.is_none_or(|_| it.origin.resource == resource)
     };
-    let process = is_host(profile, id)
-        .then(|| {
-            most(profile.samples.iter().filter(is_its).map(|it| (&*it.origin.process, it.value)))
-        })
-        .flatten();
-    process
-        .filter(|it| !it.starts_with(['[', '(']))
-        .map_or(name(profile, id).into(), |it| format!("{it} on the host"))
+    let stacks = profile.samples.iter().filter(is_its);
+    // Its helpers are called kprof-helper.
+    let program = |process: &'a str| {
+        process.strip_suffix("-helper").filter(|&it| it == "kprof").unwrap_or(process)
+    };
+    let process = most(stacks.map(|it| (program(&it.origin.process), it.value)));
+    let name = name(profile, id);
+    match process.filter(|it| !it.starts_with(['[', '('])) {
+        Some(process) if is_host(profile, id) => format!("{process} on the host"),
+        Some("kprof") if !name.contains("kprof") => format!("kprof in {name}"),
+        _ => name.into(),
+    }
 }
 
 /// The one that has over half of the weight.

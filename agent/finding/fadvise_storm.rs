@@ -1,10 +1,12 @@
 //! `fadvise-storm`: a workload asks again and again for the same few pages to be dropped.
 
+use std::collections::BTreeMap;
+
 use super::brief::{self, Side};
 use super::case::{Bar, blamed, by_neighbour, cases, is_host, most_tallied, rate};
 use super::{Finding, Particulars, Severity};
 use crate::profile::counter::{self, tally};
-use crate::profile::{Basis, Blame, Profile, Resource, View, WorkloadId, total};
+use crate::profile::{Basis, Blame, Detail, Lock, Profile, Resource, View, WorkloadId, total};
 use crate::text::{count, duration, percent};
 
 const STORM_RATE: f64 = 100.0;
@@ -48,6 +50,7 @@ pub fn evaluate(profile: &Profile) -> Vec<Finding> {
             let times = count(hold_ups);
             finding.evidence.push(format!("the drains briefly held up others {times} times"));
         }
+        finding.evidence.extend(lock_line(profile, id));
         Some(finding)
     };
     profile.workload_ids().filter_map(describe).collect()
@@ -62,6 +65,22 @@ fn hold_ups(profile: &Profile, id: WorkloadId) -> u64 {
             && !is_host(profile, cause.victim)
     });
     total(lines.map(|line| line.events))
+}
+
+/// The lock on which it kept others waiting longest.
+fn lock_line(profile: &Profile, id: WorkloadId) -> Option<String> {
+    let mut totals = BTreeMap::<&Lock, u64>::new();
+    for Blame { cause, lost_ns, .. } in &profile.blame {
+        if let Detail::Lock(lock) = &cause.detail
+            && (cause.resource, cause.culprit) == (Resource::PageCache, Some(id))
+            && cause.victim != id
+        {
+            let sum = totals.entry(lock).or_default();
+            *sum = sum.saturating_add(*lost_ns);
+        }
+    }
+    let (lock, lost_ns) = totals.into_iter().max_by_key(|&(_, lost_ns)| lost_ns)?;
+    Some(format!("others waited {} behind it for a lock: {lock}", duration(lost_ns)))
 }
 
 /// The storm alone, before any victim is known.

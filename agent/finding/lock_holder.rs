@@ -4,7 +4,7 @@ use super::case::{Bar, Case, Heading, cases};
 use super::{Finding, Severity};
 use crate::profile::{Cause, Detail, Lock, LockName, Profile, Resource};
 
-const ADVICE: [(LockName, &str, &str); 7] = [
+const ADVICE: [(LockName, &str, &str); 10] = [
     (
         LockName::Directory,
         "a directory lock",
@@ -31,6 +31,21 @@ const ADVICE: [(LockName, &str, &str); 7] = [
         "Drop, migrate or lock pages less often: each time drains every CPU under one lock.",
     ),
     (LockName::Cgroup, "cgroup_mutex", "Create, remove and move between cgroups less often."),
+    (
+        LockName::Dentry,
+        "a dentry's lock",
+        "Share fewer directories, and clear out those that have very many entries or negative dentries.",
+    ),
+    (
+        LockName::GracePeriod,
+        "RCU grace periods",
+        "Have the culprit spend less time at a stretch in the kernel, or unmount and tear down namespaces less often.",
+    ),
+    (
+        LockName::KernelWork,
+        "a queue of kernel work",
+        "Have the culprit do less of what leaves work to the kernel, such as tearing down namespaces.",
+    ),
     (LockName::FileWrite, "a file's write lock", "Give each writer its own file."),
 ];
 

@@ -66,6 +66,8 @@ pub struct Attached {
     pub counters: Vec<Sampler>,
     pub object: Object,
     pub states: Vec<ProbeState>,
+    /// Isolated CPUs that run no target. Attaching a hook would interrupt them.
+    pub spared_cpus: BTreeSet<u32>,
     /// The hooks of each running probe.
     hook_sets: BTreeMap<&'static str, &'static HookSet>,
     /// Why each program that could not be loaded was refused.
@@ -89,6 +91,7 @@ impl Attached {
             counters: Vec::new(),
             object,
             states: PROBES.iter().map(off).collect(),
+            spared_cpus: constants.spared_cpus.clone(),
             hook_sets: BTreeMap::new(),
             refused,
             failed: BTreeSet::new(),
@@ -133,6 +136,10 @@ impl Attached {
                 Ok(lacking) => {
                     self.hook_sets.insert(probe.name, hooks);
                     self.object.update_control(|control| control.features |= probe.feature);
+                    // The same hooks under older names are no worse.
+                    if hooks.tier == probe.hook_sets[0].tier && hooks.lacks.is_none() {
+                        notes.clear();
+                    }
                     notes.extend(lacking);
                     self.set_state(probe.name, hooks.mode, &notes);
                     return Ok(());
@@ -184,7 +191,7 @@ impl Attached {
 
     /// The same for some of them.
     pub fn set_programs(&mut self, programs: &[&'static str], wanted: bool) -> bool {
-        if wanted && self.attach_all(programs).is_ok() {
+        if wanted && self.spared_cpus.is_empty() && self.attach_all(programs).is_ok() {
             return true;
         }
         self.links.retain(|name, _| !programs.contains(name));
@@ -226,7 +233,14 @@ impl Attached {
 
     fn sampler(&self, program: &'static str, event: &Event, cookie: u64) -> Result<Sampler> {
         self.check_loaded(program)?;
-        Sampler::start(&self.object, program, event, self.request.frequency, cookie)
+        Sampler::start(
+            &self.object,
+            program,
+            event,
+            self.request.frequency,
+            cookie,
+            &self.spared_cpus,
+        )
     }
 
     /// Returns why the default hardware events are missing, if they are.
@@ -299,7 +313,7 @@ fn load(
 
     Object::load(&essential().collect(), constants).map_err(|error| {
         anyhow!(
-            "the kernel refused kprof's basic programs ({error:#}); it takes Linux 5.15 or later \
+            "the kernel refused kprof's basic programs ({error:#}); it takes Linux 5.10 or later \
              with BPF allowed: see kprof doctor"
         )
     })?;

@@ -1,5 +1,7 @@
 //! From the keys that the programs pack to the events that they stand for.
 
+use std::num::NonZeroU32;
+
 use strum::VariantArray;
 
 use super::skeleton::types::{
@@ -40,6 +42,10 @@ pub enum Meaning {
     Hotplug {
         cpu: u32,
     },
+    /// One of the cgroup's threads is on an isolated CPU.
+    Isolated {
+        cpu: u32,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,6 +53,7 @@ pub enum Dropped {
     Stack,
     CgroupName,
     TaskState,
+    LockHistory,
 }
 
 impl Key {
@@ -80,9 +87,11 @@ impl Key {
                 }
             }
             kind::KIND_HOTPLUG => Meaning::Hotplug { cpu: self.detail() },
+            kind::KIND_ISOLATED => Meaning::Isolated { cpu: self.detail() },
             kind::KIND_DROPPED => Meaning::Dropped(match drop_cause(self.detail()) {
                 drop_cause::DROP_STACK => Dropped::Stack,
                 drop_cause::DROP_CGROUP_NAME => Dropped::CgroupName,
+                drop_cause::DROP_LOCK_HISTORY => Dropped::LockHistory,
                 _ => Dropped::TaskState,
             }),
             _ => Meaning::Event(self.event()?),
@@ -111,11 +120,16 @@ impl Key {
             kind::KIND_NEGATIVE_DENTRY => Event::NegativeDentry,
             kind::KIND_LOCK => Event::Lock(LockWait {
                 holder: party,
-                lock: lock_type(detail),
+                lock: lock_type(detail % (1 << meta_layout::LOCK_ID_SHIFT.0)),
+                spinlock: NonZeroU32::new(detail >> meta_layout::LOCK_ID_SHIFT.0),
                 inferred: self.has(flag::FLAG_INFERRED),
                 still_open,
                 by_holder: self.has(flag::FLAG_AT_RELEASE),
             }),
+            kind::KIND_IN_HAND => Event::SpinlockInHand(NonZeroU32::new(detail)?),
+            kind::KIND_HELD_UP => {
+                Event::HeldUp { by: party.cgroup()?, in_grace_period: detail != 0 }
+            }
             kind::KIND_HOLDER_DELAY => Event::HolderDelay {
                 holder: party,
                 lock: lock_type(detail),
@@ -237,6 +251,7 @@ impl Key {
             _ if !self.has(flag::FLAG_KERNEL_MODE) => CpuMode::User,
             _ if self.culprit != 0 => CpuMode::KernelThread(party(self.culprit)),
             _ if self.has(flag::FLAG_ALREADY_BOOKED) => CpuMode::KernelInWait,
+            _ if self.class() == types::sampled::SAMPLED_IN_PAUSE.0 => CpuMode::KernelInPause,
             _ => CpuMode::Kernel,
         }
     }
@@ -261,7 +276,9 @@ fn party(word: u64) -> Party {
     match activity((word >> party_layout::ACTIVITY_SHIFT.0) as u32) {
         activity::ACTIVITY_IDLE => Party::Idle,
         activity::ACTIVITY_STEAL => Party::Hypervisor,
-        activity::ACTIVITY_KERNEL_THREAD => Party::KernelThread(cgroup),
+        activity::ACTIVITY_KERNEL_THREAD | activity::ACTIVITY_GRACE_PERIOD => {
+            Party::KernelThread(cgroup)
+        }
         activity::ACTIVITY_SOFTIRQ => Party::Ksoftirqd(cgroup),
         activity::ACTIVITY_LRU_DRAIN => Party::LruDrain(cgroup),
         activity::ACTIVITY_KSWAPD => Party::Kswapd,

@@ -28,8 +28,9 @@ impl CgroupFeed {
     pub fn open(object: &Object) -> Result<Self> {
         let changes = Rc::new(RefCell::new(Vec::new()));
         let sink = Rc::clone(&changes);
+        let map = object.map("kprof_cgroups")?;
         let mut builder = RingBufferBuilder::new();
-        builder.add(&object.skeleton().maps.kprof_cgroups, move |bytes| {
+        builder.add(&map, move |bytes| {
             if let Some((id, path)) = bytes.split_first_chunk() {
                 let id = CgroupId(u64::from_ne_bytes(*id));
                 // The kernel cuts a long path, so only the id tells it from its like.

@@ -72,8 +72,8 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn map(object: &Object, constants: &Constants) -> Result<Self> {
-        let entries = 2 * constants.possible_cpus as usize * constants.table_length();
-        let descriptor = object.skeleton().maps.kprof_ledger.as_fd().as_raw_fd();
+        let entries = constants.ledger_entries() as usize;
+        let descriptor = object.map("kprof_ledger")?.as_fd().as_raw_fd();
         // SAFETY: a BPF array cannot shrink, and we touch only the half that no program writes.
         let memory = unsafe {
             MmapOptions::new().len(entries * size_of::<types::entry>()).map_mut(descriptor)

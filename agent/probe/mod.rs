@@ -2,6 +2,7 @@
 
 pub mod attached;
 pub mod catalog;
+pub mod cpus;
 pub mod decode;
 pub mod dentry_table;
 pub mod event;

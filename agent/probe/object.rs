@@ -1,54 +1,61 @@
 //! Loads the chosen programs into the kernel, and attaches them one at a time.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::mem::{ManuallyDrop, MaybeUninit};
-use std::os::fd::AsFd;
-use std::ptr::NonNull;
+use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::{Context, Result, anyhow};
-use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
-use libbpf_rs::{ErrorKind, Link, MapCore, OpenObject, ProgramMut};
+use libbpf_rs::{ErrorKind, Link, Map, MapCore, MapType, ObjectBuilder, OpenObject, ProgramMut};
+use memmap2::{MmapOptions, MmapRaw};
 
-use super::skeleton::{KprofSkel, KprofSkelBuilder, types};
-use super::{catalog, perf, tracefs};
+use super::skeleton::{LEGACY_OBJECT, OBJECT, types};
+use super::{catalog, cpus, perf, tracefs};
+
+/// What the kernel allocates for each task besides our own part, which is rounded up with the first.
+const STORAGE_HEADER_BYTES: usize = 128;
+const STORAGE_INDEX_BYTES: usize = 256;
 
 /// What the programs must know before the verifier sees them.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Constants {
     pub possible_cpus: u32,
+    /// Each has a table of its own. Those that come later share them.
+    pub online_cpus: Vec<u32>,
+    /// The isolated CPUs, which are left alone.
+    pub spared_cpus: BTreeSet<u32>,
     pub table_entries: u32,
     pub stack_growth_shift: u32,
     pub v1_controller: Option<u32>,
     pub prefer_v1: bool,
+    pub is_legacy: bool,
 }
 
 impl Constants {
-    /// Entries in one CPU's table for one epoch, the overflow entries included.
-    pub fn table_length(&self) -> usize {
-        (self.table_entries + types::kind::KIND_COUNT.0) as usize
+    /// Of all tables for both epochs, the overflow entries included.
+    pub fn ledger_entries(&self) -> u32 {
+        2 * self.online_cpus.len() as u32 * (self.table_entries + types::kind::KIND_COUNT.0)
+    }
+
+    fn fixed(&self) -> types::fixed {
+        let (tables, page_bytes) = (self.online_cpus.len(), rustix::param::page_size() as u32);
+        let table_of = |cpu| self.online_cpus.binary_search(&(cpu as u32)).unwrap_or(cpu % tables);
+        types::fixed {
+            tables: tables as u32,
+            table_entries: self.table_entries,
+            stack_growth_shift: self.stack_growth_shift,
+            page_bytes,
+            kernel_stack_bytes: page_bytes.max(16 << 10),
+            v1_controller: self.v1_controller.map_or(-1, |index| index as i32),
+            prefer_v1: self.prefer_v1.into(),
+            table_of_cpu: std::array::from_fn(|cpu| table_of(cpu) as u16),
+            is_isolated: std::array::from_fn(|cpu| self.spared_cpus.contains(&(cpu as u32)).into()),
+        }
     }
 }
 
-/// The skeleton borrows the place where libbpf's object lives, so this owns both.
 pub struct Object {
-    skeleton: ManuallyDrop<KprofSkel<'static>>,
-    _storage: Storage,
-}
-
-struct Storage(NonNull<MaybeUninit<OpenObject>>);
-
-impl Drop for Storage {
-    fn drop(&mut self) {
-        // SAFETY: it came from a box, and the skeleton that borrowed it is gone by now.
-        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
-    }
-}
-
-impl Drop for Object {
-    fn drop(&mut self) {
-        // SAFETY: it is not used again. Its storage is dropped after this.
-        unsafe { ManuallyDrop::drop(&mut self.skeleton) };
-    }
+    loaded: libbpf_rs::Object,
+    control: MmapRaw,
+    pub is_legacy: bool,
 }
 
 /// libbpf explains itself at length, which helps only those who ask.
@@ -58,62 +65,83 @@ fn route_libbpf_messages() {
     libbpf_rs::set_print(verbose.then_some((libbpf_rs::PrintLevel::Info, print)));
 }
 
+fn open(is_legacy: bool) -> Result<OpenObject> {
+    route_libbpf_messages();
+    let bytes = if is_legacy { LEGACY_OBJECT } else { OBJECT };
+    Ok(ObjectBuilder::default().name("kprof")?.open_memory(bytes)?)
+}
+
 /// Each program's section, such as `fentry/generic_fadvise`.
 pub fn sections() -> Result<BTreeMap<String, String>> {
-    route_libbpf_messages();
-    let mut storage = MaybeUninit::uninit();
-    let open = KprofSkelBuilder::default().open(&mut storage)?;
     let text = |name: &std::ffi::OsStr| name.to_string_lossy().into_owned();
-    Ok(open.open_object().progs().map(|it| (text(it.name()), text(it.section()))).collect())
+    Ok(open(false)?.progs().map(|it| (text(it.name()), text(it.section()))).collect())
+}
+
+fn map_of<'a>(object: &'a libbpf_rs::Object, name: &str) -> Result<Map<'a>> {
+    object.maps().find(|map| map.name() == name).with_context(|| format!("no map is called {name}"))
 }
 
 impl Object {
     pub fn load(programs: &BTreeSet<&str>, constants: &Constants) -> Result<Self> {
-        let storage = Storage(NonNull::from(Box::leak(Box::new(MaybeUninit::uninit()))));
-        // SAFETY: only the skeleton uses it, and `storage` outlives the skeleton on every path.
-        let place = unsafe { &mut *storage.0.as_ptr() };
-        let mut open = KprofSkelBuilder::default().open(place)?;
-        for mut program in open.open_object_mut().progs_mut() {
+        let mut open = open(constants.is_legacy)?;
+        for mut program in open.progs_mut() {
             let wanted = program.name().to_str().is_some_and(|name| programs.contains(name));
             program.set_autoload(wanted);
         }
-        let fixed = open.maps.rodata_data.as_deref_mut().context("the object has no constants")?;
-        fixed.possible_cpus = constants.possible_cpus;
-        fixed.table_entries = constants.table_entries;
-        fixed.stack_growth_shift = constants.stack_growth_shift;
-        fixed.v1_controller = constants.v1_controller.map_or(-1, |index| index as i32);
-        fixed.prefer_v1 = constants.prefer_v1;
-        let entries = 2 * constants.possible_cpus * constants.table_length() as u32;
-        open.maps.kprof_ledger.set_max_entries(entries)?;
-        open.maps.kprof_cpus.set_max_entries(constants.possible_cpus)?;
-        Ok(Object { skeleton: ManuallyDrop::new(open.load()?), _storage: storage })
+        for mut map in open.maps_mut() {
+            match map.name().to_str() {
+                Some("kprof_ledger") => map.set_max_entries(constants.ledger_entries())?,
+                Some("kprof_cpus") => map.set_max_entries(constants.possible_cpus)?,
+                // Each CPU may keep up to 128 free entries to itself.
+                Some("kprof_tasks") if constants.is_legacy => map.set_max_entries(
+                    (4 * cpus::threads().unwrap_or(0)).max(16_384) + 128 * constants.possible_cpus,
+                )?,
+                Some(".rodata.fixed") => {
+                    let place =
+                        map.initial_value_mut().filter(|it| it.len() == size_of::<types::fixed>());
+                    let place = place.context("the object has no constants")?.as_mut_ptr();
+                    // SAFETY: the place has the structure's size, and is ours to write.
+                    unsafe { place.cast::<types::fixed>().write_unaligned(constants.fixed()) };
+                }
+                _ => {}
+            }
+        }
+        let loaded = open.load()?;
+        let descriptor = map_of(&loaded, ".data.control")?.as_fd().as_raw_fd();
+        let control = MmapOptions::new().len(size_of::<types::control>()).map_raw(descriptor)?;
+        Ok(Object { loaded, control, is_legacy: constants.is_legacy })
     }
 
-    pub fn skeleton(&self) -> &KprofSkel<'static> {
-        &self.skeleton
+    pub fn map(&self, name: &str) -> Result<Map<'_>> {
+        map_of(&self.loaded, name)
     }
 
     pub fn update_control(&mut self, change: impl FnOnce(&mut types::control)) {
-        if let Some(variables) = self.skeleton.maps.bss_data.as_deref_mut() {
-            change(&mut variables.control);
-        }
+        // SAFETY: the mapping begins with this structure of integers, and `self` is borrowed whole.
+        change(unsafe { &mut *self.control.as_mut_ptr().cast() });
         std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
     }
 
     /// What the programs have asked for since the last call.
     pub fn take_alarms(&mut self) -> u32 {
-        self.skeleton.maps.bss_data.as_deref_mut().map_or(0, |it| std::mem::take(&mut it.alarms))
+        let mut alarms = 0;
+        // Writing takes the cache line from every CPU.
+        self.update_control(|control| {
+            if control.alarms != 0 {
+                alarms = std::mem::take(&mut control.alarms);
+            }
+        });
+        alarms
     }
 
     pub fn program(&self, name: &str) -> Result<ProgramMut<'_>> {
-        let found =
-            self.skeleton.object().progs_mut().find(|it| it.name() == name && it.autoload());
+        let found = self.loaded.progs_mut().find(|it| it.name() == name && it.autoload());
         found.with_context(|| format!("the program {name} is not loaded"))
     }
 
     /// The kernel's id for each loaded program.
     pub fn program_ids(&self) -> BTreeMap<u32, String> {
-        let loaded = self.skeleton.object().progs().filter(|program| program.autoload());
+        let loaded = self.loaded.progs().filter(|program| program.autoload());
         let with_id = |program: libbpf_rs::Program| {
             let id = libbpf_rs::Program::id_from_fd(program.as_fd()).ok()?;
             Some((id, program.name().to_string_lossy().into_owned()))
@@ -123,8 +151,18 @@ impl Object {
 
     /// The memory that the kernel says our maps take.
     pub fn map_bytes(&self) -> u64 {
-        let maps = self.skeleton.object().maps();
+        let maps = self.loaded.maps();
         maps.filter_map(|map| map.query_fdinfo().ok()?.memlock).sum()
+    }
+
+    /// What task storage takes for each task, which the kernel leaves out of that.
+    pub fn bytes_for_each_task(&self) -> u64 {
+        let storage =
+            self.map("kprof_tasks").ok().filter(|it| it.map_type() == MapType::TaskStorage);
+        storage.map_or(0, |map| {
+            let own = (STORAGE_HEADER_BYTES + map.value_size() as usize).next_power_of_two();
+            (own + STORAGE_INDEX_BYTES) as u64
+        })
     }
 
     pub fn attach(&self, name: &str) -> Result<Link> {

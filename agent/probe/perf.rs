@@ -1,6 +1,6 @@
-//! Perf events that run a BPF program, and the CPUs that they belong to.
+//! Perf events that run a BPF program.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd};
 
@@ -8,31 +8,8 @@ use anyhow::{Context, Result};
 use libbpf_rs::{Link, PerfEventOpts, ProgramMut};
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 
+use super::cpus;
 use super::event::Event;
-
-pub fn online_cpus() -> Result<Vec<u32>> {
-    read_cpu_list("/sys/devices/system/cpu/online")
-}
-
-/// One more than the highest number that a CPU can ever have.
-pub fn possible_cpus() -> Result<u32> {
-    Ok(read_cpu_list("/sys/devices/system/cpu/possible")?.last().map_or(1, |last| last + 1))
-}
-
-fn read_cpu_list(path: &str) -> Result<Vec<u32>> {
-    let list = fs::read_to_string(path).ok().and_then(|text| parse_cpu_list(&text));
-    list.with_context(|| format!("cannot read {path}; mount sysfs at /sys"))
-}
-
-/// Reads `0-11,13-15`.
-fn parse_cpu_list(text: &str) -> Option<Vec<u32>> {
-    let mut cpus = Vec::new();
-    for range in text.trim().split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        cpus.extend(first.parse::<u16>().ok()? as u32..=last.parse::<u16>().ok()? as u32);
-    }
-    Some(cpus)
-}
 
 fn open(mut attributes: perf_event_attr, cpu: u32) -> io::Result<OwnedFd> {
     attributes.size = size_of::<perf_event_attr>() as u32;
@@ -50,9 +27,11 @@ fn open(mut attributes: perf_event_attr, cpu: u32) -> io::Result<OwnedFd> {
 
 /// The event sits on one CPU, but its program runs on all.
 pub fn open_tracepoint(id: u64) -> Result<OwnedFd> {
+    let (online, isolated) = (cpus::online()?, cpus::isolated());
+    let cpu = *online.iter().find(|cpu| !isolated.contains(cpu)).unwrap_or(&online[0]);
     let attributes =
         perf_event_attr { type_: sys::PERF_TYPE_TRACEPOINT, config: id, ..Default::default() };
-    open(attributes, online_cpus()?[0]).context("the kernel refused a tracepoint event")
+    open(attributes, cpu).context("the kernel refused a tracepoint event")
 }
 
 /// An event that overflows about `frequency` times a second. Software events that count things
@@ -73,6 +52,12 @@ pub fn open_sampler(event: &Event, frequency: u32, cpu: u32) -> io::Result<Owned
     } else {
         attributes.__bindgen_anon_1.sample_freq = frequency.into();
         attributes.set_freq(1);
+        // Older kernels do not know this way to name a PMU, and choose one by the CPU.
+        if let Some(pmu) = cpus::hybrid_pmu(cpus::EVENT_SOURCES.as_ref(), cpu) {
+            let config = event.config | u64::from(pmu) << sys::PERF_PMU_TYPE_SHIFT;
+            return open(perf_event_attr { config, ..attributes }, cpu)
+                .or_else(|_| open(attributes, cpu));
+        }
     }
     open(attributes, cpu)
 }
@@ -95,16 +80,4 @@ pub fn read_times(mut event: &File) -> Option<(u64, u64)> {
     let mut words = [0u64; 3];
     event.read_exact(bytemuck::cast_slice_mut(&mut words)).ok()?;
     Some((words[1], words[2]))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn cpu_lists_may_have_holes_and_lack_cpu_zero() {
-        assert_eq!(parse_cpu_list("1-3,6,8-9\n"), Some(vec![1, 2, 3, 6, 8, 9]));
-        assert_eq!(parse_cpu_list(""), None);
-        assert_eq!(parse_cpu_list("0-4294967295"), None);
-    }
 }

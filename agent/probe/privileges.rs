@@ -58,8 +58,9 @@ pub fn check() -> Result<()> {
 /// the binaries of workloads have had theirs.
 pub fn reserve_descriptors(programs: usize) -> Result<u64> {
     const FOR_BINARIES: u64 = 256;
-    let needed =
-        48 + 3 * programs as u64 / 2 + 8 * u64::from(super::perf::possible_cpus().unwrap_or(1));
+    let needed = 48
+        + 3 * programs as u64 / 2
+        + 8 * u64::from(super::cpus::online().map_or(1, |cpus| cpus.len() as u32));
     let (mut limit, wanted) = (getrlimit(Resource::Nofile), 2 * needed + 1024);
     if limit.current.is_some_and(|current| current < wanted) {
         limit.current = Some(limit.maximum.map_or(wanted, |maximum| maximum.min(wanted)));

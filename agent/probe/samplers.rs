@@ -1,6 +1,6 @@
 //! The per-CPU perf events behind the `cpu` and `counters` probes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 
@@ -10,9 +10,9 @@ use perf_event_open_sys::bindings::PERF_TYPE_SOFTWARE;
 
 use super::event::Event;
 use super::object::Object;
-use super::{perf, privileges};
+use super::{cpus, perf, privileges};
 
-/// One event on every online CPU.
+/// One event on every CPU that is watched.
 pub struct Sampler {
     pub event: Event,
     program: &'static str,
@@ -35,10 +35,11 @@ impl Sampler {
         event: &Event,
         frequency: u32,
         cookie: u64,
+        spared: &BTreeSet<u32>,
     ) -> Result<Self> {
         let mut sampler =
             Sampler { event: event.clone(), program, frequency, cookie, cpus: BTreeMap::new() };
-        for cpu in perf::online_cpus()? {
+        for cpu in cpus::online()?.into_iter().filter(|cpu| !spared.contains(cpu)) {
             sampler.open(object, cpu)?;
         }
         Ok(sampler)
@@ -48,7 +49,7 @@ impl Sampler {
     pub fn open(&mut self, object: &Object, cpu: u32) -> Result<()> {
         self.cpus.remove(&cpu);
         let event = match perf::open_sampler(&self.event, self.frequency, cpu) {
-            Err(_) if !perf::online_cpus()?.contains(&cpu) => return Ok(()),
+            Err(_) if !cpus::online()?.contains(&cpu) => return Ok(()),
             opened => opened.map_err(|error| explain(&self.event, &error))?,
         };
         let is_hardware = self.event.kind != PERF_TYPE_SOFTWARE;
@@ -102,8 +103,7 @@ fn explain(event: &Event, error: &io::Error) -> anyhow::Error {
 
 /// Whether the kernel knows a performance monitoring unit for the CPU's cores.
 pub fn has_pmu() -> bool {
-    let sources =
-        std::fs::read_dir("/sys/bus/event_source/devices").into_iter().flatten().flatten();
+    let sources = std::fs::read_dir(cpus::EVENT_SOURCES).into_iter().flatten().flatten();
     let is_core = |name: &str| name.starts_with("cpu") || name.starts_with("armv");
     sources.into_iter().any(|source| source.file_name().to_str().is_some_and(is_core))
 }

@@ -1,4 +1,4 @@
-//! The compiled BPF object, and the types that it shares with C.
+//! The compiled BPF objects, and the types that they share with C.
 
 // Generated code.
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks, unused)]
@@ -6,7 +6,11 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/kprof.skel.rs"));
 }
 
-pub use generated::{KprofSkel, KprofSkelBuilder, types};
+pub use generated::types;
+
+pub const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kprof.bpf.o"));
+/// The same programs for the kernels that `bpf/kernel/legacy.h` names.
+pub const LEGACY_OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/legacy.bpf.o"));
 
 /// A C structure in which any bytes are a valid value.
 ///

@@ -12,7 +12,7 @@ use super::{Device, IoLimit};
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Detail {
     Lock(Lock),
-    /// CPU samples of a writer that spins for an rwsem.
+    /// CPU samples of a task that spins for it.
     Spinning(Lock),
     RunQueue(Behind),
     IdleWakeUp,
@@ -116,6 +116,14 @@ pub enum LockName {
     LruList,
     #[strum(serialize = "run-queue lock")]
     RunQueue,
+    #[strum(serialize = "dentry lock")]
+    Dentry,
+    #[strum(serialize = "rename lock")]
+    Rename,
+    #[strum(serialize = "RCU grace period")]
+    GracePeriod,
+    #[strum(serialize = "queue of kernel work")]
+    KernelWork,
 }
 
 #[derive(
@@ -142,6 +150,7 @@ pub enum LockKind {
     Rwsem,
     #[strum(serialize = "per-CPU rwsem")]
     PerCpuRwsem,
+    Seqlock,
 }
 
 /// What had the CPU.

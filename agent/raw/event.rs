@@ -1,5 +1,7 @@
 //! What the probes count. The replay fixtures store these names.
 
+use std::num::NonZeroU32;
+
 use serde::{Deserialize, Serialize};
 use strum::{EnumDiscriminants, IntoStaticStr, VariantArray};
 
@@ -83,6 +85,14 @@ pub enum Event {
     },
     NegativeDentry,
     Lock(LockWait),
+    /// A sample found this spinlock's address with a task: its holder, or one that spins for it.
+    SpinlockInHand(NonZeroU32),
+    /// The part of an uninterruptible wait for a kernel thread during which that did another's work,
+    /// or waited for another to let a grace period end.
+    HeldUp {
+        by: CgroupId,
+        in_grace_period: bool,
+    },
     /// The part of a wait for a lock during which its holder could not run.
     HolderDelay {
         holder: Party,
@@ -207,6 +217,7 @@ impl Event {
             | Event::Killed { owner, .. }
             | Event::FileLock { holder: owner, .. }
             | Event::Ipi { sender: owner } => owner,
+            Event::HeldUp { by, .. } => Some(by),
             Event::Refused { scope, .. } => scope.cgroup(),
             _ => None,
         }
@@ -219,6 +230,8 @@ pub enum CpuMode {
     Kernel,
     /// Inside a wait that is timed, such as for a spinlock.
     KernelInWait,
+    /// In a loop that only waits, and that is not timed.
+    KernelInPause,
     /// In a softirq of this cgroup's, on top of another's task.
     Interrupt,
     KernelThread(Party),
@@ -254,6 +267,8 @@ pub enum Advice {
 pub struct LockWait {
     pub holder: Party,
     pub lock: LockType,
+    /// Which one, where no holder is known but samples have found it in hand.
+    pub spinlock: Option<NonZeroU32>,
     pub inferred: bool,
     pub still_open: bool,
     /// Booked in the holder, so its stacks are the holder's.

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
+use super::priority::time_yielded;
+
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
 
@@ -117,9 +119,10 @@ impl TimeBudget {
 
     /// `None` while the budget is used up.
     pub fn spend<T>(&mut self, work: impl FnOnce() -> T) -> Option<T> {
-        let now = Instant::now();
+        let (now, yielded) = (Instant::now(), time_yielded());
         let result = (self.paid_at <= now + Self::ALLOWANCE.div_f64(self.share)).then(work)?;
-        self.paid_at = self.paid_at.max(now) + now.elapsed().div_f64(self.share);
+        let spent = now.elapsed().saturating_sub(time_yielded() - yielded);
+        self.paid_at = self.paid_at.max(now) + spent.div_f64(self.share);
         Some(result)
     }
 }

@@ -5,8 +5,11 @@
 //! files while their processes live. The [`resolver`] does what may be slow: unwinding and naming.
 
 // Each of these depends only on those before it.
-mod limits;
 mod system;
+
+mod priority;
+
+mod limits;
 
 mod batch;
 mod binary;
@@ -29,6 +32,7 @@ use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, mpsc};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
@@ -43,6 +47,8 @@ pub use script::layout::FrameLayout;
 pub use script::walked::ScriptWalker;
 use system::lock;
 use tracker::{Request, Tracker};
+
+const HURRY_AFTER: Duration = Duration::from_millis(50);
 
 pub struct Config {
     /// Always-on use: smaller buffers and caches.
@@ -98,8 +104,15 @@ impl Stacks {
         let patience = if is_final { self.limits.final_wait } else { self.limits.take_wait };
         let (done, wait) = mpsc::channel();
         self.tracker.send(Request::Flush(done));
-        if wait.recv_timeout(patience).is_err() && is_final {
-            self.shared.count_dropped("stack_naming_timeouts", 1);
+        let asked = Instant::now();
+        while wait.recv_timeout(HURRY_AFTER) == Err(mpsc::RecvTimeoutError::Timeout) {
+            priority::hurry();
+            if asked.elapsed() >= patience {
+                if is_final {
+                    self.shared.count_dropped("stack_naming_timeouts", 1);
+                }
+                break;
+            }
         }
         let mut batch = lock(&self.shared.batch);
         let kernel_names_missing = batch.kernel_names_missing.clone();

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::batch::{Capture, Draft, Shared};
 use super::limits::Limits;
 use super::perf::record::{Flags, KernelCode, Sample};
+use super::priority;
 use super::process::address_space::AddressSpace;
 use super::script::interpreter::Interpreters;
 use super::script::walked::{Outcome, ScriptWalker, Scripts};
@@ -63,7 +64,11 @@ impl Resolver {
 
     pub fn run(mut self, inbox: &mpsc::Receiver<Vec<Job>>) {
         loop {
-            let jobs = match inbox.recv_timeout(Duration::from_secs(1)) {
+            let received = inbox.try_recv().or_else(|_| {
+                priority::calm();
+                inbox.recv_timeout(Duration::from_secs(1))
+            });
+            let jobs = match received {
                 Err(mpsc::RecvTimeoutError::Disconnected) => return,
                 received => received.unwrap_or_default(),
             };

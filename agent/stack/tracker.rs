@@ -13,8 +13,9 @@ use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 
 use super::batch::Shared;
 use super::limits::Limits;
-use super::perf::record::{self, Record, Sample};
+use super::perf::record::{self, Flags, Record, Sample};
 use super::perf::ring::Ring;
+use super::priority;
 use super::process::address_space::{AddressSpace, Mapping};
 use super::process::binaries::Binaries;
 use super::process::inspect::Inspection;
@@ -126,13 +127,27 @@ impl Tracker {
                         let _ = watch(poller, &ring.event);
                         replaced.extend(self.rings.insert(cpu, ring));
                     }
-                    Ok(Request::MeetInterpreters) => _ = resolver.send(self.meet_interpreters()),
+                    Ok(Request::MeetInterpreters) => {
+                        let meetings = self.meet_interpreters();
+                        if !meetings.is_empty() {
+                            priority::hurry();
+                        }
+                        let _ = resolver.send(meetings);
+                    }
                     Ok(Request::Flush(done)) => flushes.push(Job::Flush(done)),
                     Err(mpsc::TryRecvError::Empty) => break,
                     Err(mpsc::TryRecvError::Disconnected) => return,
                 }
             }
+            let left_over = self.shared.backlog();
             let mut jobs = self.read_rings(replaced);
+            if left_over > self.limits.backlog_bytes / 4
+                || jobs.iter().any(|job| {
+                    (left_over > 0 || matches!(job, Job::Meet { .. })) && needs_its_process(job)
+                })
+            {
+                priority::hurry();
+            }
             jobs.append(&mut flushes);
             if !jobs.is_empty() && resolver.send(jobs).is_err() {
                 return;
@@ -264,7 +279,10 @@ impl Tracker {
     }
 
     fn pair(&mut self, sample: Sample, now: u64) -> Option<Job> {
-        if self.shared.backlog() > self.limits.backlog_bytes {
+        // Those that keep coming must leave room for the stacks of waits.
+        let room =
+            self.limits.backlog_bytes / if Flags::of(&sample.tag).is_periodic() { 2 } else { 1 };
+        if self.shared.backlog() > room {
             self.shared.count_dropped("stack_backlog_full", 1);
             return None;
         }
@@ -325,6 +343,14 @@ impl Tracker {
         });
         self.binaries.expire();
     }
+}
+
+/// A script's frames can be named only while it lives.
+fn needs_its_process(job: &Job) -> bool {
+    let (Job::Meet { space, .. } | Job::Sample { space: Some(space), .. }) = job else {
+        return false;
+    };
+    space.mappings.iter().any(|it| Language::of_module(it.key.file_name()).is_some())
 }
 
 fn watch(poller: &OwnedFd, source: &OwnedFd) -> rustix::io::Result<()> {

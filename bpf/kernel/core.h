@@ -1,568 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
-// The kernel structures that most probes read. This folder has every difference between kernels and
-// architectures. libbpf relocates the field offsets when it loads the programs.
+// Ways into the kernel's structures that hold for all its versions.
 #pragma once
-
-typedef unsigned char __u8, u8;
-typedef unsigned short __u16, u16, __be16;
-typedef unsigned int __u32, u32, __be32, __wsum;
-typedef unsigned long long __u64, u64;
-typedef int __s32;
-typedef long long __s64, s64;
-typedef _Bool bool;
-#define true 1
-#define false 0
-
-#include <bpf/bpf_helpers.h>
-#include <bpf/bpf_core_read.h>
-
-#define BPF_MAP_TYPE_HASH 1
-#define BPF_MAP_TYPE_ARRAY 2
-#define BPF_MAP_TYPE_PERF_EVENT_ARRAY 4
-#define BPF_MAP_TYPE_PERCPU_ARRAY 6
-#define BPF_MAP_TYPE_LRU_HASH 9
-#define BPF_MAP_TYPE_RINGBUF 27
-#define BPF_MAP_TYPE_TASK_STORAGE 29
-#define BPF_F_NO_PREALLOC 1
-#define BPF_F_MMAPABLE (1 << 10)
-#define BPF_F_CURRENT_CPU 0xffffffffULL
-#define BPF_LOCAL_STORAGE_GET_F_CREATE 1
-#define BPF_RB_NO_WAKEUP 1
-
-#define PF_IO_WORKER 0x00000010
-#define PF_WQ_WORKER 0x00000020
-#define PF_FROZEN 0x00010000 // before 6.1; since then only kernel threads have this bit
-#define PF_KSWAPD 0x00020000
-#define PF_KTHREAD 0x00200000
-#define TASK_INTERRUPTIBLE 0x1
-#define TASK_UNINTERRUPTIBLE 0x2
-#define TASK_WAKEKILL 0x100
-#define TASK_NOLOAD 0x400
-#define TASK_FROZEN 0x8000 // since 6.1
-#define KERNEL_STACK_BYTES 16384
-#define ROOT_CGROUP_ID 1
-#define MAX_CGROUP_DEPTH 12
-#define UNLIMITED_QUOTA (~0ULL)
-
-#define MINOR_BITS 20
-#define OVERLAY_MAGIC 0x794c7630
-#define BTRFS_MAGIC 0x9123683e
-#define EXT4_MAGIC 0xef53
-#define XFS_MAGIC 0x58465342
-#define NR_IO_URING_ENTER 426
-
-#define FILE_TYPE 0170000
-#define REGULAR_FILE 0100000
-#define SOCKET_FILE 0140000
-
-#define EAGAIN 11
-#define ENFILE 23
-#define EMFILE 24
-#define ENOSPC 28
-#define EDQUOT 122
-
-#define MICROSECOND 1000ULL
-#define MILLISECOND 1000000ULL
-#define SECOND 1000000000ULL
-
-#define READ_ONCE(x) (*(volatile typeof(x) *)&(x))
-#define WRITE_ONCE(x, value) (READ_ONCE(x) = (value))
-
-static __always_inline u64 min(u64 a, u64 b) {
-    return a < b ? a : b;
-}
-
-static __always_inline u64 max(u64 a, u64 b) {
-    return a > b ? a : b;
-}
-
-// Zero where clocks or races put the end before the start.
-static __always_inline u64 elapsed(u64 from, u64 to) {
-    return to > from ? to - from : 0;
-}
-
-static __always_inline u32 hash(u64 value) {
-    return (value * 0x9e3779b97f4a7c15ULL) >> 32;
-}
-
-// Saved registers, as words. The layouts are part of each architecture's ABI.
-#if defined(__TARGET_ARCH_x86)
-#define REGISTER_WORDS 21
-#define ARG1(regs) ((regs)[14])
-#define ARG2(regs) ((regs)[13])
-#define ARG3(regs) ((regs)[12])
-#define ARG4(regs) ((regs)[11])
-#define SYSCALL_ARGUMENT_WORDS                                                                     \
-    { 14, 13, 12, 7 }
-#define SYSCALL_NUMBER orig_ax
-#define RETURN_VALUE(regs) ((regs)[10])
-#define IN_USER_MODE(regs) (((regs)[17] & 3) != 0)
-#define MODE_WORD 17
-#define THREAD_POINTER thread.fsbase
-#define IS_64_BIT_MODE(word) (((word)&0xffff) == 0x33)
-#define NR_FADVISE 221
-#define NR_IO_GETEVENTS 208
-#define NR_IO_PGETEVENTS 333
-#define NR_IO_SUBMIT 209
-// read, write, their positioned and vectored forms, fsync, fdatasync, ftruncate, sync_file_range,
-// fallocate and syncfs.
-#define CALLS_ON_A_FILE 0, 1, 17, 18, 19, 20, 295, 296, 327, 328, 74, 75, 77, 277, 285, 306
-#elif defined(__TARGET_ARCH_arm64)
-#define REGISTER_WORDS 34
-#define ARG1(regs) ((regs)[0])
-#define ARG2(regs) ((regs)[1])
-#define ARG3(regs) ((regs)[2])
-#define ARG4(regs) ((regs)[3])
-#define SYSCALL_ARGUMENT_WORDS                                                                     \
-    { 0, 1, 2, 3 }
-#define SYSCALL_NUMBER syscallno
-#define RETURN_VALUE(regs) ((regs)[0])
-#define IN_USER_MODE(regs) (((regs)[33] & 0xf) == 0)
-#define MODE_WORD 33
-#define THREAD_POINTER thread.uw.tp_value
-#define IS_64_BIT_MODE(word) (((word)&0x10) == 0)
-#define NR_FADVISE 223
-#define NR_IO_GETEVENTS 4
-#define NR_IO_PGETEVENTS 292
-#define NR_IO_SUBMIT 2
-#define CALLS_ON_A_FILE 63, 64, 67, 68, 65, 66, 69, 70, 286, 287, 82, 83, 46, 84, 47, 267
-#else
-#error "kprof supports x86-64 and arm64"
-#endif
-
-struct overflow_context {
-    u64 regs[REGISTER_WORDS];
-    u64 sample_period;
-};
-
-#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-
-typedef struct {
-    s64 counter;
-} atomic_long_t;
-
-struct kernfs_node {
-    u64 id;
-};
-
-struct cgroup_root {
-    int hierarchy_id;
-};
-
-struct cgroup {
-    struct kernfs_node *kn;
-    struct cgroup_root *root;
-};
-
-struct cgroup_subsys_state {
-    struct cgroup *cgroup;
-    struct cgroup_subsys_state *parent;
-};
-
-struct css_set {
-    struct cgroup_subsys_state *subsys[1];
-    struct cgroup *dfl_cgrp;
-};
-
-struct page_counter {
-    atomic_long_t usage;
-    unsigned long high;
-    unsigned long max;
-};
-
-struct mem_cgroup {
-    struct cgroup_subsys_state css;
-    struct page_counter memory;
-};
-
-struct cfs_bandwidth {
-    s64 period;
-    u64 quota;
-    int nr_throttled;
-    u64 throttled_time;
-};
-
-struct task_group {
-    struct cgroup_subsys_state css;
-    struct task_group *parent;
-    struct cfs_bandwidth cfs_bandwidth;
-};
-
-struct rq {
-    u64 clock;
-    u64 clock_task;
-    u64 clock_pelt;
-    unsigned long lost_idle_time;
-    u64 prev_steal_time_rq;
-    int cpu;
-};
-
-struct cfs_rq {
-    struct rq *rq;
-    struct task_group *tg;
-    int throttled;
-    int throttle_count;
-    u64 throttled_clock_self; // since 6.5
-    u64 throttled_clock_self_time;
-    u64 throttled_clock_pelt; // since 5.19
-    u64 throttled_clock_pelt_time;
-    u64 throttled_clock_task;
-    u64 throttled_clock_task_time;
-};
-
-struct sched_entity {
-    struct sched_entity *parent;
-    struct cfs_rq *cfs_rq;
-    u64 exec_start;
-    u64 sum_exec_runtime;
-};
-
-struct sched_info {
-    u64 run_delay;
-    u64 last_queued;
-};
-
-struct mutex {
-    atomic_long_t owner;
-};
-
-struct pt_regs {
-    unsigned long orig_ax;
-    int syscallno;
-};
-
-struct workqueue_struct {
-    char name[24];
-};
-
-struct pool_workqueue {
-    struct workqueue_struct *wq;
-};
-
-struct wq_barrier {
-    struct task_struct *task;
-};
-
-struct rw_semaphore {
-    atomic_long_t count;
-    atomic_long_t owner;
-};
-
-struct mm_struct {
-    struct rw_semaphore mmap_lock;
-    struct task_struct *owner;
-    struct kioctx_table *ioctx_table;
-};
-
-struct super_block {
-    u32 s_dev;
-    unsigned long s_magic;
-};
-
-struct inode {
-    unsigned short i_mode;
-    struct super_block *i_sb;
-    struct file_lock_context *i_flctx;
-    struct {
-        void *first;
-    } i_dentry;
-    s64 i_size;
-    struct rw_semaphore i_rwsem;
-};
-
-struct xarray {
-    void *xa_head;
-};
-
-struct xa_node {
-    unsigned char shift;
-    unsigned char count;
-    unsigned char nr_values;
-    void *slots[64];
-};
-
-struct address_space {
-    struct inode *host;
-    struct xarray i_pages;
-};
-
-struct folio {
-    unsigned int _nr_pages;       // since 6.15
-    unsigned int _folio_nr_pages; // since 6.1
-};
-
-struct page {
-    struct address_space *mapping;
-    unsigned long compound_head;
-    unsigned long compound_info; // its later name
-};
-
-struct wb_writeback_work {
-    struct super_block *sb;
-    enum wb_reason {
-        WB_REASON_SYNC
-    } reason;
-};
-
-struct gendisk {
-    int major;
-    int first_minor;
-};
-
-struct block_device {
-    struct gendisk *bd_disk;
-};
-
-struct blkcg {
-    struct cgroup_subsys_state css;
-};
-
-struct blkcg_gq {
-    struct blkcg *blkcg;
-};
-
-struct bio_vec {
-    struct page *bv_page;
-};
-
-struct bvec_iter {
-    unsigned int bi_size;
-};
-
-struct bio {
-    struct block_device *bi_bdev;
-    unsigned int bi_opf;
-    struct bvec_iter bi_iter;
-    struct bio_vec *bi_io_vec;
-    struct blkcg_gq *bi_blkg;
-    void *bi_private;
-};
-
-struct request {
-    struct bio *bio;
-    u64 start_time_ns;
-    u64 io_start_time_ns;
-};
-
-struct qstr {
-    const unsigned char *name;
-};
-
-struct hlist_bl_node {
-    struct hlist_bl_node **pprev;
-};
-
-struct hlist_node {
-    struct hlist_node *next;
-};
-
-struct dentry {
-    struct hlist_bl_node d_hash;
-    struct dentry *d_parent;
-    struct qstr d_name;
-    struct inode *d_inode;
-    struct super_block *d_sb;
-    struct hlist_node d_alias;
-    union {
-        struct hlist_node d_alias;
-    } d_u; // where older kernels have it
-};
-
-struct list_head {
-    struct list_head *next;
-    struct list_head *prev;
-};
-
-struct vfsmount {
-    struct dentry *mnt_root;
-    struct super_block *mnt_sb;
-};
-
-struct mount {
-    struct mount *mnt_parent;
-    struct dentry *mnt_mountpoint;
-    struct vfsmount mnt;
-    struct list_head mnt_mounts;
-    struct list_head mnt_child;
-};
-
-struct path {
-    struct vfsmount *mnt;
-    struct dentry *dentry;
-};
-
-struct fs_struct {
-    struct path root;
-};
-
-struct file {
-    struct path f_path;
-    struct inode *f_inode;
-    void *private_data;
-};
-
-struct fdtable {
-    unsigned int max_fds;
-    struct file **fd;
-};
-
-struct files_struct {
-    struct fdtable *fdt;
-};
-
-struct kmem_cache {
-    unsigned int object_size;
-    const char *name;
-};
-
-struct sock_cgroup_data {
-    struct cgroup *cgroup;
-};
-
-typedef struct {
-    int counter;
-} atomic_t;
-
-typedef struct {
-    struct net *net;
-} possible_net_t;
-
-struct sock_common {
-    unsigned short skc_family;
-    unsigned char skc_state;
-    u16 skc_num;
-    possible_net_t skc_net;
-};
-
-struct sock {
-    struct sock_common __sk_common;
-    struct sock_cgroup_data sk_cgrp_data;
-    struct {
-        atomic_t rmem_alloc;
-    } sk_backlog;
-    int sk_wmem_queued;
-    int sk_forward_alloc;
-    u16 sk_protocol;
-};
-
-struct __call_single_node {
-    unsigned int u_flags;
-};
-
-struct __call_single_data {
-    struct __call_single_node node;
-};
-
-struct seccomp {
-    int mode;
-};
-
-struct sigset {
-    unsigned long sig[1];
-};
-
-struct sigpending {
-    struct sigset signal;
-};
-
-struct rlimit {
-    unsigned long rlim_cur;
-    unsigned long rlim_max;
-};
-
-struct signal_struct {
-    int nr_threads;
-    struct rlimit rlim[16];
-    struct sigpending shared_pending;
-};
-
-struct upid {
-    int nr;
-};
-
-struct pid {
-    unsigned int level;
-    struct upid numbers[];
-};
-
-struct thread_struct {
-    unsigned long fsbase;
-    struct {
-        unsigned long tp_value;
-    } uw;
-};
-
-struct task_struct {
-    unsigned int __state;
-    unsigned int flags;
-    unsigned long atomic_flags;
-    unsigned long jobctl; // not zero while it is being stopped or frozen
-    unsigned int in_iowait : 1;
-    int pid;
-    int tgid;
-    struct pid *thread_pid;
-    const struct cred *real_cred;
-    struct nsproxy *nsproxy;
-    struct list_head children;
-    struct list_head sibling;
-    void *vfork_done;
-    void *stack;
-    char comm[16];
-    struct task_struct *group_leader;
-    struct task_struct *real_parent;
-    struct thread_struct thread;
-    struct fs_struct *fs;
-    struct sched_entity se;
-    struct sched_info sched_info;
-    struct mm_struct *mm;
-    struct files_struct *files;
-    struct css_set *cgroups;
-    struct seccomp seccomp;
-    struct sigpending pending;
-    struct signal_struct *signal;
-};
-
-struct bpf_iter_meta {
-    struct seq_file *seq;
-};
-
-struct bpf_iter__task {
-    struct bpf_iter_meta *meta;
-    struct task_struct *task;
-};
-
-struct bpf_iter__task_file {
-    struct bpf_iter_meta *meta;
-    struct task_struct *task;
-    struct file *file;
-};
-
-#pragma clang attribute pop
-
-enum pageflags {
-    PG_head,
-};
-
-enum cgroup_subsys_id {
-    memory_cgrp_id,
-    io_cgrp_id,
-    pids_cgrp_id,
-};
-
-// A pointer as a plain number, which the verifier lets us hash and compare. It sees the difference
-// of two pointers as one, and the current task's address is to be had in both forms.
-static __always_inline u64 address_of(const void *pointer) {
-    u64 distance = (const char *)pointer - (const char *)bpf_get_current_task_btf();
-    barrier_var(distance);
-    return distance + bpf_get_current_task();
-}
-
-// Zero where the address cannot be read.
-static __always_inline u64 read_word(u64 address) {
-    u64 word = 0;
-    bpf_probe_read_kernel(&word, sizeof(word), (void *)address);
-    return word;
-}
+#include "legacy.h"
 
 // Zero where an xarray's entry is no node.
 static __always_inline struct xa_node *as_node(u64 entry) {
@@ -584,20 +23,20 @@ static __always_inline bool is_64_bit_call(u64 regs) {
 }
 
 static __always_inline bool is_kernel_thread(struct task_struct *task) {
-    return task->flags & PF_KTHREAD; // the idle task too
+    return FIELD(task, flags) & PF_KTHREAD; // the idle task too
 }
 
 static __always_inline bool is_uninterruptible(struct task_struct *task) {
-    return (task->__state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD)) == TASK_UNINTERRUPTIBLE;
+    return (run_state(task) & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD)) == TASK_UNINTERRUPTIBLE;
 }
 
 static __always_inline bool is_frozen(struct task_struct *task) {
-    return (task->__state & TASK_FROZEN) || (task->flags & PF_FROZEN);
+    return (run_state(task) & TASK_FROZEN) || (task->flags & PF_FROZEN);
 }
 
 // Whether an uninterruptible sleep is one that the workload asked for.
 static __always_inline bool sleeps_by_design(struct task_struct *task) {
-    if (!(task->__state & TASK_WAKEKILL))
+    if (!(run_state(task) & TASK_WAKEKILL))
         return is_frozen(task);
     // A vfork parent waits for its youngest child.
     u64 youngest = (u64)BPF_CORE_READ(task, children.prev);
@@ -628,14 +67,9 @@ static __always_inline struct file *file_of(struct task_struct *task, u32 descri
     return (void *)read_word((u64)BPF_CORE_READ(table, fd) + descriptor * sizeof(void *));
 }
 
-// Negative outside a system call.
-static __always_inline int system_call_of(struct task_struct *task) {
-    return ((struct pt_regs *)bpf_task_pt_regs(task))->SYSCALL_NUMBER;
-}
-
 // The file that a task's system call reads, writes or syncs, if any.
 static __noinline struct file *file_of_call(struct task_struct *task) {
-    u64 regs = address_of((void *)bpf_task_pt_regs(task));
+    u64 regs = registers_of(task);
     if (!takes_a_file(BPF_CORE_READ((struct pt_regs *)regs, SYSCALL_NUMBER)) ||
         !is_64_bit_call(regs))
         return 0;
@@ -653,7 +87,7 @@ static __always_inline u64 mapping_of(struct page *page) {
 }
 
 static __always_inline bool may_be_woken_by_signal(struct task_struct *task) {
-    return (task->__state & (TASK_INTERRUPTIBLE | TASK_WAKEKILL)) &&
+    return (run_state(task) & (TASK_INTERRUPTIBLE | TASK_WAKEKILL)) &&
            (task->pending.signal.sig[0] | task->signal->shared_pending.signal.sig[0]);
 }
 
@@ -690,6 +124,8 @@ static __always_inline u64 throttled_time(struct cfs_rq *queue, u64 clock) {
 }
 
 static __always_inline u64 pages_in_folio(struct folio *folio) {
+    if (!bpf_core_type_exists(struct folio))
+        return 1;
     if (!(read_word((u64)folio) >> bpf_core_enum_value(enum pageflags, PG_head) & 1))
         return 1;
     if (bpf_core_field_exists(folio->_nr_pages))
@@ -730,9 +166,52 @@ static __always_inline u32 innermost_pid(struct task_struct *task) {
     return pid_at_level(pid, BPF_CORE_READ(pid, level));
 }
 
-// Memory management has a queue of its own, on which the LRU lists are drained.
-static __always_inline bool is_drain_queue(struct pool_workqueue *pool) {
+// The first eight letters of two workqueues' names, and of a kernel thread's.
+#define DRAIN_QUEUE 0x70637265705f6d6d  // "mm_percp", on which the LRU lists are drained
+#define GRACE_QUEUE 0x70675f756372      // "rcu_gp", which runs expedited grace periods
+#define GRACE_THREAD 0x5f7078655f756372 // "rcu_exp_", which does since 6.9
+
+static __always_inline u64 name_of_queue(struct pool_workqueue *pool) {
     u64 queue = (u64)BPF_CORE_READ(pool, wq);
-    u64 name = read_word(queue + bpf_core_field_offset(struct workqueue_struct, name));
-    return name == 0x70637265705f6d6d; // "mm_percp"
+    return read_word(queue + bpf_core_field_offset(struct workqueue_struct, name));
+}
+
+// The first in an rwsem's queue and the link that ends it, as addresses of links.
+static __always_inline u64 first_in_queue(struct rw_semaphore *semaphore, u64 *end) {
+    if (bpf_core_field_exists(semaphore->wait_list)) {
+        *end = (u64)semaphore + bpf_core_field_offset(semaphore->wait_list);
+        u64 first = read_word(*end);
+        return first == *end ? 0 : first;
+    }
+    u64 first = (u64)BPF_CORE_READ(semaphore, first_waiter);
+    return *end = first ? first + bpf_core_field_offset(struct rwsem_waiter, list) : 0;
+}
+
+static __always_inline u64 task_in_queue(u64 link) {
+    link -= bpf_core_field_offset(struct rwsem_waiter, list);
+    return link ? (u64)BPF_CORE_READ((struct rwsem_waiter *)link, task) : 0;
+}
+
+static __always_inline struct gendisk *disk_of(struct bio *bio) {
+    return bpf_core_field_exists(bio->bi_disk) ? bio->bi_disk : bio->bi_bdev->bd_disk;
+}
+
+static __always_inline bool has_disk(struct bio *bio) {
+    return bpf_core_field_exists(bio->bi_disk) ? bio->bi_disk != 0 : bio->bi_bdev != 0;
+}
+
+// Zero before 5.15.
+static __always_inline u64 owner_of_socket(struct sock *socket) {
+    if (!bpf_core_field_exists(socket->sk_cgrp_data.cgroup))
+        return 0;
+    return BPF_CORE_READ(socket, sk_cgrp_data.cgroup, kn, id);
+}
+
+// The clock of the current task's run queue, and with `stolen` what the hypervisor has taken of it.
+static __always_inline u64 own_clock(u64 *stolen) {
+    struct cfs_rq *queue = FIELD(current_task(), se.cfs_rq);
+    struct rq *rq = FIELD(queue, rq);
+    if (stolen)
+        *stolen = bpf_core_field_exists(rq->prev_steal_time_rq) ? FIELD(rq, prev_steal_time_rq) : 0;
+    return FIELD(rq, clock);
 }

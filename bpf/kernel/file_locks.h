@@ -64,7 +64,7 @@ static __always_inline u64 list_of_locks(struct inode *inode, bool by_flock) {
 
 // The file whose lock a task's system call may wait for, if any.
 static __noinline struct file *file_being_locked(struct task_struct *task) {
-    u64 regs = address_of((void *)bpf_task_pt_regs(task));
+    u64 regs = registers_of(task);
     int call = BPF_CORE_READ((struct pt_regs *)regs, SYSCALL_NUMBER);
     u32 command = call == NR_FCNTL ? syscall_argument(regs, 1) : 0;
     if ((call != NR_FLOCK && command != F_SETLKW && command != F_OFD_SETLKW) ||
@@ -75,7 +75,7 @@ static __noinline struct file *file_being_locked(struct task_struct *task) {
 
 // Whether a sleeping task waits for nothing but time.
 static __noinline bool is_napping(struct task_struct *task) {
-    u64 regs = address_of((void *)bpf_task_pt_regs(task));
+    u64 regs = registers_of(task);
     int call = BPF_CORE_READ((struct pt_regs *)regs, SYSCALL_NUMBER);
     return IS_AMONG(call, CALLS_THAT_SLEEP) ||
            (IS_AMONG(call, CALLS_THAT_SELECT) && !(u32)syscall_argument(regs, 0));

@@ -151,7 +151,15 @@ static __always_inline u64 refused_forks(struct pids_cgroup *group) {
     return group ? BPF_CORE_READ(group, events_local[PIDCG_FORKFAIL].counter) : 0;
 }
 
+// Zero before 5.14.
+static __always_inline struct ucounts *user_of(struct task_struct *task) {
+    const struct cred *credentials = BPF_CORE_READ(task, real_cred);
+    return bpf_core_field_exists(credentials->ucounts) ? BPF_CORE_READ(credentials, ucounts) : 0;
+}
+
 static __always_inline u64 count_of_user(struct ucounts *counts, u32 type) {
+    if (!bpf_core_field_exists(((struct cred *)0)->ucounts))
+        return 0;
     return read_word((u64)counts + bpf_core_field_offset(counts->ucount) + type * sizeof(long));
 }
 
@@ -162,6 +170,8 @@ static __always_inline u64 limit_of_user(struct user_namespace *space, u32 type)
 static __always_inline u64 processes_of_user(struct ucounts *counts) {
     if (bpf_core_field_exists(counts->rlimit))
         return BPF_CORE_READ(counts, rlimit[0].counter);
+    if (!bpf_core_enum_value_exists(enum ucount_type, UCOUNT_RLIMIT_NPROC))
+        return 0;
     return count_of_user(counts, bpf_core_enum_value(enum ucount_type, UCOUNT_RLIMIT_NPROC));
 }
 
@@ -176,7 +186,7 @@ static __always_inline u64 cgroup_of_socket(struct sock *socket) {
     u8 state = BPF_CORE_READ(socket, __sk_common.skc_state);
     if (state == TCP_TIME_WAIT || state == TCP_NEW_SYN_RECV)
         return 0;
-    return BPF_CORE_READ(socket, sk_cgrp_data.cgroup, kn, id);
+    return owner_of_socket(socket);
 }
 
 static __always_inline u32 network_of_socket(struct sock *socket) {

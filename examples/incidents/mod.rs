@@ -62,6 +62,8 @@ pub enum Actor {
 
 impl Actor {
     pub fn play(self, directory: &Path) -> Result<()> {
+        // Or reports would take it for the profiler.
+        rustix::thread::set_name(c"kprof-actor")?;
         // Before any thread starts: a process with threads cannot leave its mount namespace.
         if matches!(self, Actor::Mounter | Actor::TreeMounter | Actor::UdpFlooder) {
             mounts::leave_namespace().context("cannot make a mount namespace")?;

@@ -27,7 +27,7 @@ fn probe_tests() -> Vec<&'static str> {
 
 fn run_in_guest(options: &[&str], tests: &[&str]) {
     // A compiler is slow under emulation.
-    for source in "churner.c faulter.c glog.cc holder.c locker.c logger.c lookups.c taker.c toucher.c vforker.c writer.c".split(' ') {
+    for source in "churner.c faulter.c glog.cc holder.c locker.c logger.c lookups.c many_locks.c readers.c taker.c toucher.c vforker.c watcher.c writer.c".split(' ') {
         program(source);
     }
     let mut guest = Command::new(repository("tests/guest/run"));
@@ -50,6 +50,8 @@ fn linux_6_1() {
         "python_on_both_sides",
         "an_interrupt_lands_on",
         "once_throttled",
+        "a_reader_that_has_left",
+        "reading_symbols_crowds",
     ];
     run_in_guest(&["6.1"], &[&own[..], &probe_tests()].concat());
 }
@@ -95,4 +97,63 @@ fn only_cgroup_v1() {
 #[test]
 fn a_dentry_table_of_1024_buckets() {
     run_in_guest(&["--append", "dhash_entries=1024", "6.12"], &["probes::dentry::small_table"]);
+}
+
+#[test]
+fn sixteen_cpus() {
+    run_in_guest(&["--cpus", "16", "--hypervisor", "no", "6.12"], &["nodes::many_cpus"]);
+}
+
+#[test]
+fn queued_spinlocks_an_isolated_cpu_and_128_possible() {
+    let machine = ["--cpus", "5", "--possible-cpus", "128", "--hypervisor", "no"];
+    let options = [&machine[..], &["--append", "isolcpus=4 nohz_full=4", "6.1"]].concat();
+    run_in_guest(&options, &["a_spinlocks_wait", "absent_cpus", "an_isolated_cpu"]);
+}
+
+#[test]
+fn linux_5_10() {
+    let tests = [
+        "the_verifier_accepts",
+        "it_tells_the_tier",
+        "at_every_tier",
+        "a_quota_is",
+        "incident::crowding",
+    ];
+    run_in_guest(&["5.10"], &tests);
+}
+
+/// What CI has no time for.
+mod matrix {
+    use super::*;
+
+    #[test]
+    #[ignore = "make test-kernels"]
+    fn all_that_works_on_5_10() {
+        let tests = [
+            "probes::sched",
+            "probes::cpu",
+            "probes::counters",
+            "probes::fadvise",
+            "probes::dentry",
+            "every_kind_of_wait_is_laid",
+            "needs_a_guest::journal",
+            "needs_a_guest::disk",
+            "needs_a_guest::writeback",
+            "needs_a_guest::reclaim",
+            "incident::pids",
+            "a_kill_is_laid",
+            "a_burst_that_evicts",
+            "--skip",
+            SMALL_TABLE,
+        ];
+        run_in_guest(&["5.10"], &tests);
+    }
+
+    #[test]
+    #[ignore = "make test-kernels"]
+    fn the_newest_kernel() {
+        let own = ["holders::", "needs_a_guest::disk", "needs_a_guest::journal", "a_kill_is_laid"];
+        run_in_guest(&["newest"], &[&own[..], &probe_tests()].concat());
+    }
 }

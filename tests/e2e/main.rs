@@ -8,6 +8,7 @@ mod guests;
 mod kubectl;
 mod memory;
 mod mitigations;
+mod nodes;
 mod probes;
 mod reports;
 mod scenarios;

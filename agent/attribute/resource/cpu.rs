@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::held_up;
 use crate::attribute::Recent;
 use crate::attribute::books::{Books, Charge};
-use crate::attribute::lock_names::is_called_from;
 use crate::attribute::pools::Pool;
 use crate::attribute::shares::{Activity, Shares};
 use crate::attribute::waits::Wait;
@@ -18,15 +18,7 @@ const CONTINUOUS_PAIRS: usize = 128;
 
 /// How much of a wait for kernel work is explained by workers that got no CPU.
 pub fn share_behind_workers(shares: &Shares, wait: &Wait) -> f64 {
-    let flushes = [
-        "flush_work",
-        "flush_workqueue",
-        "drain_workqueue",
-        "lru_add_drain_all",
-        "schedule_on_each_cpu",
-        "cancel_work_sync",
-    ];
-    if !wait.stack().is_some_and(|stack| is_called_from(stack, &flushes)) {
+    if !wait.stack().is_some_and(held_up::waits_for_work) {
         return 0.0;
     }
     let starved_ns: u64 =

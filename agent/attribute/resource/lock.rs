@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::page_cache;
+use super::spinning::{SPINLOCK, Suspects};
+use super::{held_up, page_cache};
 use crate::attribute::books::{Books, Charge, HolderDelay};
 use crate::attribute::pools::Pool;
-use crate::attribute::sampled::KernelTime;
 use crate::attribute::shares::{Activity, Shares};
 use crate::attribute::waits::Wait;
 use crate::attribute::{Evidence, lock_names};
 use crate::profile::{Basis, Detail, LockKind, Resource};
 use crate::raw::*;
 
-const RWSEM: LockType = LockType::Any(LockKind::Rwsem);
+pub const RWSEM: LockType = LockType::Any(LockKind::Rwsem);
 
 /// By victim, holder and type.
 type Delays = FxHashMap<(CgroupId, Party, LockType), HolderDelay>;
@@ -36,6 +36,8 @@ pub(in crate::attribute) fn book<'a>(
             // The holder books a wait up to its release, and the waiter the rest.
             let key = (wait.cgroup, LockWait { by_holder: false, ..contest });
             contests.entry(key).and_modify(|sum| sum.add(&wait)).or_insert(wait);
+        } else if let Event::HeldUp { by, in_grace_period } = wait.event {
+            held_up::book(books, &wait, by, in_grace_period);
         } else {
             // It began before the recording did, so its holder is not known.
             let detail = Detail::Lock(lock_names::describe(RWSEM, wait.stack()));
@@ -43,13 +45,20 @@ pub(in crate::attribute) fn book<'a>(
         }
     }
     let (mut delays, shares) = (holder_delays(evidence.slice), &mut evidence.recent.shares);
+    let mut suspects = Suspects::new(evidence.slice, shares);
     for ((_, contest), wait) in contests.iter().filter(|(_, wait)| wait.lost_ns > 0) {
+        let spins = [SPINLOCK, LockType::Any(LockKind::Rwlock)].contains(&contest.lock);
         for part in wait.by_stack(books) {
-            book_part(books, shares, &mut delays, *contest, &part);
+            if spins && contest.holder == Party::Unknown {
+                let detail = Detail::Lock(lock_names::describe(contest.lock, part.stack()));
+                suspects.book(books, shares, &part, detail, contest.spinlock);
+            } else {
+                book_part(books, shares, &mut delays, *contest, &part);
+            }
         }
     }
     if books.measures(Resource::Lock) {
-        book_spinning(books, shares, &evidence.kernel_time);
+        suspects.book_sampled(books, shares, &mut evidence.kernel_time);
     }
 }
 
@@ -72,8 +81,14 @@ fn book_part<'a>(
         charge.basis = Basis::Inferred;
     }
     let advising = charge.doing(EventKind::Fadvise).filter(|_| is_drain);
+    // A spinlock's holder is known only if it had to queue too, and left a stack as it got its turn.
+    let queuing = (charge.culprit.filter(|_| lock_type == SPINLOCK)).map(|victim| Pool::LockWait {
+        victim,
+        holder: None,
+        lock: lock_type,
+    });
     let causes: Vec<Pool> =
-        releases(wait.cgroup, charge.culprit, lock_type).chain(advising).collect();
+        releases(wait.cgroup, charge.culprit, lock_type).chain(advising).chain(queuing).collect();
 
     let left = delays.entry((wait.cgroup, holder, lock_type)).or_default();
     let throttled_ns = take_up_to(&mut left.throttled_ns, wait.lost_ns);
@@ -87,7 +102,7 @@ fn take_up_to(stock: &mut u64, most: u64) -> u64 {
     taken
 }
 
-fn releases(
+pub fn releases(
     victim: CgroupId,
     holder: Option<CgroupId>,
     lock: LockType,
@@ -105,21 +120,4 @@ fn holder_delays(slice: &RawSlice) -> Delays {
         }
     }
     delays
-}
-
-/// A writer that spins on an rwsem fires no tracepoint, so its time comes from CPU samples, and its
-/// culprits are those that it lately slept behind on the same lock.
-fn book_spinning<'a>(books: &mut Books<'a>, shares: &Shares, times: &[KernelTime<'a>]) {
-    let spinning = times.iter().filter(|time| lock_names::is_spinning_on_rwsem(time.stack));
-    for KernelTime { stack, wait } in spinning {
-        let lock = lock_names::describe(RWSEM, Some(stack)).identity();
-        let holders = shares.of(&Activity::Holding { victim: wait.cgroup, lock: lock.clone() });
-        for (holder, part) in wait.split(holders) {
-            let types = [RWSEM, LockType::OwnMmap].into_iter();
-            let causes: Vec<Pool> =
-                types.flat_map(|it| releases(wait.cgroup, holder, it)).collect();
-            let charge = Charge::inferred(Resource::Lock, Detail::Spinning(lock.clone()), holder);
-            books.add(&part, charge, &causes);
-        }
-    }
 }

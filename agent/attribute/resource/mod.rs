@@ -5,6 +5,7 @@ pub mod dentry;
 pub mod disk;
 pub mod eviction;
 mod file_lock;
+pub mod held_up;
 mod ipi;
 pub mod journal;
 pub mod lock;
@@ -13,6 +14,7 @@ mod other;
 mod page_cache;
 pub mod reclaim;
 mod softirq;
+mod spinning;
 mod throttle;
 pub mod writeback;
 

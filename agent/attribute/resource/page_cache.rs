@@ -23,5 +23,6 @@ pub fn book<'a>(books: &mut Books<'a>, waits: &[Wait<'a>]) {
 /// Whether a wait for this lock is one for a drain that `posix_fadvise` set off.
 pub fn is_drain(lock: &Lock, holder: Party, shares: &Shares) -> bool {
     let advises = |cgroup| shares.includes(&Activity::Advising, cgroup);
-    lock.name == Some(LockName::LruDrain) && matches!(holder, Party::Task(it) if advises(it))
+    matches!(lock.name, Some(LockName::LruDrain | LockName::LruList))
+        && matches!(holder, Party::Task(it) | Party::LruDrain(Some(it)) if advises(it))
 }

@@ -62,7 +62,14 @@ fn wait() -> impl Strategy<Value = Event> {
     prop_oneof![
         (party(), select(locks), yes(), yes(), yes()).prop_map(
             |(holder, lock, inferred, still_open, by_holder)| {
-                Event::Lock(LockWait { holder, lock, inferred, still_open, by_holder })
+                Event::Lock(LockWait {
+                    holder,
+                    lock,
+                    spinlock: None,
+                    inferred,
+                    still_open,
+                    by_holder,
+                })
             }
         ),
         (party(), yes()).prop_map(|(behind, inferred)| Event::RunQueue { behind, inferred }),
@@ -96,6 +103,8 @@ fn activity() -> impl Strategy<Value = Event> {
         (0..1u64 << 30).prop_map(|bytes| Event::MemoryHeld { bytes }),
         (0..1u64 << 30).prop_map(|bytes| Event::MemoryLimit { bytes }),
         party().prop_map(|behind| Event::WorkerStarved { behind }),
+        any::<bool>()
+            .prop_map(|in_grace_period| Event::HeldUp { by: CgroupId(2), in_grace_period }),
         requests().prop_map(Event::Completed),
         requests().prop_map(Event::Submitted),
         requests().prop_map(Event::Queued),

@@ -60,6 +60,11 @@ impl Flags {
         self.0 & 1 != 0
     }
 
+    /// A CPU sample or a counter's, which keep coming whatever happens.
+    pub fn is_periodic(self) -> bool {
+        self.0 & (1 | 1 << 4) != 0
+    }
+
     /// Not so for an interrupt that works on someone else's behalf.
     pub fn wants_user_frames(self) -> bool {
         self.0 & 2 == 0

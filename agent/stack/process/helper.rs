@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::process::{Resource, Rlimit};
 
 use super::procfs::LiveProcess;
-use crate::stack::system::lock;
+use crate::stack::system::{cpu_clock, lock, read_clock};
 
 pub fn lower_limit(resource: Resource, value: u64) -> io::Result<()> {
     let value = Some(rustix::process::getrlimit(resource).current.unwrap_or(value).min(value));
@@ -34,13 +34,7 @@ pub fn helpers_bytes() -> u64 {
 
 /// This works until the process is reaped.
 fn cpu_time(pid: u32) -> Duration {
-    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
-    // SAFETY: both calls only write to the locals that they are given.
-    let _read = unsafe {
-        libc::clock_getcpuclockid(pid as i32, &mut clock) == 0
-            && libc::clock_gettime(clock, &mut time) == 0
-    };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    read_clock(cpu_clock(Some(pid)))
 }
 
 /// Killed when dropped.
@@ -60,6 +54,10 @@ impl Helper {
         let child = command.spawn()?;
         lock(&HELPERS).0.push(child.id());
         Ok(Helper(Some(child)))
+    }
+
+    pub fn id(&self) -> Option<u32> {
+        self.0.as_ref().map(Child::id)
     }
 }
 

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::stack::binary::elf::Elf;
 use crate::stack::binary::symbol_table::demangle;
 use crate::stack::limits::{Limits, MIB};
+use crate::stack::priority;
 use crate::stack::process::helper::{self, Helper};
 
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -33,22 +34,27 @@ pub struct Position {
 struct Reader {
     socket: BufReader<UnixStream>,
     used: Instant,
-    _helper: Helper,
+    helper: Helper,
 }
 
 impl Reader {
     fn start(elf: &Elf, memory_bytes: usize) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
-        ours.set_read_timeout(Some(PATIENCE))?;
         let task: &[&str] = if elf.is_trusted { &["dwarf", "--follow-links"] } else { &["dwarf"] };
         let (input, output) = (elf.file.try_clone()?.into(), OwnedFd::from(theirs).into());
-        let _helper = Helper::spawn(task, memory_bytes, input, output)?;
-        Ok(Reader { socket: BufReader::new(ours), used: Instant::now(), _helper })
+        let helper = Helper::spawn(task, memory_bytes, input, output)?;
+        Ok(Reader { socket: BufReader::new(ours), used: Instant::now(), helper })
     }
 
     fn ask(&mut self, address: u64) -> Option<Vec<Position>> {
         self.used = Instant::now();
         self.socket.get_ref().write_all(&address.to_ne_bytes()).ok()?;
+        // The time that it gets to answer in begins only when it has its usual priority again.
+        let idling = self.helper.id().map(|id| priority::idle(Some(id)));
+        self.socket.get_ref().set_read_timeout(Some(PATIENCE / 4)).ok()?;
+        let _ = self.socket.fill_buf();
+        drop(idling);
+        self.socket.get_ref().set_read_timeout(Some(PATIENCE)).ok()?;
         let mut line = String::new();
         self.socket.by_ref().take(MIB as u64).read_line(&mut line).ok()?;
         serde_json::from_str(&line).ok()

@@ -108,6 +108,7 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn load() -> Self {
+        let _idling = crate::stack::priority::idle(None);
         let file = File::open("/proc/kallsyms").map(|file| BufReader::with_capacity(1 << 16, file));
         Kernel::with(file.map(Kallsyms::parse).unwrap_or_default())
     }

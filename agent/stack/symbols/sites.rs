@@ -134,7 +134,10 @@ impl Sites {
         }
         // More binaries than the cache holds would otherwise be indexed over and over.
         let limit = self.limits.section_bytes;
-        let tables = Rc::new(self.indexing.spend(|| Tables::index(binary, limit))?);
+        let tables = Rc::new(self.indexing.spend(|| {
+            let _idling = crate::stack::priority::idle(None);
+            Tables::index(binary, limit)
+        })?);
         self.table_bytes += tables.bytes;
         self.table_bytes -= self.tables.put(binary.id, tables.clone()).map_or(0, |old| old.bytes);
         while self.table_bytes > self.limits.table_bytes && self.tables.len() > 1 {

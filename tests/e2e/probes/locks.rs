@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::support::*;
 
-fn wait_until_blocked(process: &Process) {
+pub fn wait_until_blocked(process: &Process) {
     wait_until("it waits for the lock", || {
         let stack = std::fs::read_to_string(format!("/proc/{}/stack", process.0.id()));
         stack.unwrap().lines().next().is_some_and(|leaf| leaf.contains("write_iter"))

@@ -6,6 +6,7 @@ mod cpu;
 mod dentry;
 mod fadvise;
 mod file_locks;
+mod holders;
 mod locks;
 mod sched;
 mod stalls;
