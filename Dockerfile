@@ -6,6 +6,7 @@ COPY . .
 RUN packaging/build-static /out
 
 # `--build-context binary=dist` takes the binary from `make static`, and skips the build above.
+# So does `--platform linux/arm64 --build-context binary=dist/arm64`, after `make arm64`.
 FROM scratch AS binary
 COPY --from=build /out/kprof /kprof
 

@@ -6,17 +6,18 @@ SCENARIO ?= lock
 PROFILE := quick
 bench bench-agent: PROFILE := release
 # Prints the path of the end-to-end tests' binary.
-E2E = $$(cargo test --locked --profile $(PROFILE) --test e2e --no-run --message-format json | \
+E2E = $(call E2E_UNDER,)
+E2E_UNDER = $$($(1) cargo test --locked --profile $(PROFILE) --test e2e --no-run --message-format json | \
 	jq -r 'select(.target.name == "e2e" and .executable) | .executable')
 LIBBPF_HEADERS = $$(ls -d target/quick/build/libbpf-sys-*/out/include | head -n 1)
 CLIPPY ?= cargo clippy --locked --profile quick --all-targets -- -D warnings
 WINDOWS := $(CURDIR)/tests/fixtures/windows
 RUN_IGNORED := --test-threads=1 --ignored --nocapture
 
-.PHONY: help plugin build demo test test-host test-interpreters test-collector lint accuracy windows bench bench-agent deps-build deps-test deps-all
+.PHONY: help plugin build demo test test-host test-kernels test-interpreters test-collector lint accuracy windows bench bench-agent deps-build deps-test deps-all deps-arm64
 
 help:
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 plugin: ## Install kubectl-kprof with Cargo, which needs no BPF toolchain
 	cargo install --locked --path . --no-default-features
@@ -35,6 +36,9 @@ test-host: deps-test ## Run them without the guests
 	cargo test --locked --profile quick --config profile.quick.package.kprof.opt-level=0 --lib
 	$(SUDO) tests/run-e2e $(E2E) --skip guests::
 
+test-kernels: deps-test deps-arm64 ## Run the guests of `make test`, and those of every other kernel and of arm64
+	$(SUDO) env KPROF_TEST_ARM64=$(call E2E_UNDER,scripts/for-arm64) $(E2E) --test-threads=1 --include-ignored guests::
+
 test-interpreters: deps-test ## Read the frames of every known Python and Ruby, from conda-forge
 	$(SUDO) env KPROF_TEST_INTERPRETERS="$$(tests/interpreters)" $(E2E) $(RUN_IGNORED) scripts::other_versions
 
@@ -44,9 +48,11 @@ test-collector: deps-test ## Send profiles and logs to a real OpenTelemetry Coll
 lint: deps-all ## Run every linter, and compile the BPF programs for arm64
 	cargo fmt --check
 	$(CLIPPY)
-	clang -target bpf -mcpu=v3 -O2 -g -Wall -Werror -D__TARGET_ARCH_arm64 -I$(LIBBPF_HEADERS) -c bpf/kprof.bpf.c -o /dev/null
+	for legacy in -U -D; do \
+		clang -target bpf -mcpu=v3 -O2 -g -Wall -Werror -D__TARGET_ARCH_arm64 $${legacy}KPROF_LEGACY -I$(LIBBPF_HEADERS) -c bpf/kprof.bpf.c -o /dev/null || exit; \
+	done
 	git ls-files '*.c' '*.cc' '*.h' | xargs clang-format --dry-run --Werror
-	git grep -lE '^#!.*(bash|/sh|busybox sh)' | xargs shellcheck -x
+	git grep -lE '^#(!.*(bash|/sh|busybox sh)| shellcheck shell=)' | xargs shellcheck -x
 	npm run --silent lint
 
 accuracy: deps-test ## Run every scenario five times, and count right and wrong verdicts
@@ -67,7 +73,7 @@ bench: deps-all ## Measure the overhead beside bcc and perf, and the speed of re
 bench-agent: deps-test ## Measure the agent beside 500 busy cgroups (KPROF_BENCH_MINUTES=20)
 	$(SUDO) $(E2E) $(RUN_IGNORED) bench::agent --skip ten_live_tabs
 
-deps-build deps-test deps-all:
+deps-build deps-test deps-all deps-arm64:
 	@scripts/install-deps $(@:deps-%=%)
 
 include packaging/packages.mk tests/cluster/cluster.mk

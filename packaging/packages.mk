@@ -1,10 +1,14 @@
-.PHONY: static deb crate test-packages
+.PHONY: static deb arm64 crate test-packages
 
 static: ## Build dist/kprof and dist/kubectl-kprof, static binaries
 	packaging/build-static dist
 
 deb: static ## Build a .deb in dist/
 	packaging/build-deb dist
+
+arm64: static deps-arm64 ## Cross-build the static binaries and the .deb in dist/arm64/
+	scripts/for-arm64 packaging/build-static dist/arm64
+	packaging/build-deb dist/arm64 dist/kprof
 
 crate: ## Build the source crate in dist/
 	cargo package --locked --no-verify --allow-dirty --target-dir dist/crate

@@ -1,6 +1,7 @@
 //! Runs tests of this same binary on Debian's kernels, which have function probes and can be put
 //! under pressure.
 
+use std::path::Path;
 use std::process::Command;
 
 use crate::support::*;
@@ -30,8 +31,12 @@ fn run_in_guest(options: &[&str], tests: &[&str]) {
     for source in "churner.c faulter.c glog.cc holder.c locker.c logger.c lookups.c many_locks.c readers.c taker.c toucher.c vforker.c watcher.c writer.c".split(' ') {
         program(source);
     }
+    run_binary_in_guest(&std::env::current_exe().unwrap(), options, tests);
+}
+
+fn run_binary_in_guest(binary: &Path, options: &[&str], tests: &[&str]) {
     let mut guest = Command::new(repository("tests/guest/run"));
-    guest.args(options).arg(repository("tests/run-e2e")).arg(std::env::current_exe().unwrap());
+    guest.args(options).arg(repository("tests/run-e2e")).arg(binary);
     assert!(guest.arg("--include-ignored").args(tests).status().unwrap().success());
 }
 
@@ -155,5 +160,32 @@ mod matrix {
     fn the_newest_kernel() {
         let own = ["holders::", "needs_a_guest::disk", "needs_a_guest::journal", "a_kill_is_laid"];
         run_in_guest(&["newest"], &[&own[..], &probe_tests()].concat());
+    }
+
+    fn run_on_arm64(kernel: &str, own: &[&str]) {
+        let binary = std::env::var("KPROF_TEST_ARM64").expect("make test-kernels builds this");
+        let everywhere =
+            ["the_verifier_accepts", "it_tells_the_tier", "at_every_tier", "a_quota_is"];
+        let tests = [&everywhere[..], &["cpp_without_frame_pointers"], own].concat();
+        run_binary_in_guest(Path::new(&binary), &["--timeout", "1800", kernel], &tests);
+    }
+
+    #[test]
+    #[ignore = "make test-kernels"]
+    fn arm64_linux_6_1() {
+        let own = ["incident::lock", "incident::crowding", "incident::fadvise", "incident::pids"];
+        run_on_arm64("6.1-arm64", &own);
+    }
+
+    #[test]
+    #[ignore = "make test-kernels"]
+    fn arm64_with_16_kib_pages() {
+        run_on_arm64("6.12-arm64-16k", &["a_shared_directory", "needs_a_guest::writeback"]);
+    }
+
+    #[test]
+    #[ignore = "make test-kernels"]
+    fn arm64_without_bpf_atomics() {
+        run_on_arm64("5.10-arm64", &["incident::crowding"]);
     }
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2034,SC2154 # tests/guest/run and debian.sh share these variables.
+# shellcheck disable=SC2034,SC2154 # tests/guest/run and scripts/debian.sh share these variables.
 # The kernels that a guest can boot, their emulators, and the programs of another architecture.
 
 # Sets what sets one kernel apart.
@@ -66,7 +66,7 @@ fetch_programs() {
   local packages
   echo "Fetching Debian's basic programs for $architecture"
   mapfile -t packages < <(with_dependencies "$release" "$architecture" \
-    bash dash coreutils util-linux mount grep sed procps iproute2 kmod busybox-static libstdc++6 python3-minimal)
+    bash dash coreutils util-linux mount grep sed procps iproute2 kmod busybox-static python3-minimal g++)
   make_root "$1"
   unpack "$release" "$architecture" "$1" "${packages[@]}"
   rm -r "${1:?}/etc"

@@ -33,9 +33,12 @@ mod architecture {
 
     /// bp, sp and ip.
     pub const SAMPLED_REGISTERS: u64 = 0b111 << 6;
-    pub const ADDRESS_MASK: u64 = u64::MAX;
     /// Where a signal frame keeps them, from the trampoline's stack pointer.
     pub const SIGNAL_FRAME: [u64; 3] = [120, 160, 168];
+
+    pub fn address_mask() -> u64 {
+        u64::MAX
+    }
 
     impl Registers {
         pub fn from_sampled([fp, sp, pc]: [u64; 3]) -> Self {
@@ -64,10 +67,15 @@ mod architecture {
 
     /// x29, lr, sp and pc.
     pub const SAMPLED_REGISTERS: u64 = 0b1111 << 29;
-    /// Pointer authentication signs return addresses in their upper bits.
-    pub const ADDRESS_MASK: u64 = (1 << 48) - 1;
     /// Where a signal frame keeps them, from the trampoline's stack pointer.
     pub const SIGNAL_FRAME: [u64; 4] = [544, 552, 560, 568];
+
+    /// Pointer authentication signs the bits above the address space, whose size is the kernel's
+    /// choice. Any thread's stack lies in its upper half.
+    pub fn address_mask() -> u64 {
+        let on_stack = 0_u8;
+        PtrAuthMask::from_max_known_address(std::ptr::from_ref(&on_stack).addr() as u64).0
+    }
 
     impl Registers {
         pub fn from_sampled([fp, lr, sp, pc]: [u64; 4]) -> Self {
@@ -75,7 +83,7 @@ mod architecture {
         }
 
         pub(super) fn to_native(self) -> UnwindRegsNative {
-            let mask = PtrAuthMask(ADDRESS_MASK);
+            let mask = PtrAuthMask(address_mask());
             UnwindRegsNative::new_with_ptr_auth_mask(mask, self.lr, self.sp, self.fp)
         }
 
@@ -84,7 +92,7 @@ mod architecture {
         }
 
         pub(super) fn after_return(self, _: impl Fn(u64) -> Option<u64>) -> Option<Self> {
-            Some(Registers { pc: self.lr & ADDRESS_MASK, ..self })
+            Some(Registers { pc: self.lr & address_mask(), ..self })
         }
     }
 }
@@ -176,7 +184,7 @@ impl Walker {
         if end != End::Root && !is_at_root(&sites) {
             let rest = continuation(&addresses, frame_pointer_chain).iter();
             sites.extend(rest.map_while(|address| {
-                site_at((address & architecture::ADDRESS_MASK).wrapping_sub(1))
+                site_at((address & architecture::address_mask()).wrapping_sub(1))
             }));
         }
         let end = if is_at_root(&sites) { End::Root } else { end };

@@ -25,6 +25,7 @@ fn source(name: &str) -> PathBuf {
 fn build_hot(output: &Path, flags: &[&str]) -> PathBuf {
     let mut compiler = Command::new("g++");
     compiler.args(["-O2", "-fomit-frame-pointer", "-Wl,--build-id"]).args(flags);
+    compiler.args(cfg!(target_arch = "aarch64").then_some("-mbranch-protection=standard"));
     stdout(compiler.arg(source("hot.cc")).arg("-o").arg(output));
     output.to_owned()
 }

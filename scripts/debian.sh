@@ -3,7 +3,7 @@
 # sources stay as they are.
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/kprof/guest
-# shellcheck disable=SC2016 # apt expands these.
+# shellcheck disable=SC2016,SC2034 # apt expands these.
 read -r mirror release < <(apt-get indextargets --format '$(REPO_URI) $(CODENAME)' 'Label: Debian' | sort | head -n 1)
 
 # in_suite SUITE ARCHITECTURE apt-get|apt-cache [ARGUMENT]...
