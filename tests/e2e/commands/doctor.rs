@@ -31,9 +31,12 @@ fn it_tells_the_tier_that_a_recording_gets_and_why() {
                 assert!(message.contains("cannot attach"), "{message}");
             }
             ("fadvise" | "dentry", mode) => {
-                assert!(guest().is_none() || mode == "fentry", "{probe}")
+                assert!(mode != "off" && (!expects_fentry() || mode == "fentry"), "{probe}")
             }
             ("counters", _) => {}
+            ("lock", "off") if kernel_is_before([5, 19]) => {
+                assert!(probe["lost"].is_string() && probe["remedy"] == "Linux 5.19 or later")
+            }
             (_, mode) => assert_ne!(mode, "off", "{probe}"),
         }
     }

@@ -8,7 +8,8 @@ fn negative_dentries() -> f64 {
 
 #[test]
 fn look_ups_and_negative_dentries_are_counted_at_every_tier() {
-    for (tier, mode) in tiers().into_iter().filter(|(tier, _)| *tier != "sys-enter") {
+    let exists = |tier| tier != "sys-enter" && (tier != "tracepoint" || !kernel_is_before([6, 1]));
+    for (tier, mode) in tiers().into_iter().filter(|(tier, _)| exists(*tier)) {
         let directory = scratch();
         let [finder, flooder, searcher] = ["a", "b", "c"].map(Cgroup::new);
         let mut commands = [

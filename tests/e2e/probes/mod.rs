@@ -13,11 +13,10 @@ mod stalls;
 
 use crate::support::*;
 
-/// The `--tier` values and their modes that must work here. A guest's kernel has them all.
+/// The `--tier` values and their modes that must work here.
 fn tiers() -> Vec<(&'static str, &'static str)> {
     let mut tiers = vec![("tracepoint", "tracepoint"), ("sys-enter", "tracepoint")];
-    if guest().is_some() {
-        tiers.extend([("fentry", "fentry"), ("kprobe", "kprobe")]);
-    }
+    tiers.extend(expects_fentry().then_some(("fentry", "fentry")));
+    tiers.extend(guest().map(|_| ("kprobe", "kprobe")));
     tiers
 }

@@ -33,6 +33,15 @@ pub fn guest() -> Option<String> {
     std::env::var("KPROF_TEST_GUEST").ok()
 }
 
+pub fn kernel_is_before(version: [u32; 2]) -> bool {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    release.split(['.', '-']).take(2).map(|part| part.trim().parse::<u32>().unwrap()).lt(version)
+}
+
+pub fn expects_fentry() -> bool {
+    guest().is_some() && !(cfg!(target_arch = "aarch64") && kernel_is_before([6, 4]))
+}
+
 /// A fresh directory on a real disk.
 pub fn scratch() -> tempfile::TempDir {
     let parent = std::env::var("KPROF_TEST_DISK").unwrap_or(env!("CARGO_TARGET_TMPDIR").into());
