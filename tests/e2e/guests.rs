@@ -37,7 +37,14 @@ fn run_in_guest(options: &[&str], tests: &[&str]) {
 fn run_binary_in_guest(binary: &Path, options: &[&str], tests: &[&str]) {
     let mut guest = Command::new(repository("tests/guest/run"));
     guest.args(options).arg(repository("tests/run-e2e")).arg(binary);
-    assert!(guest.arg("--include-ignored").args(tests).status().unwrap().success());
+    assert!(
+        guest
+            .args(["--include-ignored", "--skip", "guests::"])
+            .args(tests)
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 #[test]
