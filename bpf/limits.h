@@ -57,7 +57,8 @@ static __always_inline void fill_of_inotify(struct ucounts *user, enum table tab
 static __always_inline void fill_of_processes(struct task_struct *task, struct fill *fill) {
     struct ucounts *user = user_of(task);
     u64 limit = BPF_CORE_READ(task, signal, rlim[RLIMIT_NPROC].rlim_cur);
-    *fill = (struct fill){scope_of_user(user), processes_of_user(user), limit};
+    u64 scope = user ? scope_of_user(user) : BPF_CORE_READ(task, real_cred, uid.val);
+    *fill = (struct fill){scope, processes_of_user(task), limit};
     if (!(u32)fill->scope || limit > MOST_PIDS)
         fill->limit = 0;
 }

@@ -14,7 +14,8 @@ use crate::profile::{Mode, ProbeState};
 use crate::workload::Layout;
 
 const OLD_KERNEL: &str = "This kernel gets the programs for old ones: Python and Ruby frames come only in the cpu view, \
-    and a lock's path is from its filesystem's root. Linux 5.15, or 5.18 on arm64, has the rest.";
+    a lock's path is from its filesystem's root, and before 5.14 inotify's limits are not watched. \
+    Linux 5.15, or 5.18 on arm64, has the rest.";
 
 #[derive(Serialize)]
 pub struct Checkup {

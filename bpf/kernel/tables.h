@@ -84,8 +84,13 @@ struct key___kernel {
     struct assoc_array keys;
 };
 
+struct user_struct {
+    atomic_t processes; // before 5.14
+};
+
 struct cred {
     kuid_t uid;
+    struct user_struct *user;
     struct ucounts *ucounts;
     struct key___kernel *session_keyring;
 };
@@ -167,7 +172,10 @@ static __always_inline u64 limit_of_user(struct user_namespace *space, u32 type)
     return read_word((u64)space + bpf_core_field_offset(space->ucount_max) + type * sizeof(long));
 }
 
-static __always_inline u64 processes_of_user(struct ucounts *counts) {
+static __always_inline u64 processes_of_user(struct task_struct *task) {
+    struct ucounts *counts = user_of(task);
+    if (bpf_core_field_exists(((struct user_struct *)0)->processes))
+        return BPF_CORE_READ(task, real_cred, user, processes.counter);
     if (bpf_core_field_exists(counts->rlimit))
         return BPF_CORE_READ(counts, rlimit[0].counter);
     if (!bpf_core_enum_value_exists(enum ucount_type, UCOUNT_RLIMIT_NPROC))

@@ -166,7 +166,9 @@ mod matrix {
     #[ignore = "make test-kernels"]
     fn the_newest_kernel() {
         let own = ["holders::", "needs_a_guest::disk", "needs_a_guest::journal", "a_kill_is_laid"];
-        run_in_guest(&["newest"], &[&own[..], &probe_tests()].concat());
+        // Nobody queues for a spinlock in this guest.
+        let skipped = ["--skip", "a_spinlocks_wait"];
+        run_in_guest(&["newest"], &[&own[..], &skipped, &probe_tests()].concat());
     }
 
     fn run_on_arm64(kernel: &str, own: &[&str]) {
