@@ -182,7 +182,13 @@ mod matrix {
     #[test]
     #[ignore = "make test-kernels"]
     fn arm64_linux_6_1() {
-        let own = ["incident::lock", "incident::crowding", "incident::fadvise", "incident::pids"];
+        let own = [
+            "incident::lock",
+            "incident::crowding",
+            "incident::fadvise",
+            "incident::pids",
+            "an_emulated_pmu",
+        ];
         run_on_arm64("6.1-arm64", &own);
     }
 

@@ -2,13 +2,15 @@
 
 use std::fs::File;
 
-use gimli::{BaseAddresses, CieOrFde, EhFrame, LittleEndian, UnwindSection};
+use gimli::{BaseAddresses, CallFrameInstruction, CieOrFde, EhFrame, LittleEndian, UnwindSection};
 
 use super::walker::Step;
 use crate::stack::binary::elf::{self, Elf, Extent};
 use crate::stack::limits::KIB;
 
 const MAX_ENTRY_BYTES: usize = 64 * KIB;
+/// A function has one mark at its start, and one at each of its returns.
+const MAX_SIGNING_MARKS: usize = 64;
 
 struct Function {
     start: u32,
@@ -71,6 +73,9 @@ impl CallFrames {
         section.extend_from_slice(&entry[..4]);
         section.extend_from_slice(&(common_length as u32 + 4).to_le_bytes());
         section.extend_from_slice(&entry[8..]);
+        if cfg!(target_arch = "aarch64") {
+            erase_signing_marks(&mut section, common_length);
+        }
         // Placed so that the entry keeps its address, to which its pointers are relative.
         let entry_address = self.section.address.checked_add(function.entry.into())?;
         let section_address = entry_address.checked_sub(common_length as u64)?;
@@ -81,5 +86,46 @@ impl CallFrames {
         let offset = self.section.offset.checked_add(position.into())?;
         let length = u32::from_le_bytes(*elf::read(file, offset, 4)?.first_chunk()?) as usize;
         (length <= MAX_ENTRY_BYTES).then(|| elf::read(file, offset, length + 4))?
+    }
+}
+
+/// framehop gives up at the instruction which says that the return address is signed. It masks every
+/// address anyway. The same byte may be an operand, which only parsing tells.
+fn erase_signing_marks(section: &mut [u8], entry: usize) {
+    let mark = gimli::DW_CFA_AARCH64_negate_ra_state.0;
+    let candidates = (entry..section.len()).filter(|&at| section[at] == mark);
+    for at in Vec::from_iter(candidates.take(MAX_SIGNING_MARKS)) {
+        let before = count_signing_marks(section, entry);
+        section[at] = gimli::DW_CFA_nop.0;
+        if count_signing_marks(section, entry).map(|left| left + 1) != before {
+            section[at] = mark;
+        }
+    }
+}
+
+fn count_signing_marks(section: &[u8], entry: usize) -> Option<usize> {
+    let mut eh_frame = EhFrame::new(section, LittleEndian);
+    eh_frame.set_vendor(gimli::Vendor::AArch64);
+    let bases = BaseAddresses::default().set_eh_frame(0);
+    let entry = eh_frame.fde_from_offset(&bases, entry.into(), EhFrame::cie_from_offset).ok()?;
+    let (mut instructions, mut marks) = (entry.instructions(&eh_frame, &bases), 0);
+    while let Some(instruction) = instructions.next().ok()? {
+        marks += usize::from(instruction == CallFrameInstruction::NegateRaState);
+    }
+    Some(marks)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn signing_marks_are_erased_and_operands_that_look_like_them_stay() {
+        let common = [16, 0, 0, 0, 0, 0, 0, 0, 1, b'z', b'R', 0, 4, 0x78, 30, 1, 0x1b, 0x0c, 31, 0];
+        let header = [20, 0, 0, 0, 24, 0, 0, 0, 0x2d, 0, 0, 0, 0x2d, 0, 0, 0, 0];
+        let with = |mark| [&common[..], &header, &[0x41, mark, 0x0e, 0x2d, 0x42, mark, 0]].concat();
+        let mut section = with(0x2d);
+        erase_signing_marks(&mut section, common.len());
+        assert_eq!(section, with(0));
     }
 }

@@ -42,3 +42,24 @@ fn hardware_counters_are_counted_or_null_with_a_reason() {
         refusal(kprof(&["record", "-d", "1", "--counter", "branch-misses", "-o"]).arg(&output), 1);
     assert!(message.contains("no PMU") && !output.exists(), "{message}");
 }
+
+#[test]
+#[cfg(target_arch = "aarch64")]
+#[ignore = "runs in a guest, whose PMU counts a cycle each nanosecond and nothing else"]
+fn an_emulated_pmus_cycles_go_to_who_ran() {
+    let directory = scratch();
+    let [busy, idle] = ["a", "b"].map(Cgroup::new);
+    let hog = busy.play("hog", directory.path(), Some(1));
+    let _sleeping = started(idle.command("sh").args(["-c", "echo; exec sleep 600"]));
+    let recorder = Recorder::start(&["--probes", "cpu,counters"]);
+    let before = hog.schedstat().0;
+    sleep_seconds(5);
+    let ran = hog.schedstat().0 - before;
+    let recording = recorder.stop();
+
+    let workload = recording.workload(&busy.path);
+    assert_within(0.25, workload["counters"]["cycles"].as_f64().unwrap(), ran, "cycles");
+    assert!(workload["counters"]["instructions"].is_null() && workload["ipc"].is_null());
+    assert!(recording.share("cycles", &busy, &["crunch_numbers"]) > 0.8);
+    assert!(recording.stacks("cycles", &idle).is_empty());
+}
