@@ -15,5 +15,6 @@ crate: ## Build the source crate in dist/
 	mv dist/crate/package/kprof-*.crate dist/
 	rm -rf dist/crate
 
-test-packages: deb crate ## Run the demo from each of the four packages
+test-packages: deb crate arm64 ## Run the demo from each package
 	tests/packages/run dist
+	tests/packages/arm64 dist/arm64

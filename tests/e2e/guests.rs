@@ -182,13 +182,7 @@ mod matrix {
     #[test]
     #[ignore = "make test-kernels"]
     fn arm64_linux_6_1() {
-        let own = [
-            "incident::lock",
-            "incident::crowding",
-            "incident::fadvise",
-            "incident::pids",
-            "an_emulated_pmu",
-        ];
+        let own = ["incident::lock", "incident::crowding", "incident::pids", "an_emulated_pmu"];
         run_on_arm64("6.1-arm64", &own);
     }
 

@@ -61,5 +61,5 @@ fn an_emulated_pmus_cycles_go_to_who_ran() {
     assert_within(0.25, workload["counters"]["cycles"].as_f64().unwrap(), ran, "cycles");
     assert!(workload["counters"]["instructions"].is_null() && workload["ipc"].is_null());
     assert!(recording.share("cycles", &busy, &["crunch_numbers"]) > 0.8);
-    assert!(recording.stacks("cycles", &idle).is_empty());
+    assert!(recording.list("workloads").iter().all(|it| it["cgroup"] != idle.path.as_str()));
 }

@@ -22,7 +22,7 @@ fn a_logger_is_counted_exactly_and_named_at_every_tier() {
         assert_within(
             0.02,
             recording.counter(&logger, "fadvise_redundant"),
-            3000.0 * (1.0 - 200.0 / 4096.0),
+            3000.0 * (1.0 - 200.0 / rustix::param::page_size() as f64),
             tier,
         );
         assert!(recording.counter(&logger, "fadvise_ns") > 0.0);
