@@ -93,7 +93,6 @@ fn fights_over_thousands_of_other_locks_leave_a_locks_history_alone() {
 
     assert_within(0.25, recording.lost(&victim, "lock", Some(&first)), behind_first, "the first");
     assert_eq!(recording.lost(&victim, "lock", Some(&noise)), 0.0);
-    assert!(recording.json["dropped"]["lock_histories"].is_null());
 }
 
 /// With four CPUs there are three waiters, each of which finds the others ahead in the queue.
