@@ -16,14 +16,7 @@ fn probe_tests() -> Vec<&'static str> {
     if std::env::var_os("KPROF_TEST_EVERY_PROBE").is_some() {
         return vec!["probes::", "commands::doctor", "--skip", SMALL_TABLE, "--skip", FROZEN];
     }
-    vec![
-        "at_every_tier",
-        "it_tells_the_tier",
-        "the_verifier_accepts",
-        "a_shared_directory",
-        "a_quota_is",
-        "an_ancestors_quota",
-    ]
+    vec!["at_every_tier", "the_verifier_accepts", "a_shared_directory", "a_quota_is"]
 }
 
 fn run_in_guest(options: &[&str], tests: &[&str]) {
@@ -50,16 +43,18 @@ fn run_binary_in_guest(binary: &Path, options: &[&str], tests: &[&str]) {
 #[test]
 fn linux_6_1() {
     let own = [
-        "needs_a_guest",
+        "needs_a_guest::reclaim",
+        "needs_a_guest::journal",
+        "needs_a_guest::smaps",
+        "it_tells_the_tier",
+        "an_ancestors_quota",
         "faults::guest::",
         "a_throttled_holder",
         "a_wait_for_a_cpu",
         "a_journal_wait",
-        "a_burst_that_evicts",
         "a_kill_is_laid",
         "tables_that_fill",
         "every_kind_of_wait_is_laid",
-        "python_on_both_sides",
         "an_interrupt_lands_on",
         "once_throttled",
         "a_reader_that_has_left",
@@ -107,11 +102,6 @@ fn only_cgroup_v1() {
 }
 
 #[test]
-fn a_dentry_table_of_1024_buckets() {
-    run_in_guest(&["--append", "dhash_entries=1024", "6.12"], &["probes::dentry::small_table"]);
-}
-
-#[test]
 fn sixteen_cpus() {
     run_in_guest(&["--cpus", "16", "--hypervisor", "no", "6.12"], &["nodes::many_cpus"]);
 }
@@ -125,14 +115,7 @@ fn queued_spinlocks_an_isolated_cpu_and_128_possible() {
 
 #[test]
 fn linux_5_10() {
-    let tests = [
-        "the_verifier_accepts",
-        "it_tells_the_tier",
-        "at_every_tier",
-        "a_quota_is",
-        "incident::crowding",
-    ];
-    run_in_guest(&["5.10"], &tests);
+    run_in_guest(&["5.10"], &["the_verifier_accepts", "a_logger_is_counted", "a_quota_is"]);
 }
 
 /// What CI has no time for.
@@ -141,8 +124,28 @@ mod matrix {
 
     #[test]
     #[ignore = "make test-kernels"]
+    fn a_dentry_table_of_1024_buckets() {
+        run_in_guest(&["--append", "dhash_entries=1024", "6.12"], &["probes::dentry::small_table"]);
+    }
+
+    #[test]
+    #[ignore = "make test-kernels"]
+    fn more_on_6_1() {
+        let tests = [
+            "needs_a_guest::disk",
+            "needs_a_guest::writeback",
+            "a_burst_that_evicts",
+            "python_on_both_sides",
+        ];
+        run_in_guest(&["6.1"], &tests);
+    }
+
+    #[test]
+    #[ignore = "make test-kernels"]
     fn all_that_works_on_5_10() {
         let tests = [
+            "it_tells_the_tier",
+            "incident::crowding",
             "probes::sched",
             "probes::cpu",
             "probes::counters",
@@ -165,7 +168,14 @@ mod matrix {
     #[test]
     #[ignore = "make test-kernels"]
     fn the_newest_kernel() {
-        let own = ["holders::", "needs_a_guest::disk", "needs_a_guest::journal", "a_kill_is_laid"];
+        let own = [
+            "holders::",
+            "it_tells_the_tier",
+            "an_ancestors_quota",
+            "needs_a_guest::disk",
+            "needs_a_guest::journal",
+            "a_kill_is_laid",
+        ];
         // Nobody queues for a spinlock in this guest.
         let skipped = ["--skip", "a_spinlocks_wait"];
         run_in_guest(&["newest"], &[&own[..], &skipped, &probe_tests()].concat());
