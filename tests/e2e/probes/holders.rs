@@ -153,5 +153,6 @@ fn a_flush_behind_a_neighbours_kernel_work_is_laid_on_it() {
     let (beside, booked, innocent) = watch();
     let lost = 1.0 - beside / alone;
     println!("it lost {lost}, and {booked} is booked");
-    assert!(innocent < 0.01 && booked > 0.02 && (booked - lost).abs() < 0.2);
+    // It also loses time that is no wait for the worker.
+    assert!(innocent < 0.01 && booked > 0.02 && (-0.3..0.2).contains(&(booked - lost)));
 }
