@@ -14,6 +14,8 @@ mod cluster;
 #[cfg(feature = "host")]
 mod collect;
 #[cfg(feature = "host")]
+mod confirm;
+#[cfg(feature = "host")]
 mod daemon;
 #[cfg(feature = "host")]
 mod demo;

@@ -3,6 +3,7 @@
 // Hooks: a cpu-clock perf event on each CPU, cpuhp_exit.
 #include "capture.h"
 #include "settings.h"
+#include "signs.h"
 #include "spinlock.h"
 
 #define FOCUS_GAIN 16
@@ -42,6 +43,8 @@ int cpu_sample(struct overflow_context *ctx) {
     struct key key = {};
     u32 capture_flags = CAPTURE_CPU_SAMPLE;
     u64 own = party_of(task);
+    if (fixed.may_rest)
+        look_for_signs(ctx, cpu, task, own);
     bool in_user_mode = IN_USER_MODE(ctx->regs);
     u64 raiser = in_user_mode || is_kernel_thread(task) ? 0 : foreign_raiser(own);
     if (in_user_mode) {

@@ -68,6 +68,7 @@ enum kind {
     KIND_DROPPED,   // detail: the cause
     KIND_HOTPLUG,   // detail: a CPU that came or went
     KIND_ISOLATED,  // a thread was on an isolated CPU; detail: the CPU
+    KIND_SIGN,      // of trouble that resting hooks could explain; detail: which
     KIND_COUNT,
 };
 
@@ -212,6 +213,13 @@ enum alarm {
     ALARM_SHARED_SHORTAGE = 1 << 2,
 };
 
+enum sign {
+    SIGN_DEEP_QUEUE, // a sample found more tasks waiting for its CPU than it can name
+    SIGN_INTERRUPT,  // a sample may be in an interrupt that its task did not ask for
+    SIGN_FADVISE,    // a sample was in that call
+    SIGN_BLOCKED,    // a sweep found a task in an uninterruptible wait
+};
+
 enum drop_cause {
     DROP_STACK,
     DROP_CGROUP_NAME,
@@ -321,6 +329,8 @@ enum sweep {
     SWEEP_START = 1 << 0,     // forget all that came before
     SWEEP_ALL_WAITS = 1 << 1, // book open waits however young they are
     SWEEP_SETTINGS = 1 << 2,
+    SWEEP_SURVEY = 1 << 3, // stand in for the scheduler's hooks, which rest
+    SWEEP_WAKE = 1 << 4,   // they are back
 };
 
 // The probes that shared hooks serve.
@@ -332,6 +342,10 @@ enum feature {
     FEATURE_LOOKUP_TIMING = 1 << 4,
     FEATURE_DISK = 1 << 5,
     FEATURE_FILE_LOCK = 1 << 6,
+    FEATURE_SOFTIRQ = 1 << 7,
+    FEATURE_IPI = 1 << 8,
+    FEATURE_FADVISE = 1 << 9,
+    FEATURE_SAMPLED_WAITS = 1 << 10, // the scheduler's hooks rest
 };
 
 // User space writes all but the alarms, which it clears.
@@ -372,6 +386,7 @@ struct exported_types {
     enum scope scope;
     enum file_kind file_kind;
     enum alarm alarm;
+    enum sign sign;
     struct counted_process counted_process;
     struct counted_file counted_file;
 };

@@ -116,6 +116,10 @@ static __always_inline bool enabled(enum feature feature) {
     return control.features & feature;
 }
 
+static __always_inline bool waits_are_sampled(void) {
+    return fixed.may_rest && enabled(FEATURE_SAMPLED_WAITS);
+}
+
 // Allocates, so it must never run under a scheduler or allocator lock.
 static __always_inline struct task_state *ensure_state(struct task_struct *task) {
     struct task_state *state = state_of(task);

@@ -69,6 +69,8 @@ struct task_state {
     u64 file_wanted_since;
     bool only_napped; // since it was refused a file's lock
 
+    u64 surveyed_run; // its CPU time at the last survey
+
     u64 script_thread; // where its interpreter last had its state
     union {
         u64 user_words[USER_WORDS];

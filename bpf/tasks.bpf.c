@@ -4,6 +4,7 @@
 // Hooks: task_newtask, sched_waking, the task iterator.
 #include "capture.h"
 #include "blocked.h"
+#include "signs.h"
 
 #define OLD_WAIT SECOND
 
@@ -121,6 +122,56 @@ static __always_inline void start_afresh(struct task_struct *task, struct task_s
         begin_blocked(task, state, now);
 }
 
+// Forgets a wait that the task has left unseen since the last survey.
+static __always_inline void catch_up(struct task_struct *task, struct task_state *state) {
+    u64 run = task->se.sum_exec_runtime;
+    if (exchange(&state->surveyed_run, run) == run)
+        return;
+    state->blocked.since = state->departure = state->awaited_for = state->left_at = 0;
+}
+
+static __always_inline bool is_newly_blocked(struct task_struct *task, struct task_state *state) {
+    return is_uninterruptible(task) && !state->blocked.since && !state->lock &&
+           !state->reclaim.since;
+}
+
+// Books what the kernel's own accounts show while the scheduler's hooks rest: a quota's part of the
+// delay, and the start of a wait that is still open. Samples book the rest of the delay.
+static __noinline void survey(struct task_struct *task, struct task_state *state, u64 now) {
+    struct cfs_rq *queue = task->se.cfs_rq;
+    struct rq *rq = queue->rq;
+    u64 victim = party_of(task), clock = freshest_clock(task);
+    u64 slept = elapsed(task->se.exec_start, rq->clock_task) + elapsed(rq->clock, clock);
+    u64 delay = delay_so_far(task, clock);
+    u64 waited = elapsed(exchange(&state->delay_seen, delay), delay);
+    catch_up(task, state);
+    if (waited >= MILLISECOND) {
+        book_throttle(task, queue, state, victim, waited, clock);
+        begin_quota_watch(task, state, clock);
+        move_quota_watch(task, state);
+    }
+    if (is_newly_blocked(task, state))
+        begin_blocked(task, state, max(now - min(slept, SECOND), control.started_at));
+    if (state->blocked.since && state->wait_kind != WAIT_BY_DESIGN)
+        count_sign(victim, SIGN_BLOCKED);
+}
+
+// Unlike a fresh start, it keeps the waits that the other hooks have followed meanwhile.
+static __noinline void resume(struct task_struct *task, struct task_state *state, u64 now) {
+    u64 clock = freshest_clock(task);
+    if (is_kernel_thread(task)) {
+        if (task->flags & PF_WQ_WORKER)
+            state->acting_for = 0;
+        state->left_at = 0;
+        state->delay_seen = delay_so_far(task, clock);
+        return;
+    }
+    catch_up(task, state);
+    begin_runnable(task, state, clock);
+    if (is_newly_blocked(task, state))
+        begin_blocked(task, state, now);
+}
+
 SEC("iter/task")
 int task_sweep(struct bpf_iter__task *ctx) {
     struct seq_file *output = ctx->meta->seq;
@@ -139,6 +190,19 @@ int task_sweep(struct bpf_iter__task *ctx) {
     if (control.sweep & SWEEP_START) {
         start_afresh(task, state, now);
         return 0;
+    }
+
+    if (fixed.may_rest && can_time_run_queues()) {
+        if (!enabled(FEATURE_FADVISE))
+            state->fadvise_since = 0;
+        if (control.sweep & SWEEP_WAKE) {
+            resume(task, state, now);
+            return 0;
+        }
+        if (waits_are_sampled() && !(control.sweep & SWEEP_SURVEY))
+            return 0;
+        if (waits_are_sampled() && !is_kernel_thread(task))
+            survey(task, state, now);
     }
 
     struct wanted_stack *wanted = bpf_map_lookup_elem(&kprof_holders, &address);

@@ -78,7 +78,7 @@ export function gaps({ report: { probes, dropped } }) {
 }
 
 /** @param {Profile} profile */
-export function recording({ report: { probes, dropped, cost, host, duration_ns } }) {
+export function recording({ report: { probes, rests, dropped, cost, host, duration_ns } }) {
   /** @type {(term: string, text: string, isGap?: boolean) => HTMLElement[]} */
   const entry = (term, text, isGap = false) => [
     h("dt", { class: isGap && "gap" }, printable(term)),
@@ -92,7 +92,13 @@ export function recording({ report: { probes, dropped, cost, host, duration_ns }
   const share = (/** @type {number} */ ns) => percent(ns / (duration_ns || 1));
   const bpf =
     cost.bpf_ns === null ? "BPF time not measured" : `${share(cost.bpf_ns)} in BPF programs`;
+  const rested = probes.flatMap(({ name }) => {
+    const own = rests.filter((it) => it.probe === name);
+    const ns = own.reduce((sum, it) => sum + it.end_unix_ns - it.start_unix_ns, 0);
+    return ns > 0 ? [`${name} ${share(ns)}`] : [];
+  });
   const entries = [
+    rested.length > 0 ? entry("At rest, with estimates", rested.join(", ")) : [],
     ...noted.map(({ name, mode, reason }) =>
       entry(
         `${name} is ${mode === "off" ? "off" : "limited"}`,

@@ -70,6 +70,7 @@ import { printable } from "./format.js";
  * @property {Workload[]} workloads
  * @property {string[]} estimated_counters
  * @property {{name: string, mode: string, reason: string | null}[]} probes
+ * @property {{start_unix_ns: number, end_unix_ns: number, probe: string}[]} rests
  * @property {Record<string, number>} dropped
  * @property {{cpu_ns: number, bpf_ns: number | null, memory_bytes: number}} cost
  */

@@ -18,6 +18,7 @@ mod usage;
 mod waits;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use crate::profile::{Coverage, Gap, Profile};
 use crate::raw::{Cgroup, CgroupId, RawSlice, Window};
@@ -110,11 +111,11 @@ fn outline(window: &Window) -> Profile {
         cost: window.cost.clone(),
         ..Profile::default()
     };
-    for RawSlice { time, shed, .. } in &window.slices {
+    for RawSlice { time, shed, resting, .. } in &window.slices {
         let (start_unix_ns, end_unix_ns) = (time.start_unix_ns, time.end_unix_ns());
-        shed.iter().for_each(|probe| {
-            profile.add_gap(Gap { start_unix_ns, end_unix_ns, probe: Some(probe.clone()) })
-        });
+        let gap = |probe: &_| Gap { start_unix_ns, end_unix_ns, probe: Some(Arc::clone(probe)) };
+        shed.iter().for_each(|probe| profile.add_gap(gap(probe)));
+        resting.iter().for_each(|probe| profile.add_rest(gap(probe)));
     }
     profile
 }

@@ -12,7 +12,7 @@ use super::collect_args::{CollectArgs, parse_duration};
 use super::interrupt::Interrupt;
 use super::sink_args::SinkArgs;
 use super::{UsageError, note, supervisor};
-use crate::collect::Collector;
+use crate::collect::{Collector, Options};
 use crate::daemon;
 use crate::probe::privileges;
 use crate::server::api::{self, Api, Token};
@@ -52,6 +52,9 @@ pub struct Args {
     /// Start the agent again when it fails, and never exit: for a sidecar, whose exit would take its pod out of service
     #[arg(long, env = "KPROF_KEEP_TRYING", value_parser = clap::builder::BoolishValueParser::new())]
     keep_trying: bool,
+    /// Keep every hook attached, as kprof record does: exact counts, at several times the cost
+    #[arg(long, env = "KPROF_EXACT", value_parser = clap::builder::BoolishValueParser::new())]
+    exact: bool,
     #[command(flatten)]
     sinks: SinkArgs,
     #[command(flatten)]
@@ -72,7 +75,7 @@ pub fn run(args: Args) -> Result<()> {
     }
     let token = args.token_file.as_deref().map(Token::read).transpose()?;
     let destinations = args.sinks.check()?;
-    let options = args.collect.options(true);
+    let options = Options { may_rest: !args.exact, ..args.collect.options(true) };
 
     crate::memory::keep_small();
     let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);

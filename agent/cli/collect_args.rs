@@ -87,6 +87,7 @@ impl ProbeArgs {
                 frequency: self.frequency,
             },
             continuous,
+            may_rest: false,
             max_overhead: self.max_overhead,
             isolated_cpus: self.isolated_cpus,
             arguments: self.arguments,

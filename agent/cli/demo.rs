@@ -21,6 +21,9 @@ use crate::profile::{Profile, file};
 use crate::workload::Target;
 use crate::{atomic_file, text};
 
+/// Two runs of the same workload can differ by nearly this much.
+const LEAST_SLOWDOWN: f64 = 1.2;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The incident to reproduce
@@ -68,6 +71,7 @@ struct Truth {
     expected_finding: Option<&'static str>,
     alone_ns_per_operation: f64,
     troubled_ns_per_operation: f64,
+    shows_harm: bool,
 }
 
 pub fn run_actor(args: ActorArgs) -> Result<()> {
@@ -150,14 +154,20 @@ fn perform(scenario: &'static Scenario, args: &Args) -> Result<(Profile, Truth, 
         atomic_file::write(path, |out| Ok(serde_json::to_writer(out, &windows)?))?;
     }
 
-    let comparison = format!(
+    let mut comparison = format!(
         "What {} measured itself: {} an operation alone, {} {trouble}. That is {:.2} times as long.",
         stage.victim_name(),
         text::duration(alone as u64),
         text::duration(troubled as u64),
         troubled / alone
     );
+    let shows_harm = troubled >= LEAST_SLOWDOWN * alone;
+    if scenario.expected.is_some() && !shows_harm {
+        comparison += "\nThat is within the noise, so this machine cannot show the harm. The report shows only what \
+                       would cause it on a larger or busier host.";
+    }
     let truth = Truth {
+        shows_harm,
         victim: stage.victim_cgroup(),
         culprit: stage.culprit_cgroup(),
         expected_finding: scenario.expected,

@@ -18,7 +18,7 @@ pub struct Args {
 }
 
 /// For each page, what each example does and its command.
-const EXAMPLES: [(&str, &str, &str); 17] = [
+const EXAMPLES: [(&str, &str, &str); 18] = [
     ("kprof", "See it explain an incident of its own making", "sudo kprof demo"),
     ("kprof", "Find who slows a container", "sudo kprof record --container web -d 10s"),
     ("kprof-demo", "Reproduce a CPU quota's throttling", "sudo kprof demo quota"),
@@ -42,6 +42,11 @@ const EXAMPLES: [(&str, &str, &str); 17] = [
     ("kprof-diff", "See what a fix changed", "kprof diff before.kprof after.kprof"),
     ("kprof-view", "Open a profile in a browser", "kprof view profile.kprof"),
     ("kprof-top", "Watch one service", "sudo kprof top --cgroup /system.slice/postgresql.service"),
+    (
+        "kprof-confirm",
+        "Test a suspect before evicting it",
+        "sudo kprof confirm batch/report-7 --victim shop/web-0",
+    ),
     ("kprof-agent", "Keep two weeks of history", "sudo kprof agent --retention 2w"),
     ("kprof-doctor", "See which probes work here", "sudo kprof doctor"),
     (

@@ -3,6 +3,7 @@
 mod agent;
 mod collect_args;
 mod completions;
+mod confirm;
 mod demo;
 mod diff;
 mod doctor;
@@ -51,6 +52,8 @@ enum Command {
     View(view::Args),
     /// Watch live who slows whom
     Top(top::Args),
+    /// Test a suspect by pausing it for short spells, and measuring its victim
+    Confirm(confirm::Args),
     /// Record all the time, keep a history, and serve it with metrics
     Agent(agent::Args),
     /// Show what this host lets kprof measure, and how to get more
@@ -64,6 +67,8 @@ enum Command {
     #[command(hide = true)]
     DemoActor(demo::ActorArgs),
     #[command(hide = true)]
+    ThawGuard(crate::confirm::GuardArgs),
+    #[command(hide = true)]
     TaxWorker(crate::tax::WorkerArgs),
     #[command(hide = true)]
     StackHelper(crate::stack::HelperArgs),
@@ -73,6 +78,8 @@ fn dispatch(command: Command) -> Result<()> {
     match command {
         Command::Demo(args) => demo::run(args),
         Command::DemoActor(args) => demo::run_actor(args),
+        Command::Confirm(args) => confirm::run(args),
+        Command::ThawGuard(args) => crate::confirm::run_guard(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Record(args) => record::run(args),
         Command::Report(args) => report::run(args),

@@ -147,6 +147,10 @@ fn collecting_cpu() -> Duration {
     process_cpu().saturating_sub(crate::serving::cpu_time())
 }
 
+pub fn thread_cpu() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
+}
+
 fn process_cpu() -> Duration {
     let own = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
     own + crate::stack::helpers_cpu()

@@ -12,21 +12,22 @@ use crate::profile::{Coverage, Mode, Precision};
 pub fn now(attached: &Attached, counter_scales: &[Option<f64>]) -> Coverage {
     let mut measured = BTreeMap::new();
     let runs = |probe| attached.hooks_of(probe).is_some();
-    let counts_lookups =
-        attached.hooks_of("dentry").is_some_and(|hooks| hooks.mode != Mode::Tracepoint);
+    let counts = |probe| runs(probe) && !attached.resting().contains(probe);
+    let counts_lookups = counts("dentry")
+        && attached.hooks_of("dentry").is_some_and(|hooks| hooks.mode != Mode::Tracepoint);
     let may_attach = attached.spared_cpus.is_empty();
     let counts_drains = catalog::DRAIN_COUNTERS.iter().any(|it| attached.is_attached(it));
     let fadvise = [FADVISE_CALLS, FADVISE_BYTES, FADVISE_NS, FADVISE_REDUNDANT, FADVISE_SMALL];
     let groups: [(bool, Precision, &[&str]); 11] = [
         (runs("cpu"), Exact, &[CPU_USER_NS, CPU_KERNEL_NS, CPU_IN_WAITS_NS]),
         (runs("cpu") && runs("mitigation"), Exact, &[SECCOMP_CPU_NS, SSBD_CPU_NS, STIBP_CPU_NS]),
-        (runs("fadvise"), Exact, &fadvise),
+        (counts("fadvise"), Exact, &fadvise),
         (counts_drains, Exact, &[LRU_DRAINS]),
         (counts_lookups, Exact, &[D_LOOKUPS]),
         (counts_lookups || (runs("dentry") && may_attach), Estimate, &[NEGATIVE_DENTRIES]),
-        (runs("journal") || runs("writeback"), Exact, &[JOURNAL_BYTES]),
-        (runs("disk"), Exact, &[DISK_REQUESTS, DISK_BYTES]),
-        (runs("disk"), Estimate, &[DISK_LATE_NS, DISK_SERVICE_NS]),
+        (counts("journal") || counts("writeback"), Exact, &[JOURNAL_BYTES]),
+        (counts("disk"), Exact, &[DISK_REQUESTS, DISK_BYTES]),
+        (counts("disk"), Estimate, &[DISK_LATE_NS, DISK_SERVICE_NS]),
         (runs("eviction") && may_attach, Estimate, &[REFAULT_BYTES]),
         (true, Exact, &[STACKS, STACKS_COMPLETE, FRAMES, FRAMES_NAMED]),
     ];

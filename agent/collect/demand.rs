@@ -55,9 +55,10 @@ impl Demand {
         attached.set_programs(&[PAGE_CACHE], (reclaim || eviction) && self.page_cache_until > now);
     }
 
-    /// Without function probes, slab allocations are watched while negative dentries multiply.
-    pub fn watch_dentries(&mut self, attached: &mut Attached, gauge: &DentryGauge) {
-        if attached.hooks_of("dentry").is_none_or(|hooks| hooks.mode != Mode::Tracepoint) {
+    /// While negative dentries multiply, slab allocations are watched, or look-ups stop resting.
+    pub fn watch_dentries(&mut self, attached: &mut Attached, gauge: &DentryGauge, may_rest: bool) {
+        let Some(hooks) = attached.hooks_of("dentry") else { return };
+        if hooks.mode != Mode::Tracepoint && !may_rest {
             return;
         }
         let (now, Some(table)) = (Instant::now(), gauge.read()) else { return };
@@ -68,7 +69,10 @@ impl Demand {
                 *until = now + LINGER;
             }
         }
-        attached.set_on_demand("dentry", now < *until);
+        if hooks.mode == Mode::Tracepoint || now >= *until {
+            attached.set_on_demand("dentry", now < *until);
+        }
+        attached.set_resting(&["dentry"], now >= *until);
     }
 
     /// Page allocations are watched while others feel a shortage, or someone heads for one.
@@ -86,13 +90,10 @@ impl Demand {
     pub fn before_slice(&mut self, attached: &mut Attached) {
         self.watch_memory(attached);
         if attached.hooks_of("dentry").is_some_and(|hooks| hooks.mode != Mode::Tracepoint) {
-            let timing =
-                attached.set_on_demand("dentry", self.slices.is_multiple_of(LOOKUP_TIMING_CYCLE));
-            let bit = feature::FEATURE_LOOKUP_TIMING.0;
-            attached.object.update_control(|control| {
-                control.features =
-                    if timing { control.features | bit } else { control.features & !bit };
-            });
+            let is_due = self.slices.is_multiple_of(LOOKUP_TIMING_CYCLE)
+                && !attached.resting().contains("dentry");
+            let timing = attached.set_on_demand("dentry", is_due);
+            attached.object.set_feature(feature::FEATURE_LOOKUP_TIMING, timing);
         }
         self.slices = self.slices.wrapping_add(1);
     }

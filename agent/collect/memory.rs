@@ -22,6 +22,7 @@ const FAST_GROWTH: u64 = 25;
 #[derive(Clone, Copy, Default)]
 pub struct Signs {
     pub pages_are_evicted: bool,
+    pub pages_come_back: bool,
     /// Someone grows fast toward a limit.
     pub filling: bool,
 }
@@ -116,14 +117,22 @@ impl Memory {
             let used = |(id, path)| Some((id, Files { hierarchy, path }.used_by_leaf()?));
             self.held = registry.live().filter_map(used).collect();
         }
-        Signs { pages_are_evicted: self.read_host().1, filling: false }
+        self.read_host().1
     }
 
-    /// Whether kswapd has been at work, and whether that or anything else evicts pages.
-    fn read_host(&mut self) -> (bool, bool) {
+    /// Also whether kswapd has been at work.
+    fn read_host(&mut self) -> (bool, Signs) {
         let before = std::mem::replace(&mut self.host_counts, host_counts());
         let [freed, refaults] = [0, 1].map(|it| self.host_counts[it].saturating_sub(before[it]));
-        (freed > 0, freed > 0 || refaults >= LEAST_REFAULTS)
+        let pages_come_back = refaults >= LEAST_REFAULTS;
+        (
+            freed > 0,
+            Signs {
+                pages_are_evicted: freed > 0 || pages_come_back,
+                pages_come_back,
+                filling: false,
+            },
+        )
     }
 
     pub fn read(
@@ -131,13 +140,12 @@ impl Memory {
         registry: &Registry,
         entries: &mut Vec<Entry>,
     ) -> (MemoryReading, Signs) {
-        let (host_is_short, pages_are_evicted) = self.read_host();
+        let (host_is_short, mut signs) = self.read_host();
         let mut reading = MemoryReading {
             host_bytes: self.host_bytes,
             host_is_short,
             ..MemoryReading::default()
         };
-        let mut signs = Signs { pages_are_evicted, filling: false };
         let Some(hierarchy) = registry.layout.with_controller("memory") else {
             return (reading, signs);
         };
@@ -151,7 +159,7 @@ impl Memory {
         self.active.extend(entries.iter().map(|entry| entry.cgroup));
         if has_killed || tightest.is_some() {
             self.active.extend(self.held.keys());
-        } else if !pages_are_evicted && self.read_at.elapsed() < self.calm_interval {
+        } else if !signs.pages_are_evicted && self.read_at.elapsed() < self.calm_interval {
             self.drop_foreign_levels(hierarchy, entries);
             return (reading, signs);
         }

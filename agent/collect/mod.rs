@@ -11,6 +11,7 @@ mod isolation;
 mod kernel_caches;
 mod memory;
 mod overhead;
+mod rest;
 mod samples;
 mod scripts;
 mod tables;
@@ -30,7 +31,7 @@ use crate::probe::dentry_table::DentryGauge;
 use crate::probe::feeds::{CgroupFeed, Sweep};
 use crate::probe::ledger::{Ledger, Total};
 use crate::probe::object::Constants;
-use crate::probe::types::sweep;
+use crate::probe::types::{feature, sweep};
 use crate::probe::{cpus, host_mitigations, privileges, trial};
 use crate::profile::counter::fact;
 use crate::profile::{Coverage, Host, Mode, ProbeState, Slice};
@@ -43,6 +44,7 @@ use devices::Devices;
 use kernel_caches::KernelCaches;
 use memory::Memory;
 use overhead::OverheadLimit;
+use rest::{Rest, Sighting};
 use samples::{ClosedSlice, DepartureWeight, Samples};
 use tables::Tables;
 
@@ -54,6 +56,8 @@ pub struct Options {
     pub request: Request,
     /// Always-on use: fewer stacks, and a target that does not exist yet is waited for.
     pub continuous: bool,
+    /// Costly hooks are attached only while a cheap signal shows a loss.
+    pub may_rest: bool,
     /// The share of all CPUs' time past which kprof sheds work.
     pub max_overhead: Option<f64>,
     /// Watches isolated CPUs like any other.
@@ -78,6 +82,8 @@ pub struct Collector {
     kernel_caches: KernelCaches,
     devices: Devices,
     demand: Demand,
+    rest: Option<Rest>,
+    signs: Vec<Sighting>,
     tables: Tables,
     memory: Memory,
     killed: Vec<(u32, Arc<str>)>,
@@ -129,6 +135,8 @@ impl Collector {
             kernel_caches: KernelCaches::default(),
             devices: Devices::default(),
             demand: Demand::default(),
+            rest: None,
+            signs: Vec::new(),
             tables: Tables::new(options.continuous),
             samples: Samples::default(),
             options: options.clone(),
@@ -149,12 +157,18 @@ impl Collector {
         collector.tables.survey(&mut collector.attached, &collector.registry, &mut Vec::new());
         collector.start_afresh()?;
         collector.answer_alarms();
+        // The signals come from the sampler.
+        if constants.may_rest && collector.attached.hooks_of("cpu").is_some() {
+            collector.rest = Some(Rest::begin(options.request.frequency, &mut collector.attached));
+            collector.follow_rest(false)?;
+        }
         // What was booked while the probes were still attaching is left out, so all start together.
         collector.ledger.flip(&mut collector.attached.object);
         collector.slice_began = (Instant::now(), SystemTime::now());
         collector.drain_ledger();
         collector.dropped.clear();
         collector.killed.clear();
+        collector.signs.clear();
         Ok(collector)
     }
 
@@ -174,7 +188,7 @@ impl Collector {
     pub fn poll(&mut self) -> Result<()> {
         self.read_cgroup_changes();
         self.answer_alarms();
-        self.demand.watch_dentries(&mut self.attached, &self.dentry_gauge);
+        self.demand.watch_dentries(&mut self.attached, &self.dentry_gauge, self.rest.is_some());
         if let Some(load) = self.meter.poll()
             && self.overhead.enforce(&load, &mut self.attached)
         {
@@ -199,6 +213,13 @@ impl Collector {
         Ok(window)
     }
 
+    /// Ends the slice now, with the waits that are still open. Returns its time.
+    pub fn cut(&mut self) -> Result<Slice> {
+        self.sweep(sweep::SWEEP_ALL_WAITS.0)?;
+        self.close_slice()?;
+        Ok(self.slices.last().map(|it| it.raw.time).unwrap_or_default())
+    }
+
     /// The rest, with the waits that are still open.
     pub fn finish(mut self) -> Result<Window> {
         self.sweep(sweep::SWEEP_ALL_WAITS.0 | self.settings_flag())?;
@@ -221,10 +242,43 @@ impl Collector {
     }
 
     fn start_afresh(&mut self) -> Result<()> {
+        self.restart_clock();
+        self.sweep(sweep::SWEEP_START.0)
+    }
+
+    /// No wait is booked from before this moment.
+    fn restart_clock(&mut self) {
         let now = clock_gettime(ClockId::Monotonic);
         let now = now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64;
         self.attached.object.update_control(|control| control.started_at = now);
-        self.sweep(sweep::SWEEP_START.0)
+    }
+
+    /// Hands the scheduler's waits from its hooks to the sampler, or back.
+    fn follow_rest(&mut self, waits_were_sampled: bool) -> Result<()> {
+        let is_resting = self.attached.resting().contains("sched");
+        self.attached.object.set_feature(feature::FEATURE_SAMPLED_WAITS, is_resting);
+        self.coverage =
+            coverage::now(&self.attached, &vec![Some(1.0); self.attached.counters.len()]);
+        if waits_were_sampled && !is_resting {
+            self.sweep(sweep::SWEEP_WAKE.0)?;
+        }
+        Ok(())
+    }
+
+    fn rest_or_wake(&mut self, slice: &mut RawSlice, has_refaults: bool) -> Result<()> {
+        let signs = std::mem::take(&mut self.signs);
+        let were_resting = self.attached.resting().clone();
+        if were_resting.contains("sched") {
+            // Before the hooks are back, as they would book all the delay that they have missed.
+            self.restart_clock();
+        }
+        let Some(rest) = &mut self.rest else { return Ok(()) };
+        let late = rest.after_slice(slice, (&signs, has_refaults), &mut self.attached);
+        self.slices.last_mut().map_or(slice, |it| &mut it.raw).entries.extend(late);
+        if *self.attached.resting() == were_resting {
+            return Ok(());
+        }
+        self.follow_rest(were_resting.contains("sched"))
     }
 
     fn sweep(&mut self, flags: u32) -> Result<()> {
@@ -235,7 +289,7 @@ impl Collector {
     }
 
     fn close_slice(&mut self) -> Result<()> {
-        self.sweep(0)?;
+        self.sweep(sweep::SWEEP_SURVEY.0)?;
         let epoch = self.ledger.flip(&mut self.attached.object);
         let now = (Instant::now(), SystemTime::now());
         let (began, began_on_wall) = std::mem::replace(&mut self.slice_began, now);
@@ -258,7 +312,7 @@ impl Collector {
         self.demand.before_slice(&mut self.attached);
         let counters = self.attached.counters.iter().map(|it| it.event.name.as_str().into());
         let counters = counters.zip(scales).collect();
-        let raw = RawSlice {
+        let mut raw = RawSlice {
             time,
             coverage,
             entries,
@@ -267,7 +321,9 @@ impl Collector {
             tight_tables,
             memory,
             shed: self.overhead.shed(),
+            resting: self.attached.resting().iter().map(|&probe| probe.into()).collect(),
         };
+        self.rest_or_wake(&mut raw, signs.pages_come_back)?;
         self.slices.push(ClosedSlice { raw, epoch, departures });
         Ok(())
     }
@@ -291,6 +347,7 @@ impl Collector {
                 }
                 Some(Meaning::KilledName { pid, name }) => self.killed.push((pid, name.into())),
                 _ if key.has_overflowed() => {}
+                Some(Meaning::Sign(sign)) => self.signs.push((cgroup, sign, count)),
                 Some(Meaning::Hotplug { cpu }) => self.reopen_cpu(cpu),
                 Some(Meaning::Isolated { cpu }) => {
                     let is_target =
@@ -443,9 +500,12 @@ fn constants(options: &Options, registry: &Registry) -> Result<Constants> {
     let online_cpus = cpus::online()?;
     // With more CPUs, each sees fewer workloads.
     let entries = ((1 << 17) / online_cpus.len().next_power_of_two() as u32).clamp(1024, 16384);
+    let spared_cpus = isolation::spare(options, &online_cpus);
     Ok(Constants {
         possible_cpus: cpus::possible()?,
-        spared_cpus: isolation::spare(options, &online_cpus),
+        // Attaching a hook would interrupt the CPUs that are spared.
+        may_rest: options.may_rest && spared_cpus.is_empty(),
+        spared_cpus,
         online_cpus,
         is_legacy: trial::needs_legacy_programs(),
         table_entries: options.ledger_entries.map_or(entries, u32::next_power_of_two),

@@ -67,12 +67,21 @@ impl Stage {
                 self.cgroups.limit_cpu(victim, quota_us, period_us)
             }
             Trouble::MemoryLimit { bytes } => self.cgroups.limit_memory(victim, bytes),
-            Trouble::RestartAs(actor) => {
-                self.victim = None;
-                self.victim = Some(self.start(Role(victim, actor), true)?);
-                Ok(())
+            Trouble::NeighbourUnderLimit(role, bytes) => {
+                self.cgroups.limit_memory("", bytes)?;
+                self.add(role, false)
             }
+            Trouble::RestartAs(actor) => self.restart(Role(victim, actor), false),
+            Trouble::RestartInGvisor => self.restart(self.scenario.victim, true),
         }
+    }
+
+    fn restart(&mut self, Role(name, actor): Role, in_gvisor: bool) -> Result<()> {
+        self.victim = None;
+        let place = (self.directory.path(), in_gvisor);
+        self.victim =
+            Some(Player::start(actor, place, &self.cgroups.directories(name), &self.cpus[..1])?);
+        Ok(())
     }
 
     /// Keeps this thread, and those that it starts meanwhile, off the victim's CPU.
@@ -102,11 +111,14 @@ impl Stage {
     /// Such as `beside indexer`.
     pub fn trouble_in_words(&self) -> String {
         match self.scenario.trouble {
-            Trouble::Neighbour(Role(name, _)) | Trouble::NeighbourOnSameCpu(Role(name, _)) => {
+            Trouble::Neighbour(Role(name, _))
+            | Trouble::NeighbourOnSameCpu(Role(name, _))
+            | Trouble::NeighbourUnderLimit(Role(name, _), _) => {
                 format!("beside {name}")
             }
             Trouble::CpuQuota { .. } | Trouble::MemoryLimit { .. } => "under the limit".into(),
-            Trouble::RestartAs(_) => "with the setting".into(),
+            Trouble::RestartAs(_) => "after the change".into(),
+            Trouble::RestartInGvisor => "in gVisor".into(),
         }
     }
 
@@ -117,11 +129,11 @@ impl Stage {
     /// Whom the right verdict names.
     pub fn culprit_cgroup(&self) -> Option<String> {
         match self.scenario.trouble {
-            Trouble::Neighbour(Role(name, _)) | Trouble::NeighbourOnSameCpu(Role(name, _)) => {
-                Some(self.cgroups.path(name))
-            }
+            Trouble::Neighbour(Role(name, _))
+            | Trouble::NeighbourOnSameCpu(Role(name, _))
+            | Trouble::NeighbourUnderLimit(Role(name, _), _) => Some(self.cgroups.path(name)),
             Trouble::CpuQuota { .. } | Trouble::MemoryLimit { .. } => Some(self.victim_cgroup()),
-            Trouble::RestartAs(_) => None,
+            Trouble::RestartAs(_) | Trouble::RestartInGvisor => None,
         }
     }
 
@@ -139,7 +151,7 @@ impl Stage {
     fn start(&self, Role(name, actor): Role, on_victims_cpu: bool) -> Result<Player> {
         let (first, rest) = self.cpus.split_at(1);
         let cpus = if on_victims_cpu || rest.is_empty() { first } else { rest };
-        Player::start(actor, self.directory.path(), &self.cgroups.directories(name), cpus)
+        Player::start(actor, (self.directory.path(), false), &self.cgroups.directories(name), cpus)
     }
 }
 

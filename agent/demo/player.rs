@@ -30,7 +30,7 @@ impl Player {
     /// Returns once the actor is ready.
     pub fn start(
         actor: Actor,
-        directory: &Path,
+        (directory, in_gvisor): (&Path, bool),
         cgroups: &[PathBuf],
         cpus: &[usize],
     ) -> Result<Player> {
@@ -44,13 +44,22 @@ impl Player {
             Ok(sched_setaffinity(None, &affinity)?)
         };
         let name = actor.to_possible_value().context("the actor has no name")?;
-        let mut command = Command::new(std::env::current_exe()?);
+        let kprof = std::env::current_exe()?;
+        let mut command = Command::new(if in_gvisor { Path::new("runsc") } else { &kprof });
+        if in_gvisor {
+            command.args(["--network=none", "--ignore-cgroups", "--root"]);
+            command.arg(directory.join("runsc")).arg("do").arg(&kprof);
+        }
         command.args(["demo-actor", name.get_name()]).arg(directory);
         // In a group of its own, it does not see Ctrl-C, and the demo ends it in good order.
         command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // SAFETY: the closure makes only system calls, which is safe between fork and exec.
         unsafe { command.pre_exec(enter) };
-        let mut child = command.spawn().context("cannot start a workload in its cgroup")?;
+        let mut child = command.spawn().context(if in_gvisor {
+            "this scenario cannot run here: it takes gVisor's runsc; kprof demo --list shows the others"
+        } else {
+            "cannot start a workload in its cgroup"
+        })?;
         let counts = BufReader::new(child.stdout.take().context("the actor has no output")?);
         let mut player = Player { child, counts };
         player.read_count()?;

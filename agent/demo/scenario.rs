@@ -28,14 +28,17 @@ pub enum Trouble {
     MemoryLimit {
         bytes: u64,
     },
+    /// A neighbour under a memory limit that both share, as the containers of a pod do.
+    NeighbourUnderLimit(Role, u64),
     RestartAs(Actor),
+    RestartInGvisor,
 }
 
 impl Trouble {
     pub fn controller(self) -> Option<&'static str> {
         match self {
             Trouble::CpuQuota { .. } => Some("cpu"),
-            Trouble::MemoryLimit { .. } => Some("memory"),
+            Trouble::MemoryLimit { .. } | Trouble::NeighbourUnderLimit(..) => Some("memory"),
             _ => None,
         }
     }
@@ -57,7 +60,7 @@ const QUERY_SERVER: Role = Role("search", Actor::QueryServer);
 const STATER: Role = Role("web", Actor::Stater);
 const WORKER: Role = Role("worker", Actor::Hog);
 
-pub static SCENARIOS: [Scenario; 21] = [
+pub static SCENARIOS: [Scenario; 25] = [
     beside(
         "lock",
         "one lists a large directory in which the other creates files",
@@ -99,6 +102,20 @@ pub static SCENARIOS: [Scenario; 21] = [
         victim: Role("reader", Actor::Rereader),
         trouble: Trouble::MemoryLimit { bytes: 32 << 20 },
         expected: Some("reclaim-stall"),
+    },
+    Scenario {
+        name: "eviction",
+        about: "bursts of memory push out the file that the other reads, under a limit that both share",
+        victim: Role("database", Actor::WarmReader),
+        trouble: Trouble::NeighbourUnderLimit(Role("batch", Actor::Burster), 88 << 20),
+        expected: Some("cache-eviction"),
+    },
+    Scenario {
+        name: "oom-kill",
+        about: "the same bursts get the other's largest process killed",
+        victim: Role("cache", Actor::Supervisor),
+        trouble: Trouble::NeighbourUnderLimit(Role("batch", Actor::Burster), 120 << 20),
+        expected: Some("oom-kill"),
     },
     beside(
         "journal",
@@ -176,6 +193,20 @@ pub static SCENARIOS: [Scenario; 21] = [
         victim: Role("script", Actor::Interpreter),
         trouble: Trouble::RestartAs(Actor::InterpreterWithSsbd),
         expected: Some("mitigation-tax"),
+    },
+    Scenario {
+        name: "sandboxed",
+        about: "a server that makes many system calls moves into gVisor",
+        victim: STATER,
+        trouble: Trouble::RestartInGvisor,
+        expected: Some("sandboxed"),
+    },
+    Scenario {
+        name: "stalled",
+        about: "a worker begins to wait in the kernel, for nobody, after each piece of work",
+        victim: WORKER,
+        trouble: Trouble::RestartAs(Actor::SlowBarrierUser),
+        expected: Some("stalled"),
     },
     beside(
         "lock-fixed",

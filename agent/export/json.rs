@@ -29,6 +29,7 @@ pub struct Report<'a> {
     estimated_counters: Vec<&'a str>,
     probes: &'a [ProbeState],
     gaps: Vec<Gap>,
+    rests: &'a [Gap],
     dropped: BTreeMap<&'a str, u64>,
     cost: &'a Cost,
 }
@@ -112,6 +113,7 @@ impl<'a> Report<'a> {
             estimated_counters: estimated.map(|(name, _)| name.as_str()).collect(),
             probes: &profile.probes,
             gaps: profile.all_gaps(),
+            rests: &profile.rests,
             dropped: [("stacks", 0)].into_iter().chain(dropped).collect(),
             cost: &profile.cost,
         }

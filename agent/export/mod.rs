@@ -14,6 +14,7 @@ pub mod offenders;
 pub mod paths;
 mod pprof;
 mod request;
+mod rests;
 mod selection;
 mod suffering;
 mod svg;

@@ -238,6 +238,7 @@ fn recording(profile: &Profile, out: &mut dyn Write) -> Result<()> {
         let reason = printable(probe.reason.as_deref().unwrap_or("no reason was recorded"));
         writeln!(out, "  Probe {} {state}: {reason}", printable(&probe.name))?;
     }
+    super::rests::in_words(profile).iter().try_for_each(|line| writeln!(out, "  {line}"))?;
     let dropped = profile.dropped.iter().filter(|&(_, &lost)| lost > 0);
     let dropped: Vec<String> =
         dropped.map(|(cause, &lost)| format!("{} {}", count(lost), printable(cause))).collect();

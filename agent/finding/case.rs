@@ -97,17 +97,28 @@ pub fn cases<'a, L: Clone + Ord + Hash>(
         }
     }
 
+    // Threads that queue for a CPU behind each other would all wait behind the same neighbour, which
+    // makes their workload no more of a victim.
+    let mut own_queue = FxHashMap::<WorkloadId, f64>::default();
+    for Blame { cause, lost_ns, .. } in profile.blame.iter().filter(|_| resource == Resource::Cpu) {
+        if (cause.resource, cause.culprit) == (resource, Some(cause.victim)) {
+            *own_queue.entry(cause.victim).or_default() += *lost_ns as f64;
+        }
+    }
+    let plight = |id, lost_ns| {
+        let queued = own_queue.get(&id).zip(profile.cpu_ns(id));
+        bar.times(profile, id, lost_ns)
+            / queued.map_or(1.0, |(ns, ran)| 1.0 + ns / ran.max(1) as f64)
+    };
     let mut cases: BTreeMap<_, Vec<Harm>> = BTreeMap::new();
     for (&((culprit, ref label), victim), (total, inferred_ns)) in &totals {
         let Some(severity) = bar.severity(profile, victim, total.lost_ns) else { continue };
         // In a fight, the one who suffers far more is not also the other's culprit.
         let suffered = culprit.filter(|&it| it != victim).and_then(|culprit| {
             let (reverse, _) = totals.get(&((Some(victim), label.clone()), culprit))?;
-            Some(bar.times(profile, culprit, reverse.lost_ns))
+            Some(plight(culprit, reverse.lost_ns))
         });
-        if suffered
-            .is_none_or(|suffered| suffered < 2.0 * bar.times(profile, victim, total.lost_ns))
-        {
+        if suffered.is_none_or(|suffered| suffered < 2.0 * plight(victim, total.lost_ns)) {
             let harm = Harm { victim, severity, total: total.clone(), inferred_ns: *inferred_ns };
             cases.entry((culprit, label, culprit == Some(victim))).or_default().push(harm);
         }

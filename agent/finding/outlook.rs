@@ -1,9 +1,12 @@
 //! What can be said of a profile as a whole.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::{Finding, Severity, is_large_loss};
 use crate::profile::{Losses, Profile, Resource, WorkloadId};
+use crate::text::{printable, rough_duration};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -46,22 +49,27 @@ impl Outlook {
         };
         let off =
             (!unwatched.is_empty()).then(|| format!("Not measured: {}.", unwatched.join(", ")));
+        let rested = (!profile.rests.is_empty())
+            .then(|| "While hooks were at rest, small losses went unseen.".into());
         let never = "Never watched: the network, user-space locks and shared CPU caches.".into();
-        [Some(whole), gaps_in_words(profile), off, Some(never)].into_iter().flatten().collect()
+        [Some(whole), gaps_in_words(profile), rested, off, Some(never)]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 }
 
 fn gaps_in_words(profile: &Profile) -> Option<String> {
-    let mut lengths = std::collections::BTreeMap::<_, u64>::new();
+    let mut lengths = BTreeMap::<_, u64>::new();
     for gap in profile.all_gaps() {
         let length = lengths.entry(gap.probe).or_default();
         *length = length.saturating_add(gap.end_unix_ns.saturating_sub(gap.start_unix_ns));
     }
     let parts = lengths.into_iter().map(|(probe, ns)| {
         let what = probe.map_or("nothing was recorded".into(), |probe| {
-            format!("the {} probe was shed", crate::text::printable(&probe))
+            format!("the {} probe was shed", printable(&probe))
         });
-        format!("{what} for {}", crate::text::rough_duration(ns))
+        format!("{what} for {}", rough_duration(ns))
     });
     Some(parts.collect::<Vec<_>>().join("; "))
         .filter(|it| !it.is_empty())

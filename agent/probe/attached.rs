@@ -70,6 +70,8 @@ pub struct Attached {
     pub spared_cpus: BTreeSet<u32>,
     /// The hooks of each running probe.
     hook_sets: BTreeMap<&'static str, &'static HookSet>,
+    /// The running probes whose costly hooks are detached for now.
+    resting: BTreeSet<&'static str>,
     /// Why each program that could not be loaded was refused.
     refused: BTreeMap<&'static str, String>,
     /// Programs whose module is there and would not take them.
@@ -93,6 +95,7 @@ impl Attached {
             states: PROBES.iter().map(off).collect(),
             spared_cpus: constants.spared_cpus.clone(),
             hook_sets: BTreeMap::new(),
+            resting: BTreeSet::new(),
             refused,
             failed: BTreeSet::new(),
             request: request.clone(),
@@ -157,6 +160,7 @@ impl Attached {
 
     pub fn stop(&mut self, probe: &Probe, reason: String) {
         self.hook_sets.remove(probe.name);
+        self.resting.remove(probe.name);
         self.object.update_control(|control| control.features &= !probe.feature);
         if probe.name == "counters" {
             self.counters.clear();
@@ -165,10 +169,42 @@ impl Attached {
         self.set_state(probe.name, Mode::Off, &[reason]);
     }
 
+    pub fn resting(&self) -> &BTreeSet<&'static str> {
+        &self.resting
+    }
+
+    /// Detaches the costly hooks of these probes, or brings them back.
+    pub fn set_resting(&mut self, names: &[&str], rests: bool) {
+        let changes = |(probe, hooks): &(&Probe, &HookSet)| {
+            names.contains(&probe.name)
+                && hooks.at_rest.is_some()
+                && self.resting.contains(probe.name) != rests
+        };
+        let changing: Vec<_> = self.running().filter(changes).collect();
+        for &(probe, hooks) in &changing {
+            if rests {
+                self.resting.insert(probe.name);
+                if !hooks.at_rest.unwrap_or_default().iter().any(|it| hooks.required.contains(it)) {
+                    self.object.update_control(|control| control.features &= !probe.feature);
+                }
+            } else if let Err(error) = self.attach_set(hooks) {
+                self.stop(probe, format!("it could not attach again: {error:#}"));
+            } else {
+                self.resting.remove(probe.name);
+                self.object.update_control(|control| control.features |= probe.feature);
+            }
+        }
+        if !changing.is_empty() {
+            self.detach_unneeded();
+            self.follow_modules();
+        }
+    }
+
     /// Attaches the programs of the filesystems that the kernel has by now.
     pub fn follow_modules(&mut self) {
         let wanted = self
             .running()
+            .filter(|(probe, _)| !self.resting.contains(probe.name))
             .flat_map(|(probe, hooks)| hooks.in_modules.iter().map(move |it| (probe, it)));
         for (probe, &(module, programs)) in wanted.collect::<Vec<_>>() {
             let is_settled = |name: &&str| self.is_attached(name) || self.failed.contains(name);
@@ -283,9 +319,13 @@ impl Attached {
     }
 
     fn detach_unneeded(&mut self) {
-        let needed =
-            self.hook_sets.values().flat_map(|hooks| hooks.programs()).chain(catalog::COMMON);
-        let needed: BTreeSet<&str> = needed.collect();
+        let mut needed = BTreeSet::from(catalog::COMMON);
+        for (probe, hooks) in &self.hook_sets {
+            match hooks.at_rest.filter(|_| self.resting.contains(probe)) {
+                Some(cheap) => needed.extend(cheap.iter().chain(hooks.on_demand)),
+                None => needed.extend(hooks.programs()),
+            }
+        }
         self.links.retain(|name, _| needed.contains(name));
     }
 }

@@ -29,6 +29,8 @@ pub struct HookSet {
     pub extras: &'static [Extra],
     /// Too costly to leave attached. The collector says when they are needed.
     pub on_demand: &'static [&'static str],
+    /// Those that stay attached while it rests. `None` where it is too cheap to need a rest.
+    pub at_rest: Option<&'static [&'static str]>,
     /// Programs whose hooks come with a filesystem's module, which may be loaded at any time.
     pub in_modules: &'static [(&'static str, &'static [&'static str])],
     /// What the best tier has and this one lacks.
@@ -44,11 +46,29 @@ pub struct Extra {
 
 impl HookSet {
     const fn new(tier: Tier, mode: Mode, required: &'static [&'static str]) -> Self {
-        HookSet { tier, mode, required, extras: &[], on_demand: &[], in_modules: &[], lacks: None }
+        HookSet {
+            tier,
+            mode,
+            required,
+            extras: &[],
+            on_demand: &[],
+            at_rest: None,
+            in_modules: &[],
+            lacks: None,
+        }
     }
 
     const fn traced(required: &'static [&'static str]) -> Self {
         HookSet::new(Tier::Tracepoint, Mode::Tracepoint, required)
+    }
+
+    const fn resting_on(self, programs: &'static [&'static str]) -> Self {
+        HookSet { at_rest: Some(programs), ..self }
+    }
+
+    /// All of its hooks are on a healthy host's hot paths.
+    const fn costly(required: &'static [&'static str]) -> Self {
+        HookSet::traced(required).resting_on(&[])
     }
 
     pub fn programs(&self) -> impl Iterator<Item = &'static str> {
@@ -95,7 +115,7 @@ pub static PROBES: [Probe; 17] = [
     },
     Probe {
         name: "fadvise",
-        feature: 0,
+        feature: feature::FEATURE_FADVISE.0,
         hook_sets: &[
             HookSet {
                 extras: &[Extra { programs: &["drain_fentry"], without: NO_DRAINS }],
@@ -108,13 +128,14 @@ pub static PROBES: [Probe; 17] = [
             HookSet {
                 extras: TRACED_DRAINS,
                 lacks: Some("a system-call tracepoint slows every system call a little"),
-                ..HookSet::traced(&["fadvise_exit", "fadvise_enter"])
+                ..HookSet::traced(&["fadvise_exit", "fadvise_enter"]).resting_on(&["drain_traced"])
             },
             HookSet {
                 tier: Tier::SysEnter,
                 extras: TRACED_DRAINS,
                 lacks: Some("two programs run for every system call"),
                 ..HookSet::traced(&["fadvise_any_out", "fadvise_any_in"])
+                    .resting_on(&["drain_traced"])
             },
         ],
     },
@@ -124,6 +145,7 @@ pub static PROBES: [Probe; 17] = [
         hook_sets: &[HookSet {
             extras: &[KWORKERS],
             ..HookSet::traced(&["lock_end", "lock_begin", "task_waking"])
+                .resting_on(&["lock_end", "lock_begin"])
         }],
     },
     Probe {
@@ -132,6 +154,7 @@ pub static PROBES: [Probe; 17] = [
         hook_sets: &[
             HookSet {
                 on_demand: &["d_rcu_fexit", "d_ref_fexit"],
+                at_rest: Some(&[]),
                 ..HookSet::new(
                     Tier::Fentry,
                     Mode::Fentry,
@@ -140,6 +163,7 @@ pub static PROBES: [Probe; 17] = [
             },
             HookSet {
                 on_demand: &["d_rcu_kret", "d_ref_kret"],
+                at_rest: Some(&[]),
                 ..HookSet::new(
                     Tier::Kprobe,
                     Mode::Kprobe,
@@ -161,7 +185,7 @@ pub static PROBES: [Probe; 17] = [
         feature: feature::FEATURE_SCHED.0,
         hook_sets: &[HookSet {
             extras: &[KWORKERS],
-            ..HookSet::traced(&["sched_switched", "sched_woken", "sched_born", "sched_migrated"])
+            ..HookSet::costly(&["sched_switched", "sched_woken", "sched_born", "sched_migrated"])
         }],
     },
     Probe {
@@ -182,6 +206,7 @@ pub static PROBES: [Probe; 17] = [
         hook_sets: &[HookSet {
             on_demand: &[PAGE_CACHE],
             ..HookSet::traced(&["kswapd_woken", "sched_switched", "sched_woken"])
+                .resting_on(&["kswapd_woken"])
         }],
     },
     Probe {
@@ -193,8 +218,8 @@ pub static PROBES: [Probe; 17] = [
         name: "writeback",
         feature: 0,
         hook_sets: &[
-            HookSet::traced(&["folio_dirtied", "flush_queued", "sched_switched", "sched_woken"]),
-            HookSet::traced(&["page_dirtied", "flush_queued", "sched_switched", "sched_woken"]),
+            HookSet::costly(&["folio_dirtied", "flush_queued", "sched_switched", "sched_woken"]),
+            HookSet::costly(&["page_dirtied", "flush_queued", "sched_switched", "sched_woken"]),
         ],
     },
     Probe {
@@ -202,7 +227,7 @@ pub static PROBES: [Probe; 17] = [
         feature: feature::FEATURE_DISK.0,
         hook_sets: &[HookSet {
             extras: &[KWORKERS, DIRTIED[0], DIRTIED[1]],
-            ..HookSet::traced(&[
+            ..HookSet::costly(&[
                 "disk_completed",
                 "disk_submitted",
                 "sched_switched",
@@ -220,7 +245,7 @@ pub static PROBES: [Probe; 17] = [
                 ("jbd2", &["journal_commit", "journal_handle"]),
                 ("xfs", &["journal_xfs"]),
             ],
-            ..HookSet::traced(&["sched_switched", "sched_woken", "task_waking"])
+            ..HookSet::costly(&["sched_switched", "sched_woken", "task_waking"])
         }],
     },
     Probe {
@@ -232,7 +257,8 @@ pub static PROBES: [Probe; 17] = [
             "sched_switched",
             "task_waking",
             FILE_CENSUS,
-        ])],
+        ])
+        .resting_on(&["flock_tried", "fcntl_tried", FILE_CENSUS])],
     },
     Probe {
         name: "tables",
@@ -260,26 +286,26 @@ pub static PROBES: [Probe; 17] = [
     },
     Probe {
         name: "softirq",
-        feature: 0,
+        feature: feature::FEATURE_SOFTIRQ.0,
         hook_sets: &[HookSet {
             extras: &[Extra {
                 programs: &["softirq_packet"],
                 without: Some("packets from a network card are not traced to their receiver"),
             }],
-            ..HookSet::traced(&["softirq_exited", "softirq_entered", "softirq_raised"])
+            ..HookSet::costly(&["softirq_exited", "softirq_entered", "softirq_raised"])
         }],
     },
     Probe {
         name: "ipi",
-        feature: 0,
+        feature: feature::FEATURE_IPI.0,
         hook_sets: &[
             HookSet {
                 extras: &[Extra { programs: IPI_VECTORS, without: None }],
-                ..HookSet::traced(&["ipi_returned", "ipi_called", "ipi_queued"])
+                ..HookSet::costly(&["ipi_returned", "ipi_called", "ipi_queued"])
             },
             HookSet {
                 lacks: Some("the senders of cross-CPU calls are not known"),
-                ..HookSet::traced(IPI_VECTORS)
+                ..HookSet::costly(IPI_VECTORS)
             },
         ],
     },

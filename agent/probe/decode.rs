@@ -12,6 +12,7 @@ use crate::raw::*;
 
 const _: () = assert!(party_layout::HIERARCHY_SHIFT.0 == CgroupId::HIERARCHY_SHIFT);
 const _: () = assert!(types::table::TABLE_KEYS.0 == crate::profile::Table::Keys as u32);
+const _: () = assert!(types::sign::SIGN_BLOCKED.0 == Sign::Blocked as u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
@@ -35,6 +36,7 @@ pub enum Meaning {
         wait: WaitKind,
     },
     Dropped(Dropped),
+    Sign(Sign),
     KilledName {
         pid: u32,
         name: String,
@@ -46,6 +48,15 @@ pub enum Meaning {
     Isolated {
         cpu: u32,
     },
+}
+
+/// What a sample or a sweep saw, in the order of the programs' numbers.
+#[derive(Clone, Copy, Debug, PartialEq, VariantArray)]
+pub enum Sign {
+    DeepQueue,
+    Interrupt,
+    Fadvise,
+    Blocked,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -86,6 +97,7 @@ impl Key {
                     name: crate::text::from_kernel(bytes.as_flattened()).into(),
                 }
             }
+            kind::KIND_SIGN => Meaning::Sign(numbered(self.detail())?),
             kind::KIND_HOTPLUG => Meaning::Hotplug { cpu: self.detail() },
             kind::KIND_ISOLATED => Meaning::Isolated { cpu: self.detail() },
             kind::KIND_DROPPED => Meaning::Dropped(match drop_cause(self.detail()) {

@@ -14,7 +14,7 @@ pub mod perf;
 pub mod privileges;
 pub mod samplers;
 mod skeleton;
-mod tracefs;
+pub mod tracefs;
 pub mod trial;
 
 pub use skeleton::types;

@@ -1,8 +1,9 @@
-//! Perf events that run a BPF program.
+//! Perf events that run a BPF program, or only count.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use libbpf_rs::{Link, PerfEventOpts, ProgramMut};
@@ -12,12 +13,22 @@ use super::cpus;
 use super::event::Event;
 
 fn open(mut attributes: perf_event_attr, cpu: u32) -> io::Result<OwnedFd> {
-    attributes.size = size_of::<perf_event_attr>() as u32;
     attributes.set_disabled(1);
-    let flags = sys::PERF_FLAG_FD_CLOEXEC.into();
+    open_in(None, attributes, cpu)
+}
+
+fn open_in(
+    cgroup: Option<&File>,
+    mut attributes: perf_event_attr,
+    cpu: u32,
+) -> io::Result<OwnedFd> {
+    attributes.size = size_of::<perf_event_attr>() as u32;
+    let (scope, flag) = cgroup.map_or((-1, 0), |it| (it.as_raw_fd(), sys::PERF_FLAG_PID_CGROUP));
+    let flags = (sys::PERF_FLAG_FD_CLOEXEC | flag).into();
     // SAFETY: the attributes are initialised, state their own size, and outlive the call.
-    let fd =
-        unsafe { perf_event_open_sys::perf_event_open(&mut attributes, -1, cpu as i32, -1, flags) };
+    let fd = unsafe {
+        perf_event_open_sys::perf_event_open(&mut attributes, scope, cpu as i32, -1, flags)
+    };
     if fd < 0 {
         return Err(io::Error::last_os_error());
     }
@@ -80,4 +91,26 @@ pub fn read_times(mut event: &File) -> Option<(u64, u64)> {
     let mut words = [0u64; 3];
     event.read_exact(bytemuck::cast_slice_mut(&mut words)).ok()?;
     Some((words[1], words[2]))
+}
+
+/// Counts one event for a cgroup and those beneath it, on every CPU.
+pub struct CgroupCounter(Vec<File>);
+
+impl CgroupCounter {
+    pub fn open(cgroup: &Path, (kind, config): (u32, u64)) -> Result<Self> {
+        let cgroup = File::open(cgroup)?;
+        let mut attributes = perf_event_attr { type_: kind, config, ..Default::default() };
+        // Spinning for a kernel lock is no progress.
+        attributes.set_exclude_kernel((kind == sys::PERF_TYPE_HARDWARE).into());
+        let on_cpu = |cpu| Ok(open_in(Some(&cgroup), attributes, cpu)?.into());
+        Ok(CgroupCounter(cpus::online()?.into_iter().map(on_cpu).collect::<Result<_>>()?))
+    }
+
+    pub fn read(&self) -> io::Result<u64> {
+        let on_cpu = |mut event: &File| {
+            let mut count = [0; 8];
+            event.read_exact(&mut count).map(|()| u64::from_ne_bytes(count))
+        };
+        self.0.iter().map(on_cpu).sum()
+    }
 }

@@ -34,11 +34,13 @@ impl Profile {
 
     fn clipped(self, from_unix_ns: u64, to_unix_ns: u64) -> Profile {
         let mut cut = self;
-        for gap in &mut cut.gaps {
-            (gap.start_unix_ns, gap.end_unix_ns) =
-                (gap.start_unix_ns.max(from_unix_ns), gap.end_unix_ns.min(to_unix_ns));
+        for gaps in [&mut cut.gaps, &mut cut.rests] {
+            for gap in gaps.iter_mut() {
+                (gap.start_unix_ns, gap.end_unix_ns) =
+                    (gap.start_unix_ns.max(from_unix_ns), gap.end_unix_ns.min(to_unix_ns));
+            }
+            gaps.retain(|gap| gap.start_unix_ns < gap.end_unix_ns);
         }
-        cut.gaps.retain(|gap| gap.start_unix_ns < gap.end_unix_ns);
         cut.episodes
             .iter_mut()
             .for_each(|all| all.retain(|it| it.overlaps(from_unix_ns, to_unix_ns)));
@@ -168,6 +170,7 @@ impl Profile {
             dropped: self.dropped.clone(),
             cost: self.cost.clone(),
             gaps: self.gaps.clone(),
+            rests: self.rests.clone(),
             episodes: self.episodes.clone(),
             ..Profile::default()
         };

@@ -13,20 +13,28 @@ const MAX_GAPS: usize = 1000;
 pub struct Gap {
     pub start_unix_ns: u64,
     pub end_unix_ns: u64,
-    /// The one that was shed. `None` where nothing was recorded at all.
+    /// The one that was shed, or that rested. `None` where nothing was recorded at all.
     pub probe: Option<Arc<str>>,
 }
 
-impl Profile {
-    /// Past the limit, the latest gap of the same kind grows to take it in.
-    pub fn add_gap(&mut self, gap: Gap) {
-        let is_full = self.gaps.len() >= MAX_GAPS;
-        match self.gaps.iter_mut().rfind(|it| it.probe == gap.probe) {
-            Some(last) if is_full || follows(last.end_unix_ns, gap.start_unix_ns) => {
-                last.end_unix_ns = last.end_unix_ns.max(gap.end_unix_ns);
-            }
-            _ => self.gaps.push(gap),
+/// Past the limit, the latest gap of the same kind grows to take it in.
+fn add(gaps: &mut Vec<Gap>, gap: Gap) {
+    let is_full = gaps.len() >= MAX_GAPS;
+    match gaps.iter_mut().rfind(|it| it.probe == gap.probe) {
+        Some(last) if is_full || follows(last.end_unix_ns, gap.start_unix_ns) => {
+            last.end_unix_ns = last.end_unix_ns.max(gap.end_unix_ns);
         }
+        _ => gaps.push(gap),
+    }
+}
+
+impl Profile {
+    pub fn add_gap(&mut self, gap: Gap) {
+        add(&mut self.gaps, gap);
+    }
+
+    pub fn add_rest(&mut self, rest: Gap) {
+        add(&mut self.rests, rest);
     }
 
     /// With those between its slices, oldest first.

@@ -76,6 +76,7 @@ impl Builder {
             if is_first { later } else { earlier.then(&later) };
         add_totals(&mut profile.dropped, &other.dropped);
         other.gaps.iter().for_each(|gap| profile.add_gap(gap.clone()));
+        other.rests.iter().for_each(|rest| profile.add_rest(rest.clone()));
 
         let cost = &mut profile.cost;
         cost.cpu_ns = cost.cpu_ns.saturating_add(other.cost.cpu_ns);

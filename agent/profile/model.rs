@@ -37,6 +37,8 @@ pub struct Profile {
     pub cost: Cost,
     /// Other than those between its slices.
     pub gaps: Vec<Gap>,
+    /// When a probe's costly hooks were detached, and cheap signals stood in for them.
+    pub rests: Vec<Gap>,
     /// One finding for each occurrence, where they were judged before the slices were joined. A
     /// merge forgets them.
     pub episodes: Option<Vec<Finding>>,

@@ -53,6 +53,8 @@ pub struct RawSlice {
     pub memory: MemoryReading,
     /// The probes that were off to save time.
     pub shed: Vec<Arc<str>>,
+    /// Those whose costly hooks were detached, as no signal called for them.
+    pub resting: Vec<Arc<str>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -111,6 +111,8 @@ static __always_inline u32 hash(u64 value) {
 // read, write, their positioned and vectored forms, fsync, fdatasync, ftruncate, sync_file_range,
 // fallocate and syncfs.
 #define CALLS_ON_A_FILE 0, 1, 17, 18, 19, 20, 295, 296, 327, 328, 74, 75, 77, 277, 285, 306
+// write, writev, sendto, sendmsg, sendmmsg, sendfile, connect, shutdown and close.
+#define CALLS_THAT_SEND 1, 20, 44, 46, 307, 40, 42, 48, 3
 #elif defined(__TARGET_ARCH_arm64)
 #define REGISTER_WORDS 34
 #define ARG1(regs) ((regs)[0])
@@ -135,6 +137,7 @@ static __always_inline u32 hash(u64 value) {
 #define NR_IO_PGETEVENTS 292
 #define NR_IO_SUBMIT 2
 #define CALLS_ON_A_FILE 63, 64, 67, 68, 65, 66, 69, 70, 286, 287, 82, 83, 46, 84, 47, 267
+#define CALLS_THAT_SEND 64, 66, 206, 211, 269, 71, 203, 210, 57
 #else
 #error "kprof supports x86-64 and arm64"
 #endif
@@ -151,6 +154,7 @@ struct fixed {
     // The v1 controller that tells workloads apart, or -1; and whether it outranks a v2 cgroup.
     int v1_controller;
     u32 prefer_v1;
+    u32 may_rest; // where it is zero, the verifier skips the cheap signals
     u16 table_of_cpu[CPU_NUMBERS];
     u8 is_isolated[CPU_NUMBERS];
 };
@@ -215,7 +219,14 @@ struct task_group {
     struct cfs_bandwidth cfs_bandwidth;
 };
 
+struct list_head {
+    struct list_head *next;
+    struct list_head *prev;
+};
+
 struct rq {
+    unsigned int nr_running;
+    struct list_head cfs_tasks;
     u64 clock;
     u64 clock_task;
     u64 clock_pelt;
@@ -238,6 +249,7 @@ struct cfs_rq {
 };
 
 struct sched_entity {
+    struct list_head group_node;
     struct sched_entity *parent;
     struct cfs_rq *cfs_rq;
     u64 exec_start;
@@ -264,11 +276,6 @@ struct workqueue_struct {
 
 struct pool_workqueue {
     struct workqueue_struct *wq;
-};
-
-struct list_head {
-    struct list_head *next;
-    struct list_head *prev;
 };
 
 struct swait_queue_head {

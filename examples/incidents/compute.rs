@@ -40,6 +40,11 @@ pub fn barrier_user() -> io::Result<()> {
     hog(1)
 }
 
+/// This kind of barrier waits until every CPU has passed through the scheduler.
+pub fn slow_barrier_user() -> io::Result<()> {
+    repeat(|round| crunch_numbers(round).and(Ok(membarrier(MembarrierCommand::Global)?)))
+}
+
 #[inline(never)]
 fn publish_update(_round: u64) -> io::Result<()> {
     Ok(membarrier(MembarrierCommand::GlobalExpedited)?)

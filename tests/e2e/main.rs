@@ -3,6 +3,7 @@
 mod agent;
 mod bench;
 mod commands;
+mod confirm;
 mod faults;
 mod guests;
 mod kubectl;
@@ -10,6 +11,7 @@ mod memory;
 mod mitigations;
 mod nodes;
 mod probes;
+mod real;
 mod reports;
 mod scenarios;
 mod stacks;

@@ -26,7 +26,8 @@ fn check(path: &Path) {
     let json = zstd::decode_all(File::open(path).unwrap()).unwrap();
     let Capture { truth, windows } = serde_json::from_slice(&json).unwrap();
     let mut warnings = finding::evaluate(&add_up(windows));
-    warnings.retain(|it| it.severity > Severity::Info);
+    // A sandbox is a fact, and never a warning.
+    warnings.retain(|it| it.severity > Severity::Info || &*it.id == "sandboxed");
     let context = format!("{}: {warnings:#?}", path.display());
     let Some(expected) = truth.expected_finding else {
         return assert!(warnings.is_empty(), "{context}");

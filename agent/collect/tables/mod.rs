@@ -8,6 +8,7 @@ mod network;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use super::cost::thread_cpu;
 use crate::probe::attached::Attached;
 use crate::probe::catalog::{CALL_RETURNS, PACKET_DROPS, PACKET_SENDS};
 use crate::profile::{Level, Limit, Table};
@@ -199,9 +200,4 @@ impl Tables {
             attached.set_programs(&[program], tables.contains(&Table::Conntrack));
         }
     }
-}
-
-fn thread_cpu() -> Duration {
-    Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime))
-        .unwrap_or_default()
 }

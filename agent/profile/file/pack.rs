@@ -164,8 +164,10 @@ fn entries<'a>(profile: &'a Profile) -> Vec<Entry<'a>> {
     for (limit, level) in &profile.host.tables {
         add(entry::LEVEL, limit.about().setting, None, [level.used, level.capacity]);
     }
-    for gap in &profile.gaps {
-        add(entry::GAP, "", gap.probe.as_deref(), [gap.start_unix_ns, gap.end_unix_ns]);
+    for (kind, gaps) in [(entry::GAP, &profile.gaps), (entry::REST, &profile.rests)] {
+        for gap in gaps {
+            add(kind, "", gap.probe.as_deref(), [gap.start_unix_ns, gap.end_unix_ns]);
+        }
     }
     for (name, &precision) in &profile.measured {
         add(entry::MEASURED, name, None, [u64::from(precision == Precision::Estimate), 0]);

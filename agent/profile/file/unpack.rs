@@ -225,11 +225,14 @@ fn add_entry(profile: &mut Profile, row: wire::Entry) -> Result<()> {
                 .tables
                 .extend(known.map(|&it| (it, Level { used: first, capacity: second })));
         }
-        entry::GAP => profile.gaps.push(Gap {
-            start_unix_ns: first,
-            end_unix_ns: second,
-            probe: row.text.map(Into::into),
-        }),
+        entry::GAP | entry::REST => {
+            let gaps = if row.kind == entry::GAP { &mut profile.gaps } else { &mut profile.rests };
+            gaps.push(Gap {
+                start_unix_ns: first,
+                end_unix_ns: second,
+                probe: row.text.map(Into::into),
+            });
+        }
         entry::DROPPED => _ = profile.dropped.insert(key, first),
         entry::PROGRAM => {
             profile.cost.programs.insert(key, ProgramCost { runs: first, run_ns: second });

@@ -113,6 +113,8 @@ pub mod entry {
     pub const LEVEL: u8 = 9;
     /// `text` is the probe, and the numbers are the start and the end.
     pub const GAP: u8 = 10;
+    /// The same.
+    pub const REST: u8 = 11;
 }
 
 #[derive(Serialize, Deserialize)]

@@ -7,4 +7,5 @@ pub mod harness;
 mod otlp;
 mod prometheus;
 mod pyroscope;
+mod rest;
 mod service;

@@ -3,7 +3,7 @@ use std::fs;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use super::setting;
+use super::memory_mib;
 use crate::agent::harness::Agent;
 use crate::support::*;
 
@@ -14,22 +14,6 @@ fn cpu_seconds(pid: u32) -> f64 {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
     let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(4);
     ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
-}
-
-/// Resident memory and BPF maps in MiB. The ledger, which is both, counts twice.
-fn memory_mib(pid: u32) -> f64 {
-    let field = |text: &str, name: &str| {
-        let value = text.lines().find_map(|line| line.strip_prefix(name))?;
-        value.split_whitespace().next()?.parse::<f64>().ok()
-    };
-    let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap();
-    let infos = descriptors.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok());
-    let maps: f64 = infos
-        .filter(|info| info.contains("map_type"))
-        .filter_map(|info| field(&info, "memlock:"))
-        .sum();
-    field(&fs::read_to_string(format!("/proc/{pid}/status")).unwrap(), "VmRSS:").unwrap() / 1024.0
-        + maps / 1048576.0
 }
 
 /// Every cgroup spins. Each second two are replaced, and ten short processes come and go.

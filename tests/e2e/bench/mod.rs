@@ -1,19 +1,18 @@
 //! Benchmarks. They print figures and judge none.
 
+mod accounts;
 mod agent;
 mod disk;
 mod fleet;
 mod overhead;
 mod peers;
 mod tables;
+mod tiers;
 
 use std::time::Instant;
 
 use crate::support::*;
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
-}
+use accounts::*;
 
 /// The first quartile, the median and the third quartile.
 fn quartiles(values: impl IntoIterator<Item = f64>) -> [f64; 3] {

@@ -1,84 +1,94 @@
 use std::collections::BTreeMap;
-use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::Instant;
 
 use super::peers::{Profiler, SETTLING};
-use super::{quartiles, setting};
+use super::{Programs, entry_ns, mean_and_reach, quartiles};
 use crate::support::*;
 
-const LOADS: [&str; 6] = ["switch", "lock", "fadvise", "compute", "redis", "syscall"];
+/// Those that wake the agent's hooks come last.
+const LOADS: [&str; 7] = ["syscall", "switch", "compute", "redis", "postgres", "lock", "fadvise"];
+const SERVERS: [Server; 3] = [Server::Redis, Server::Nginx, Server::Postgres];
 
-struct Loads<'a> {
-    directory: &'a Path,
-    port: String,
-    _redis: Process,
+/// The servers have the first CPU, and their clients the second.
+struct Loads {
+    servers: [Serving; 3],
+    cgroups: [Cgroup; 2],
+    directory: tempfile::TempDir,
+    /// In memory, where a database cannot saturate the disk.
+    _data: tempfile::TempDir,
 }
 
-impl<'a> Loads<'a> {
-    fn prepare(directory: &'a Path) -> Self {
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-        let port = address.port().to_string();
-        let mut server = on_cpu(Command::new("redis-server"), 0);
-        server.args(["--bind", "127.0.0.1", "--port", &port, "--save", ""]).current_dir(directory);
-        let _redis = Process::spawn(server.stdout(Stdio::null()));
-        wait_until("Redis listens", || TcpStream::connect(address).is_ok());
-        Loads { directory, port, _redis }
+impl Loads {
+    fn prepare() -> Self {
+        let (cgroups, _data) =
+            (["server", "client"].map(Cgroup::new), tempfile::tempdir_in("/dev/shm").unwrap());
+        let servers = SERVERS.map(|it| it.start(&cgroups[0], _data.path()));
+        Loads { servers, cgroups, directory: scratch(), _data }
+    }
+
+    fn path(&self) -> &Path {
+        self.directory.path()
+    }
+
+    fn client(&self, server: Server, amount: u32) -> Command {
+        let connections = if server == Server::Postgres { 2 } else { 50 };
+        let script = server.client(&self.servers[server as usize], connections, amount);
+        shell(on_cpu(self.cgroups[1].command("sh"), 1), self.path(), &script)
     }
 
     fn operations_per_second(&self, load: &str) -> f64 {
-        if load == "redis" {
-            let mut client = on_cpu(Command::new("redis-benchmark"), 1);
-            let table =
-                stdout(client.args(["-p", &self.port, "-t", "get", "-n", "30000", "--csv"]));
-            return table.lines().last().unwrap().split('"').nth(3).unwrap().parse().unwrap();
+        let ask =
+            |server: Server, amount| server.rate_in(&stdout(&mut self.client(server, amount)));
+        match load {
+            "redis" => ask(Server::Redis, 30_000),
+            "postgres" => ask(Server::Postgres, 300),
+            _ => {
+                let mut storm = Command::new(program("storm.c"));
+                stdout(storm.args([load, "300"]).current_dir(self.path())).trim().parse().unwrap()
+            }
         }
-        stdout(Command::new(program("storm.c")).args([load, "300"]).current_dir(self.directory))
-            .trim()
-            .parse()
-            .unwrap()
     }
 }
 
 #[test]
 #[ignore = "make bench"]
-fn beside_bcc_and_perf() {
-    let directory = scratch();
-    let loads = Loads::prepare(directory.path());
+fn by_the_clock() {
+    use Profiler::*;
+    let loads = Loads::prepare();
     let mut rates: BTreeMap<(&str, Profiler), Vec<f64>> = BTreeMap::new();
-    let mut order = Profiler::ALL;
+    let mut order =
+        Profiler::present(&[None, NoneAgain, Agent, Record, Bcc, Runqlat, Perf, EmptyHook]);
+    let columns = order[1..].to_vec();
     for _ in 0..setting("KPROF_BENCH_ROUNDS", 15) {
-        for profiler in order {
-            profiler.during(directory.path(), || {
+        for &profiler in &order {
+            profiler.during(loads.path(), |_| {
                 for load in LOADS {
-                    rates
-                        .entry((load, profiler))
-                        .or_default()
-                        .push(loads.operations_per_second(load));
+                    let rate = loads.operations_per_second(load);
+                    rates.entry((load, profiler)).or_default().push(rate);
                 }
             });
         }
         order.rotate_left(1);
     }
 
+    println!("\nExtra time an operation: median of paired rounds (quartiles)\n");
     println!(
-        "\nExtra time an operation: median of paired rounds (quartiles); fastest against fastest\n"
+        "| Load | Alone | {} |",
+        Vec::from_iter(columns.iter().map(|it| format!("{it:?}"))).join(" | ")
     );
-    println!("| Load | Alone | kprof | bcc | perf | Empty hook |\n|---|---|---|---|---|---|");
     for load in LOADS {
-        let alone = &rates[&(load, Profiler::None)];
-        let fastest = |rates: &[f64]| rates.iter().copied().fold(0.0, f64::max);
+        let alone = &rates[&(load, None)];
         let cell = |profiler: &Profiler| {
-            let rates = &rates[&(load, *profiler)];
-            let [low, median, high] = quartiles(
-                alone.iter().zip(rates).map(|(alone, rate)| 100.0 * (alone / rate - 1.0)),
-            );
-            format!(
-                "{median:+.1}% ({low:+.0} to {high:+.0}); {:+.1}%",
-                100.0 * (fastest(alone) / fastest(rates) - 1.0)
-            )
+            let extra = alone
+                .iter()
+                .zip(&rates[&(load, *profiler)])
+                .map(|(alone, rate)| 100.0 * (alone / rate - 1.0));
+            let [low, median, high] = quartiles(extra);
+            format!("{median:+.1}% ({low:+.0} to {high:+.0})")
         };
-        let cells: Vec<String> = Profiler::ALL[1..].iter().map(cell).collect();
+        let cells: Vec<String> = columns.iter().map(cell).collect();
         println!(
             "| {load} | {:.2} µs | {} |",
             1e6 / quartiles(alone.clone())[1],
@@ -87,36 +97,61 @@ fn beside_bcc_and_perf() {
     }
 }
 
+/// The kernel times every BPF program on the host, and each run adds the cost of entering a hook.
+/// The clock could not see 1%.
+#[test]
+#[ignore = "make bench"]
+fn by_the_kernels_accounts() {
+    use Profiler::*;
+    let (loads, entry_ns) = (Loads::prepare(), entry_ns());
+    println!(
+        "\nOf one CPU, in BPF and on the way there, with a 95% interval; then the profiler's processes\n"
+    );
+    println!("| Profiler | Redis | nginx | PostgreSQL | Own CPU | Memory |");
+    for profiler in Profiler::present(&[None, Agent, Record, Bcc, Perf, Rezolus, Below, Otel]) {
+        profiler.during(loads.path(), |cgroup| {
+            let (began, before) = (Instant::now(), super::cpu_ns(cgroup));
+            let cells = SERVERS.map(|server| {
+                let client =
+                    Process::spawn(loads.client(server, 1_000_000_000).stdout(Stdio::null()));
+                // The agent's look at a new load is paid once in ten minutes.
+                sleep_seconds(if profiler == Agent { 4 } else { 1 });
+                let round = |_| {
+                    let programs = Programs::during(|| sleep_ms(100));
+                    100.0 * (programs.ns() + programs.runs() * entry_ns) / programs.length_ns
+                };
+                let shares: Vec<f64> =
+                    (0..if profiler == Agent { 100 } else { 25 }).map(round).collect();
+                let dearest = Programs::during(|| sleep_ms(100)).dearest();
+                eprintln!("{profiler:?} under {server:?}: {dearest}");
+                drop(client);
+                loads.cgroups[1].kill_all();
+                let (mean, reach) = mean_and_reach(&shares);
+                format!("{mean:.2}% ± {reach:.2}")
+            });
+            let own = 100.0 * (super::cpu_ns(cgroup) - before) / began.elapsed().as_nanos() as f64;
+            let memory: f64 = cgroup.members().into_iter().map(super::memory_mib).sum();
+            println!("| {profiler:?} | {} | {own:.2}% | {memory:.0} MiB |", cells.join(" | "));
+        });
+    }
+}
+
 #[test]
 #[ignore = "make bench"]
 fn each_program() {
-    let directory = scratch();
-    let loads = Loads::prepare(directory.path());
+    let loads = Loads::prepare();
     println!(
-        "\nTime in BPF programs, of one CPU, and the dearest: runs an operation x ns a run, with the kernel's own timing\n"
+        "\nTime in record's programs, of one CPU, and the dearest: runs a second x ns a run\n"
     );
+    let _recorder = Recorder::start(&[]);
+    std::thread::sleep(SETTLING);
     for load in LOADS {
-        let recorder = Recorder::start(&["--program-stats"]);
-        std::thread::sleep(SETTLING);
-        let began = std::time::Instant::now();
-        let rate = (0..10).map(|_| loads.operations_per_second(load)).sum::<f64>() / 10.0;
-        let seconds = began.elapsed().as_secs_f64();
-        let operations = rate * seconds;
-        let recording = recorder.stop();
-        let programs = recording.json["cost"]["programs"].as_object().unwrap().iter();
-        let mut programs: Vec<_> = programs
-            .map(|(name, cost)| {
-                (name, cost["runs"].as_f64().unwrap(), cost["run_ns"].as_f64().unwrap())
-            })
-            .collect();
-        programs.sort_by(|a, b| b.2.total_cmp(&a.2));
-        let whole: f64 = programs.iter().map(|(_, _, spent)| spent).sum();
-        let notable = programs.iter().filter(|(_, _, spent)| *spent > 0.03 * whole);
-        let cells: Vec<String> = notable
-            .map(|(name, runs, spent)| {
-                format!("`{name}` {:.2} x {:.0}", runs / operations, spent / runs)
-            })
-            .collect();
-        println!("| {load} | {:.1}% | {} |", 100.0 * whole / 1e9 / seconds, cells.join(", "));
+        let programs =
+            Programs::during(|| (0..3).for_each(|_| _ = loads.operations_per_second(load)));
+        println!(
+            "| {load} | {:.1}% | {} |",
+            100.0 * programs.ns() / programs.length_ns,
+            programs.dearest()
+        );
     }
 }

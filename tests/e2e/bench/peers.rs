@@ -1,79 +1,109 @@
 //! The profilers that the overhead benchmark compares.
 
-use std::any::Any;
+use std::ffi::CStr;
+use std::fs;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
 use libbpf_rs::libbpf_sys as bpf;
-use perf_event_open_sys::{bindings as perf, ioctls, perf_event_open};
 
+use crate::agent::harness::free_address;
 use crate::support::*;
 
-/// All get the same time to start and to load their symbols.
+/// All get at least this long to start and to load their symbols.
 pub const SETTLING: std::time::Duration = std::time::Duration::from_millis(1200);
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Profiler {
     None,
-    Kprof,
+    /// The control: what the method makes of no profiler at all.
+    NoneAgain,
+    Agent,
+    Record,
     Bcc,
+    Runqlat,
     Perf,
-    /// Programs that do nothing, on the system-call tracepoints that kprof falls back to.
+    Rezolus,
+    Below,
+    Otel,
+    /// A program that does nothing, on each context switch.
     EmptyHook,
 }
 
-impl Profiler {
-    pub const ALL: [Profiler; 5] =
-        [Profiler::None, Profiler::Kprof, Profiler::Bcc, Profiler::Perf, Profiler::EmptyHook];
+/// Where `tests/peers` has put them.
+fn built(program: &str) -> PathBuf {
+    Path::new(&std::env::var("KPROF_BENCH_PEERS").unwrap_or_default()).join(program)
+}
 
-    /// Profiles for as long as `work` takes.
-    pub fn during(self, directory: &Path, work: impl FnOnce()) {
-        let spawn = |program: &str, args: &[&str]| {
-            let mut command = Command::new(program);
-            Process::spawn(
-                command
-                    .args(args)
-                    .current_dir(directory)
-                    .stdout(Stdio::null())
-                    .stderr(Stdio::null()),
-            )
+impl Profiler {
+    /// Those of them that are built, and that run on this kernel.
+    pub fn present(wanted: &[Profiler]) -> Vec<Profiler> {
+        let runs = |it: &Profiler| {
+            let (directory, cgroup) = (scratch(), Cgroup::new("profiler"));
+            let failure = it.start(directory.path(), &cgroup).err();
+            failure.inspect(|why| println!("{it:?} does not run here: {why}")).is_none()
         };
-        let recorder = (self == Profiler::Kprof).then(|| Recorder::start(&[]));
-        let mut processes = match self {
-            Profiler::Bcc => vec![spawn("offcputime", &[]), spawn("runqlat", &[])],
-            Profiler::Perf => {
-                vec![spawn("perf", &["record", "-a", "-g", "-F", "99", "-o", "perf.data"])]
+        let is_ours = |it: &Profiler| *it < Profiler::Rezolus || *it == Profiler::EmptyHook;
+        wanted.iter().copied().filter(|it| is_ours(it) || runs(it)).collect()
+    }
+
+    fn scripts(self) -> Vec<String> {
+        let [rezolus, below, otel] =
+            ["rezolus", "below", "ebpf-profiler"].map(|it| built(it).display().to_string());
+        let address = free_address();
+        let script = match self {
+            Profiler::None | Profiler::NoneAgain | Profiler::EmptyHook => return Vec::new(),
+            Profiler::Bcc => return vec!["exec offcputime".into(), "exec runqlat".into()],
+            Profiler::Agent => {
+                format!("rm -rf data; exec {KPROF} agent --listen {address} --data-dir data")
             }
-            _ => vec![],
+            Profiler::Record => format!("exec {KPROF} record -d 1h --max-overhead 100"),
+            Profiler::Runqlat => "exec runqlat".into(),
+            Profiler::Perf => "exec perf record -a -g -F 99 -o perf.data".into(),
+            Profiler::Rezolus => format!(
+                "printf '[general]\\nlisten = \"{address}\"\\n' >rezolus.toml; exec {rezolus} rezolus.toml"
+            ),
+            Profiler::Below => format!(
+                "printf 'log_dir = \"%s\"\\nstore_dir = \"%s\"\\n' \"$PWD/below\" \"$PWD/below\" >below.toml; \
+                 exec {below} --config below.toml record"
+            ),
+            // Nothing listens there, so it profiles and sends nothing.
+            Profiler::Otel => format!("exec {otel} -collection-agent {address} -disable-tls"),
         };
-        let _hooks: Option<Box<dyn Any>> =
-            (self == Profiler::EmptyHook).then(|| Box::new(["enter", "exit"].map(empty_hook)) as _);
-        std::thread::sleep(SETTLING);
-        work();
-        assert!(
-            processes.iter_mut().all(|it| it.0.try_wait().unwrap().is_none()),
-            "a profiler died"
-        );
-        if let Some(recorder) = recorder {
-            let probes = recorder.stop().json["probes"].to_string();
-            assert!(
-                !probes.contains("max-overhead"),
-                "kprof shed work, so this is not its full cost: {probes}"
-            );
+        vec![script]
+    }
+
+    fn start(self, directory: &Path, cgroup: &Cgroup) -> Result<Vec<Process>, String> {
+        let log = directory.join("profiler.log");
+        let spawn = |script: String| {
+            // The peers look for tracefs where it is usually mounted.
+            let mut unshare = cgroup.command("unshare");
+            unshare.args(["--mount", "sh"]);
+            let script = format!("mount -t tracefs none /sys/kernel/tracing; {script}");
+            let mut command = shell(unshare, directory, &script);
+            Process::spawn(command.stdout(Stdio::null()).stderr(fs::File::create(&log).unwrap()))
+        };
+        let mut processes: Vec<Process> = self.scripts().into_iter().map(spawn).collect();
+        let is_slow = matches!(self, Profiler::Rezolus | Profiler::Below | Profiler::Otel);
+        std::thread::sleep(if is_slow { 5 * SETTLING } else { SETTLING });
+        match processes.iter_mut().all(|it| it.0.try_wait().unwrap().is_none()) {
+            true => Ok(processes),
+            false => Err(fs::read_to_string(log).unwrap()),
         }
+    }
+
+    /// Profiles for as long as `work` takes, which is told the profiler's cgroup.
+    pub fn during(self, directory: &Path, work: impl FnOnce(&Cgroup)) {
+        let cgroup = Cgroup::new("profiler");
+        let _hook = (self == Profiler::EmptyHook).then(|| empty_raw_hook(c"sched_switch"));
+        let mut processes = self.start(directory, &cgroup).unwrap();
+        work(&cgroup);
+        assert!(processes.iter_mut().all(|it| it.0.try_wait().unwrap().is_none()), "{self:?} died");
     }
 }
 
-fn empty_hook(side: &str) -> OwnedFd {
-    let script =
-        format!("mount -t tracefs none /mnt && cat /mnt/events/syscalls/sys_{side}_fadvise64/id");
-    let id = stdout(Command::new("unshare").args(["-m", "sh", "-c", &script]));
-    let mut attributes = perf::perf_event_attr {
-        type_: perf::PERF_TYPE_TRACEPOINT,
-        config: id.trim().parse().unwrap(),
-        ..Default::default()
-    };
+pub fn empty_raw_hook(tracepoint: &CStr) -> OwnedFd {
     let code = [bpf::BPF_ALU64 | bpf::BPF_MOV, bpf::BPF_JMP | bpf::BPF_EXIT]
         .map(|code| bpf::bpf_insn { code: code as u8, ..Default::default() });
     let own = |descriptor: i32| {
@@ -84,13 +114,15 @@ fn empty_hook(side: &str) -> OwnedFd {
     let (name, license, options) = (c"empty".as_ptr(), c"GPL".as_ptr(), std::ptr::null_mut());
     // SAFETY: the pointers are to live values, or null where that is allowed.
     let program = own(unsafe {
-        bpf::bpf_prog_load(bpf::BPF_PROG_TYPE_TRACEPOINT, name, license, code.as_ptr(), 2, options)
+        bpf::bpf_prog_load(
+            bpf::BPF_PROG_TYPE_RAW_TRACEPOINT,
+            name,
+            license,
+            code.as_ptr(),
+            2,
+            options,
+        )
     });
-    // SAFETY: the attributes are initialised and outlive the call.
-    let event = own(unsafe {
-        perf_event_open(&mut attributes, -1, 0, -1, perf::PERF_FLAG_FD_CLOEXEC.into())
-    });
-    // SAFETY: both descriptors are open.
-    assert_eq!(unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) }, 0);
-    event
+    // SAFETY: the name is a live string, and the descriptor is open.
+    own(unsafe { bpf::bpf_raw_tracepoint_open(tracepoint.as_ptr(), program.as_raw_fd()) })
 }

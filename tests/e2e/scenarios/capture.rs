@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::*;
 
-/// The first two never reach the rates that make a storm or a flood, and the last takes minutes.
-const TOO_SLOW_WHEN_EMULATED: [&str; 3] = ["fadvise", "dentry", "mount"];
+/// The first two never reach the rates that make a storm or a flood, and the others take minutes.
+const TOO_SLOW_WHEN_EMULATED: [&str; 4] = ["fadvise", "dentry", "mount", "sandboxed"];
 
 /// Leaves out what tells of the machine, and what no verdict needs.
 fn scrub(window: &mut Value, demo: &str) {

@@ -33,10 +33,11 @@ struct Run {
 fn run(scenario: &str, more: &[&OsStr]) -> Run {
     let directory = scratch();
     // Its writers take a second or two to reach the disk.
-    let length = if scenario == "journal" { "6s" } else { "3s" };
+    let length = if matches!(scenario, "journal" | "eviction" | "oom-kill") { "6s" } else { "3s" };
     let mut demo = kprof(&["demo", scenario, "--bystander", "--json", "-d", length, "--dir"]);
     // The guest's usual disk reads at any speed.
-    let capped = (scenario == "disk").then(|| Filesystem::new("ext4", &capped_device()));
+    let capped =
+        matches!(scenario, "disk" | "eviction").then(|| Filesystem::new("ext4", &capped_device()));
     demo.arg(capped.as_ref().map_or(directory.path(), Filesystem::path))
         .arg("-o")
         .arg(directory.path().join("profile.kprof"))
@@ -49,14 +50,19 @@ fn run(scenario: &str, more: &[&OsStr]) -> Run {
     );
     let recording = Recording::open(directory);
 
-    let warnings: Vec<&Value> =
-        recording.list("findings").iter().filter(|it| it["severity"] != "info").collect();
+    // A sandbox is a fact, and never a warning.
+    let counts = |it: &&Value| it["severity"] != "info" || it["id"] == "sandboxed";
+    let warnings: Vec<&Value> = recording.list("findings").iter().filter(counts).collect();
     let is_control = truth["expected_finding"].is_null();
     let names_other = |finding: &&Value| {
         is_control || (!finding["culprit"].is_null() && finding["culprit"] != truth["culprit"])
     };
     let is_expected = |finding: &&Value| {
-        finding["id"] == truth["expected_finding"] && finding["culprit"] == truth["culprit"]
+        let victims = finding["victims"].as_array().unwrap();
+        let is_hurt = truth["shows_harm"] == true && !victims.is_empty();
+        finding["id"] == truth["expected_finding"]
+            && finding["culprit"] == truth["culprit"]
+            && (!is_hurt || victims.contains(&truth["victim"]))
     };
     let verdict = match () {
         _ if warnings.iter().any(names_other) => Verdict::Wrong,
@@ -122,10 +128,12 @@ macro_rules! judge {
     };
 }
 
-judge!(incident: lock, fadvise, dentry, crowding, quota, file_lock, pids, rtnl, mount, softirq, ipi);
+judge!(incident: lock, fadvise, dentry, crowding, quota, file_lock, pids, rtnl, mount, softirq, ipi, sandboxed, stalled);
 judge!(control: lock_fixed, fadvise_fixed, path_search, quiet);
 judge!(needs_a_guest:
     #[ignore = "runs in a guest: it needs memory pressure"] reclaim,
+    #[ignore = "runs in a guest: it needs memory pressure"] eviction,
+    #[ignore = "runs in a guest: it needs memory pressure"] oom_kill,
     #[ignore = "runs in a guest: it needs a journal of its own"] journal,
     #[ignore = "runs in a guest: it saturates a disk"] disk,
     #[ignore = "runs in a guest: it saturates a disk"] writeback,

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::io::Write;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -83,6 +83,23 @@ impl Cgroup {
         Cgroup { path, directories, depth: relative.split('/').count() }
     }
 
+    pub fn members(&self) -> Vec<u32> {
+        members_of(&self.directories[0])
+    }
+
+    pub fn kill_all(&self) {
+        kill_members(&self.directories[0]);
+    }
+
+    /// Under v2.
+    pub fn set_frozen(&self, frozen: bool) {
+        fs::write(self.directories[0].join("cgroup.freeze"), u8::from(frozen).to_string()).unwrap();
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        fs::read_to_string(self.directories[0].join("cgroup.freeze")).unwrap().trim() == "1"
+    }
+
     /// A command whose process starts inside this cgroup.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
@@ -100,18 +117,24 @@ pub fn join_on_start(command: &mut Command, directories: &[PathBuf]) {
     unsafe { command.pre_exec(move || files.iter().try_for_each(|mut file| file.write_all(b"0"))) };
 }
 
+fn members_of(directory: &Path) -> Vec<u32> {
+    let members = fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
+    members.lines().filter_map(|pid| pid.parse().ok()).filter(|&pid| pid > 0).collect()
+}
+
+/// Only processes that this test started, and their children, are in its cgroups.
+fn kill_members(directory: &Path) {
+    for pid in members_of(directory) {
+        // SAFETY: kill takes no pointers.
+        unsafe { libc::kill(pid as i32, libc::SIGKILL) };
+    }
+}
+
 impl Drop for Cgroup {
     fn drop(&mut self) {
         for directory in &self.directories {
             for _ in 0..500 {
-                // Only processes that this test started, and their children, are in here.
-                let members =
-                    fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
-                for pid in members.lines().filter_map(|pid| pid.parse().ok()).filter(|&pid| pid > 0)
-                {
-                    // SAFETY: kill takes no pointers.
-                    unsafe { libc::kill(pid, libc::SIGKILL) };
-                }
+                kill_members(directory);
                 if fs::remove_dir(directory).is_ok() || !directory.exists() {
                     break;
                 }

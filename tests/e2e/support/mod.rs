@@ -4,6 +4,7 @@ mod cgroup;
 mod disk;
 mod oci;
 mod recording;
+mod servers;
 mod workloads;
 
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ pub use cgroup::*;
 pub use disk::*;
 pub use oci::*;
 pub use recording::*;
+pub use servers::*;
 pub use workloads::*;
 
 pub const KPROF: &str = env!("CARGO_BIN_EXE_kprof");
@@ -111,6 +113,15 @@ pub fn skipped_for_want_of_ssbd() -> bool {
         format!("skipped: this kernel has no per-process SSBD; spec_store_bypass is {state:?}\n");
     std::io::Write::write_all(&mut std::io::stderr(), note.as_bytes()).unwrap();
     true
+}
+
+/// A number from the environment.
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+pub fn sleep_ms(milliseconds: u64) {
+    std::thread::sleep(Duration::from_millis(milliseconds));
 }
 
 pub fn sleep_seconds(seconds: u64) {

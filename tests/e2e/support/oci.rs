@@ -59,6 +59,13 @@ impl Container {
         self.runtime_command(&["run"])
     }
 
+    /// A shell's command line that does the same, in whichever cgroup the shell is.
+    pub fn script(&self, args: &[&str]) -> String {
+        self.command(args);
+        let (bundle, runtime) = (self.bundle.path().display(), self.runtime.join(" "));
+        format!("{runtime} --root '{bundle}/state' run --bundle '{bundle}' {}", self.id)
+    }
+
     fn runtime_command(&self, words: &[&str]) -> Command {
         let mut command = self.parent.command(self.runtime[0]);
         command.args(&self.runtime[1..]).arg("--root").arg(self.bundle.path().join("state"));

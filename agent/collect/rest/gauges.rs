@@ -1,0 +1,83 @@
+//! The kernel's own counters that stand in for resting hooks.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::time::Instant;
+
+use super::signal::{Levels, Signal};
+use crate::collect::cost::thread_cpu;
+use crate::profile::DeviceNumber;
+
+/// `/proc/interrupts` grows with CPUs times devices. The next reading waits this many times as long
+/// as the last one took.
+const REST: u32 = 1000;
+
+#[derive(Default)]
+pub struct Gauges {
+    request_ms: BTreeMap<DeviceNumber, u64>,
+    calls: Option<Calls>,
+}
+
+struct Calls {
+    by_cpu: Vec<u64>,
+    read_at: Instant,
+    next_reading: Instant,
+    highest_rate: f64,
+}
+
+impl Gauges {
+    /// `seconds` have passed since the last reading.
+    pub fn read(&mut self, seconds: f64, levels: &mut Levels) {
+        let now = request_ms(&fs::read_to_string("/proc/diskstats").unwrap_or_default());
+        for (&disk, &ms) in &now {
+            let spent = self.request_ms.get(&disk).map_or(0, |&then| ms.saturating_sub(then));
+            levels.insert(Signal::DiskInUse(disk), spent as f64 / 1e3 / seconds);
+        }
+        self.request_ms = now;
+        if self.calls.as_ref().is_none_or(|it| Instant::now() >= it.next_reading) {
+            self.read_calls();
+        }
+        levels.extend(self.calls.as_ref().map(|it| (Signal::CpuCalled, it.highest_rate)));
+    }
+
+    fn read_calls(&mut self) {
+        let (read_at, began) = (Instant::now(), thread_cpu());
+        let by_cpu = calls_by_cpu(&fs::read_to_string("/proc/interrupts").unwrap_or_default());
+        let highest_rate = self.calls.as_ref().map_or(0.0, |before| {
+            let counts =
+                by_cpu.iter().zip(&before.by_cpu).map(|(now, then)| now.saturating_sub(*then));
+            counts.max().unwrap_or(0) as f64 / (read_at - before.read_at).as_secs_f64()
+        });
+        let next_reading = read_at + (thread_cpu() - began) * REST;
+        self.calls = Some(Calls { by_cpu, read_at, next_reading, highest_rate });
+    }
+}
+
+/// The time of all the requests that each device has had.
+fn request_ms(diskstats: &str) -> BTreeMap<DeviceNumber, u64> {
+    let of_line = |line: &str| {
+        let fields: Vec<&str> = line.split_whitespace().collect();
+        let ms = fields.get(13)?.parse().ok().filter(|&ms| ms > 0)?;
+        Some((DeviceNumber::parse(&format!("{}:{}", fields[0], fields[1]))?, ms))
+    };
+    diskstats.lines().filter_map(of_line).collect()
+}
+
+fn calls_by_cpu(interrupts: &str) -> Vec<u64> {
+    let line = interrupts.lines().find(|line| line.ends_with("Function call interrupts"));
+    line.unwrap_or_default().split_whitespace().skip(1).map_while(|it| it.parse().ok()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_counters_are_read_on_both_architectures() {
+        let x86 = "RES: 1 2 Rescheduling interrupts\nCAL:  30  40   Function call interrupts\n";
+        assert_eq!(calls_by_cpu(x86), [30, 40]);
+        assert_eq!(calls_by_cpu("IPI1:  5  6   Function call interrupts\n"), [5, 6]);
+        let disks = request_ms(" 8 0 sda 1 2 3 4 5 6 7 8 0 10 110 0 0\n 7 0 loop0 0\n");
+        assert_eq!(Vec::from_iter(disks), [(DeviceNumber::parse("8:0").unwrap(), 110)]);
+    }
+}

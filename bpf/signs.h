@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// What CPU samples show of trouble, so that the costly hooks can rest until there is some.
+#pragma once
+#include "ledger.h"
+
+#define NAMED_WAITERS 8
+
+static __always_inline void count_sign(u64 party, enum sign sign) {
+    count(party, meta(KIND_SIGN, 0, sign), 0);
+}
+
+// The workload of a task that waits for this CPU, and not for a quota. The list may change under
+// us, so the link need not be a task's at all.
+__noinline u64 waiter_at(u64 link, u64 rq) {
+    u64 address = link - bpf_core_field_offset(struct task_struct, se) -
+                  bpf_core_field_offset(struct sched_entity, group_node);
+    struct task_struct *task = (void *)address;
+    struct cfs_rq *queue = BPF_CORE_READ(task, se.cfs_rq);
+    if ((u64)BPF_CORE_READ(queue, rq) != rq || !BPF_CORE_READ(task, sched_info.last_queued) ||
+        (BPF_CORE_READ(task, flags) & PF_KTHREAD) ||
+        (has_cpu_quotas() && BPF_CORE_READ(queue, throttle_count)))
+        return 0;
+    return cgroup_at(address);
+}
+
+// Each task that waits for this CPU has lost one sample's time to whoever runs.
+__noinline int sample_run_queue(u64 runner, u64 period) {
+    struct rq *rq = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), se.cfs_rq, rq);
+    u32 runnable = BPF_CORE_READ(rq, nr_running);
+    if (runnable < 2)
+        return 0;
+    bool is_deep = runnable > NAMED_WAITERS;
+    if (is_deep)
+        count_sign(ROOT_CGROUP_ID, SIGN_DEEP_QUEUE);
+    if (!waits_are_sampled())
+        return 0;
+    u64 head = (u64)rq + bpf_core_field_offset(rq->cfs_tasks), link = read_word(head);
+    u64 lost = is_deep ? period * runnable / NAMED_WAITERS : period;
+    for (int step = 0; step < NAMED_WAITERS && link && link != head; step++) {
+        u64 victim = waiter_at(link, (u64)rq);
+        // One sample of a crowd is too little to name anyone.
+        if (victim)
+            book(victim, is_deep && runner != victim ? 0 : runner,
+                 meta(KIND_RUN_QUEUE, FLAG_INFERRED | FLAG_NO_EVENT, 0), lost, 0);
+        link = read_word(link);
+    }
+    return 0;
+}
+
+static __always_inline bool can_sample_run_queues(void) {
+    return bpf_core_field_exists(((struct task_struct *)0)->sched_info.last_queued) &&
+           bpf_core_field_exists(((struct sched_entity *)0)->cfs_rq) &&
+           bpf_core_field_exists(((struct rq *)0)->cfs_tasks);
+}
+
+static __always_inline void look_for_signs(struct overflow_context *ctx, struct cpu_state *cpu,
+                                           struct task_struct *task, u64 own) {
+    // Hooks that were detached in mid-interrupt have left this behind.
+    if (!enabled(FEATURE_IPI))
+        cpu->in_ipi = false;
+    if (!enabled(FEATURE_SOFTIRQ)) {
+        cpu->in_softirq = false;
+        __builtin_memset(cpu->softirq_raisers, 0, sizeof(cpu->softirq_raisers));
+    }
+    if (!FIELD(task, pid))
+        return;
+    bool is_kernel = is_kernel_thread(task);
+    if (can_sample_run_queues())
+        sample_run_queue(is_kernel ? actor_of(task, 0) : own, ctx->sample_period);
+    if (is_kernel || IN_USER_MODE(ctx->regs))
+        return;
+    int call = system_call_of(task);
+    // An interrupt from user mode may borrow the task's stack, and then looks like a page fault.
+    // Sending over loopback or a veth runs the receiver's softirq, which is the sender's own doing.
+    bool is_aside = STACK_POINTER(ctx->regs) - (u64)FIELD(task, stack) >= fixed.kernel_stack_bytes;
+    if (call < 0 || (is_aside && !IS_AMONG(call, CALLS_THAT_SEND)))
+        count_sign(own, SIGN_INTERRUPT);
+    if (call == NR_FADVISE)
+        count_sign(own, SIGN_FADVISE);
+}

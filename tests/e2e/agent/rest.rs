@@ -1,0 +1,150 @@
+//! The agent's hooks rest until someone loses time.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+use super::harness::*;
+use crate::support::*;
+
+/// The programs that the kernel says the agent has attached.
+fn attached(agent: &Agent) -> BTreeSet<String> {
+    let infos = std::fs::read_dir(format!("/proc/{}/fdinfo", agent.process.0.id())).unwrap();
+    let infos = infos.filter_map(|it| std::fs::read_to_string(it.ok()?.path()).ok());
+    let links: Vec<String> = infos.filter(|it| it.contains("link_id")).collect();
+    let is_linked = |id| links.iter().any(|it| it.contains(&format!("prog_id:\t{id}\n")));
+    let programs = aya::programs::loaded_programs().flatten().filter(|it| is_linked(it.id()));
+    programs.map(|it| it.name_as_str().unwrap().into()).collect()
+}
+
+fn await_rest(agent: &Agent) {
+    let hot = [
+        "sched_switched",
+        "task_waking",
+        "softirq_raised",
+        "fadvise_enter",
+        "d_rcu_fentry",
+        "disk_submitted",
+    ];
+    wait_until("the hot paths have no hooks", || {
+        let attached = attached(agent);
+        !hot.iter().any(|it| attached.contains(*it))
+    });
+}
+
+fn warning(agent: &Agent, id: &str, culprit: &Cgroup) -> Value {
+    let report = agent.json("/api/v1/report");
+    let is_it = |it: &&Value| {
+        it["id"] == id && it["culprit"] == culprit.path.as_str() && it["severity"] != "info"
+    };
+    let found = report["findings"].as_array().unwrap().iter().find(is_it).cloned();
+    found.unwrap_or_else(|| panic!("no {id}: {}", agent.get("/api/v1/profile?format=text").text()))
+}
+
+#[test]
+fn five_seconds_of_crowding_are_booked_whole_and_the_hooks_go_again() {
+    let (directory, [victim, culprit, bystander]) = (scratch(), ["v", "a", "b"].map(Cgroup::new));
+    let worker = victim.play("hog", directory.path(), Some(0));
+    let hogs = culprit.play("three-hogs", directory.path(), Some(0));
+    hogs.signal(libc::SIGSTOP);
+    let agent =
+        Agent::spawn(&mut agent_command(on_cpu(kprof(&[]), 1), directory.path()), directory.path());
+    agent.await_seconds(1);
+    await_rest(&agent);
+
+    let (busy, (_, before)) =
+        (bystander.play("hog", directory.path(), Some(1)), worker.schedstat());
+    hogs.signal(libc::SIGCONT);
+    sleep_seconds(5);
+    assert!(attached(&agent).contains("sched_switched"));
+    hogs.signal(libc::SIGSTOP);
+    let waited = worker.schedstat().1 - before;
+    drop(busy);
+    await_rest(&agent);
+
+    let finding = warning(&agent, "cpu-crowding", &culprit);
+    assert_within(
+        0.1,
+        finding["lost_ns"].as_f64().unwrap(),
+        waited,
+        "the wait, with its first second",
+    );
+    let report = agent.json("/api/v1/report");
+    let lines = report["blame"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| it["victim"] == victim.path.as_str());
+    assert!(lines.clone().all(|it| it["culprit"] != bystander.path.as_str()));
+    assert!(
+        lines.clone().any(|it| it["culprit"] == culprit.path.as_str() && it["basis"] == "inferred")
+    );
+    assert!(report["rests"].as_array().unwrap().iter().any(|it| it["probe"] == "sched"));
+    assert!(agent.get("/api/v1/profile?format=text").text().contains("last attached at"));
+}
+
+#[test]
+fn exact_keeps_every_hook() {
+    let directory = scratch();
+    let agent = Agent::start(directory.path(), &["--exact"]);
+    agent.await_seconds(1);
+    assert!(attached(&agent).contains("sched_switched"));
+    assert_eq!(agent.json("/api/v1/report")["rests"], Value::Array(vec![]));
+}
+
+/// Runs the demo beside an agent at rest. The demo's own recordings are another process's.
+fn agent_names(scenario: &str, files: &Path) -> Result<(), String> {
+    let directory = scratch();
+    let agent =
+        Agent::spawn(&mut agent_command(on_cpu(kprof(&[]), 1), directory.path()), directory.path());
+    await_rest(&agent);
+    let mut demo: Command = kprof(&[
+        "demo",
+        scenario,
+        "--json",
+        "--probes",
+        "cpu",
+        "-d",
+        "5s",
+        "-o",
+        "/dev/null",
+        "--dir",
+    ]);
+    let truth: Value = serde_json::from_str(&stdout(demo.arg(files))).unwrap();
+    agent.await_seconds(2);
+    let report = agent.json("/api/v1/report");
+    let is_it = |it: &Value| {
+        it["id"] == truth["expected_finding"]
+            && it["culprit"] == truth["culprit"]
+            && it["severity"] != "info"
+    };
+    let is_named = report["findings"].as_array().unwrap().iter().any(is_it);
+    is_named
+        .then_some(())
+        .ok_or_else(|| format!("{scenario}: {}", agent.get("/api/v1/profile?format=text").text()))
+}
+
+fn assert_named(scenarios: &[&str], files: &Path) {
+    let missed: Vec<String> =
+        scenarios.iter().filter_map(|it| agent_names(it, files).err()).collect();
+    assert!(missed.is_empty(), "{}", missed.join("\n"));
+}
+
+#[test]
+fn signals_wake_the_hooks_for_interrupts_and_fadvise() {
+    assert_named(&["softirq", "fadvise"], scratch().path());
+}
+
+#[test]
+#[ignore = "make accuracy"]
+fn accuracy() {
+    if guest().is_some() {
+        let disk = Filesystem::new("ext4", &capped_device());
+        return assert_named(&["disk", "writeback", "journal", "eviction"], disk.path());
+    }
+    let scenarios =
+        ["lock", "dentry", "quota", "file-lock", "pids", "rtnl", "mount", "ipi", "stalled"];
+    assert_named(&scenarios, scratch().path());
+}

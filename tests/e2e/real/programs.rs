@@ -1,0 +1,97 @@
+//! Debian's programs, as victims and as neighbours.
+
+use std::any::Any;
+use std::path::Path;
+use std::process::Stdio;
+
+use crate::support::*;
+
+pub const VICTIMS: [&str; 7] = ["redis", "postgres", "nginx", "sqlite", "cc", "git", "runc"];
+pub const NEIGHBOURS: [&str; 11] = [
+    "tar",
+    "rsync",
+    "find",
+    "rm",
+    "xz",
+    "make",
+    "stress-cache",
+    "stress-dir",
+    "stress-fork",
+    "monitor",
+    "churn",
+];
+
+/// A program that runs until this is dropped.
+pub struct Running {
+    pub cgroup: Cgroup,
+    /// That of the containers which it starts, if any.
+    pub container: Option<Container>,
+    _parts: Vec<Box<dyn Any>>,
+}
+
+impl Running {
+    pub fn owns(&self, cgroup: &serde_json::Value) -> bool {
+        let path = cgroup.as_str().unwrap_or_default();
+        path == self.cgroup.path || self.container.as_ref().is_some_and(|it| path.ends_with(&it.id))
+    }
+}
+
+/// The files that they work on.
+pub fn prepare(directory: &Path) {
+    let script = "mkdir victim neighbour; cp -r /usr/include/linux victim/tree; cp -r victim/tree neighbour; cd victim
+        (cd tree; git init -q; git add .; git -c user.name=t -c user.email=t@example.com commit -qm tree)
+        sqlite3 rows.db 'create table rows (at, body)'
+        printf '#include <stdio.h>\\nint main(void) { return puts(\"\"); }\\n' | tee main.c >../neighbour/main.c
+        printf 'all: 1 2 3 4 5 6 7 8\\n1 2 3 4 5 6 7 8:\\n\\tcc -O2 -o out$@ main.c\\n.PHONY: 1 2 3 4 5 6 7 8\\n' >../neighbour/Makefile
+        chmod 777 . ..; sync -f .";
+    stdout(&mut shell(std::process::Command::new("sh"), directory, script));
+}
+
+fn repeat(cgroup: &Cgroup, cpu: Option<usize>, directory: &Path, step: &str) -> Box<dyn Any> {
+    let command = cpu.into_iter().fold(cgroup.command("sh"), on_cpu);
+    let mut command = shell(command, directory, &format!("while :; do {step}; done"));
+    Box::new(Process::spawn(command.env("TMPDIR", directory).stdout(Stdio::null())))
+}
+
+/// The file `victim/progress` grows with its work. A server's client is a part of it.
+pub fn victim(name: &str, directory: &Path, cpu: Option<usize>, pause: &str) -> Running {
+    let (cgroup, directory) = (Cgroup::new(name), directory.join("victim"));
+    let container = (name == "runc").then(|| Container::new(&["runc"]));
+    let mut _parts: Vec<Box<dyn Any>> = Vec::new();
+    let mut load = |server: Server, amount| {
+        let serving = server.start(&cgroup, &directory);
+        let client = server.client(&serving, 1, amount);
+        _parts.push(Box::new(serving));
+        client
+    };
+    let step = match name {
+        "redis" => load(Server::Redis, 500),
+        "postgres" => load(Server::Postgres, 20),
+        "nginx" => load(Server::Nginx, if pause.is_empty() { 600 } else { 1 }),
+        "sqlite" => format!("sqlite3 rows.db '{}'", "insert into rows values (1, 2);".repeat(10)),
+        "cc" => "cc -O2 -c main.c".into(),
+        "git" => "git -C tree status".into(),
+        _ => container.as_ref().unwrap().script(&["true"]),
+    };
+    _parts.insert(0, repeat(&cgroup, cpu, &directory, &format!("{step}; echo >>progress{pause}")));
+    Running { cgroup, container, _parts }
+}
+
+pub fn neighbour(name: &str, directory: &Path, cpu: Option<usize>, pause: &str) -> Running {
+    let cgroup = Cgroup::new(name);
+    let container = (name == "churn").then(|| Container::new(&["runc"]));
+    let step = match name {
+        "tar" => "tar -cf backup.tar tree; sync backup.tar".into(),
+        "rsync" => "rsync -a --ignore-times tree/ mirror".into(),
+        "find" => "find .. -ignore_readdir_race -newer main.c 2>&1 || :".into(),
+        "rm" => "mkdir -p copy; cp -r tree copy; rm -r copy".into(),
+        "xz" => "cat tree/*.h | xz -1".into(),
+        "make" => "make -s -j4".into(),
+        "monitor" => "ps -eLo pid,pss,wchan,args".into(),
+        "churn" => container.as_ref().unwrap().script(&["true"]),
+        _ => format!("stress-ng -q -t 600 --{} 2", name.strip_prefix("stress-").unwrap()),
+    };
+    let _parts =
+        vec![repeat(&cgroup, cpu, &directory.join("neighbour"), &format!("{step}{pause}"))];
+    Running { cgroup, container, _parts }
+}
