@@ -55,9 +55,10 @@ lint: deps-all ## Run every linter, and compile the BPF programs for arm64
 	git grep -lE '^#(!.*(bash|/sh|busybox sh)| shellcheck shell=)' | xargs shellcheck -x
 	npm run --silent lint
 
-accuracy: deps-test ## Run every scenario five times, and count right and wrong verdicts
-	$(SUDO) $(E2E) $(RUN_IGNORED) scenarios::accuracy
-	$(SUDO) tests/guest/run 6.1 $(E2E) $(RUN_IGNORED) scenarios::accuracy
+accuracy: deps-test ## Count right and wrong verdicts on real programs and the scenarios (two hours)
+	$(SUDO) $(E2E) $(RUN_IGNORED) real:: confirm:: scenarios::accuracy rest::accuracy
+	$(SUDO) env KPROF_TEST_PAIRS=sqlite,tar,rsync,rm tests/guest/run --timeout 1800 6.12 $(E2E) $(RUN_IGNORED) real::accuracy rest::accuracy
+	$(SUDO) tests/guest/run --timeout 1800 6.1 $(E2E) $(RUN_IGNORED) scenarios::accuracy
 	$(SUDO) tests/guest/run --timeout 3600 6.12 $(E2E) $(RUN_IGNORED) storage::pairs::accuracy memory::eviction::accuracy
 
 windows: deps-test ## Capture the replay tests' fixtures anew, on this kernel and in guests
@@ -66,8 +67,9 @@ windows: deps-test ## Capture the replay tests' fixtures anew, on this kernel an
 		$(SUDO) tests/guest/run --timeout 1800 --share $(WINDOWS) $$series $(E2E) $(RUN_IGNORED) scenarios::capture || exit; \
 	done
 
-bench: deps-all ## Measure the overhead beside bcc and perf, and the speed of reports
-	$(SUDO) $(E2E) $(RUN_IGNORED) bench::overhead bench::disk bench::fleet bench::start bench::script bench::tables ten_live_tabs
+bench: deps-all ## Measure the overhead beside other profilers, and the speed of reports
+	$(SUDO) env KPROF_BENCH_PEERS="$$(tests/peers)" $(E2E) $(RUN_IGNORED) bench::overhead bench::disk bench::fleet bench::start bench::script bench::tables ten_live_tabs
+	$(SUDO) tests/guest/run 6.12 $(E2E) $(RUN_IGNORED) bench::tiers
 	cargo test --locked --release --lib -- $(RUN_IGNORED) bench_
 
 bench-agent: deps-test ## Measure the agent beside 500 busy cgroups (KPROF_BENCH_MINUTES=20)

@@ -73,7 +73,7 @@ int lock_end(u64 *ctx) {
     }
     struct task_state *state = state_of(task);
     if (!state || state->lock != lock) {
-        if (cpu)
+        if (cpu && !spins_are_sampled())
             note_acquisition(ctx, task, cpu, lock);
         return 0;
     }

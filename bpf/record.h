@@ -217,6 +217,7 @@ enum sign {
     SIGN_DEEP_QUEUE, // a sample found more tasks waiting for its CPU than it can name
     SIGN_INTERRUPT,  // a sample may be in an interrupt that its task did not ask for
     SIGN_FADVISE,    // a sample was in that call
+    SIGN_SPIN,       // the amount is an estimate of the time spent on spinlocks
     SIGN_BLOCKED,    // a sweep found a task in an uninterruptible wait
 };
 
@@ -346,6 +347,7 @@ enum feature {
     FEATURE_IPI = 1 << 8,
     FEATURE_FADVISE = 1 << 9,
     FEATURE_SAMPLED_WAITS = 1 << 10, // the scheduler's hooks rest
+    FEATURE_SAMPLED_SPINS = 1 << 11,
 };
 
 // User space writes all but the alarms, which it clears.

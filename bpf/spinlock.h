@@ -9,6 +9,7 @@
 #include "turns.h"
 
 // Shorter spins begin no history.
+#define SPINS_A_SAMPLE 16
 #define LONG_SPIN (5 * MICROSECOND)
 #define HAS_SUCCESSOR 1ULL // in a turn's time
 #define QUEUE_TAIL_SHIFT 16
@@ -60,6 +61,8 @@ __noinline u64 spinlock_holder_at(u32 number, u64 instant) {
 }
 
 static __always_inline void begin_spin(struct task_struct *task, u64 lock, enum lock_type type) {
+    if (spins_are_sampled() && bpf_get_prandom_u32() % SPINS_A_SAMPLE)
+        return;
     struct cpu_state *cpu = this_cpu();
     if (!cpu || in_foreign_softirq(cpu) || cpu->in_ipi)
         return;
@@ -83,6 +86,8 @@ static __always_inline void end_spin(void *ctx, struct task_struct *task, struct
     cpu->spin_lock = 0;
     if (cpu->spin_pid != FIELD(task, pid))
         return;
+    if (spins_are_sampled())
+        return count(victim, meta(KIND_SIGN, 0, SIGN_SPIN), waited * SPINS_A_SAMPLE);
     u32 number =
         waited >= LONG_SPIN ? claim_history(spin_key(lock), now, 0) : find_history(spin_key(lock));
     struct lock_history *history = history_at(number);

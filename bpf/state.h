@@ -120,6 +120,10 @@ static __always_inline bool waits_are_sampled(void) {
     return fixed.may_rest && enabled(FEATURE_SAMPLED_WAITS);
 }
 
+static __always_inline bool spins_are_sampled(void) {
+    return fixed.may_rest && enabled(FEATURE_SAMPLED_SPINS);
+}
+
 // Allocates, so it must never run under a scheduler or allocator lock.
 static __always_inline struct task_state *ensure_state(struct task_struct *task) {
     struct task_state *state = state_of(task);

@@ -124,8 +124,11 @@ fn perform(scenario: &'static Scenario, args: &Args) -> Result<(Profile, Truth, 
     let options = args.probes.options(vec![Target::Cgroup(target)], false);
 
     // Both runs are recorded, so that the profiler's own cost is no part of the slowdown.
-    let measure = |stage: &mut Stage, what: &str, length: Duration| {
+    let measure = |stage: &mut Stage, what: &str, length: Duration, begins: bool| {
         let collector = Collector::start(&options)?;
+        if begins {
+            stage.begin_trouble()?;
+        }
         note(&format!(
             "Recording {} {what} for {}",
             stage.victim_name(),
@@ -145,11 +148,14 @@ fn perform(scenario: &'static Scenario, args: &Args) -> Result<(Profile, Truth, 
         Ok((whole.finish(), windows, pace))
     };
     let briefly = args.duration.min(Duration::from_millis(1500));
-    let (.., alone) = stage.off_stage(|stage| measure(stage, "alone", briefly))?;
-    stage.begin_trouble()?;
+    let (.., alone) = stage.off_stage(|stage| measure(stage, "alone", briefly, false))?;
+    let is_sudden = scenario.trouble.is_sudden();
+    if !is_sudden {
+        stage.begin_trouble()?;
+    }
     let trouble = stage.trouble_in_words();
     let (profile, windows, troubled) =
-        stage.off_stage(|stage| measure(stage, &trouble, args.duration))?;
+        stage.off_stage(|stage| measure(stage, &trouble, args.duration, is_sudden))?;
     if let Some(path) = &args.raw {
         atomic_file::write(path, |out| Ok(serde_json::to_writer(out, &windows)?))?;
     }

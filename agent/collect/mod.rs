@@ -347,7 +347,9 @@ impl Collector {
                 }
                 Some(Meaning::KilledName { pid, name }) => self.killed.push((pid, name.into())),
                 _ if key.has_overflowed() => {}
-                Some(Meaning::Sign(sign)) => self.signs.push((cgroup, sign, count)),
+                Some(Meaning::Sign(sign)) => {
+                    self.signs.push((cgroup, sign, Total { amount, count }))
+                }
                 Some(Meaning::Hotplug { cpu }) => self.reopen_cpu(cpu),
                 Some(Meaning::Isolated { cpu }) => {
                     let is_target =

@@ -73,6 +73,8 @@ fn student_quantile(freedom: f64) -> f64 {
     let z = NORMAL_QUANTILE;
     z + (z.powi(3) + z) / (4.0 * freedom)
         + (5.0 * z.powi(5) + 16.0 * z.powi(3) + 3.0 * z) / (96.0 * freedom.powi(2))
+        + (3.0 * z.powi(7) + 19.0 * z.powi(5) + 17.0 * z.powi(3) - 15.0 * z)
+            / (384.0 * freedom.powi(3))
 }
 
 /// `doubt` says why the lack of an effect would prove nothing.
@@ -143,6 +145,6 @@ mod tests {
 
     #[test]
     fn the_quantile_is_that_of_the_table() {
-        assert!((student_quantile(11.0) - 4.437).abs() < 0.04);
+        assert!((student_quantile(11.0) - 4.437).abs() < 0.02);
     }
 }

@@ -35,6 +35,11 @@ pub enum Trouble {
 }
 
 impl Trouble {
+    /// Whether its first moment must be recorded, as a kill must.
+    pub fn is_sudden(self) -> bool {
+        matches!(self, Trouble::NeighbourUnderLimit(..))
+    }
+
     pub fn controller(self) -> Option<&'static str> {
         match self {
             Trouble::CpuQuota { .. } => Some("cpu"),

@@ -5,6 +5,7 @@ mod brief;
 mod cache_eviction;
 mod case;
 mod chain;
+mod combined;
 mod cpu_crowding;
 mod dentry_flood;
 mod disk_crowding;
@@ -83,6 +84,7 @@ fn judge_with(profile: &Profile, lasting: &[fn(&Profile) -> Vec<Finding>]) -> Ve
     let rules =
         rules.chain([table_full::evaluate, oom_kill::evaluate]).chain(lasting.iter().copied());
     let mut findings: Vec<Finding> = rules.flat_map(|rule| rule(profile)).collect();
+    combined::raise(profile, &mut findings);
     findings.extend(stalled::evaluate(profile, &findings));
     findings.iter_mut().for_each(|finding| chain::follow(profile, finding));
     worst_first(&mut findings);

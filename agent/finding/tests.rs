@@ -52,6 +52,27 @@ fn the_one_who_suffers_more_is_not_named_in_return() {
 }
 
 #[test]
+fn many_threads_make_no_victim_of_a_hog() {
+    let mut sketch = running(&[("/v", 5), ("/a", 5)]);
+    sketch.blame("/v", Some("/a"), Resource::Cpu, 5 * SECOND);
+    sketch.blame("/a", Some("/v"), Resource::Cpu, 15 * SECOND);
+    sketch.blame("/a", Some("/a"), Resource::Cpu, 10 * SECOND);
+    assert!(verdicts(&sketch).contains(&("cpu-crowding", Severity::Warning, Some("/a".into()))));
+}
+
+#[test]
+fn one_neighbours_small_harms_add_up_and_two_neighbours_do_not() {
+    let with_lock_holder = |holder| {
+        let mut sketch = running(&[("/v", 6)]);
+        sketch.blame("/v", Some("/a"), Resource::Cpu, 14 * SECOND / 10);
+        sketch.blame("/v", Some(holder), Resource::Lock, 12 * SECOND / 10);
+        verdicts(&sketch).remove(0)
+    };
+    assert_eq!(with_lock_holder("/a"), ("cpu-crowding", Severity::Warning, Some("/a".into())));
+    assert_eq!(with_lock_holder("/b"), ("stalled", Severity::Warning, None));
+}
+
+#[test]
 fn a_workloads_own_threads_are_no_neighbours_fault() {
     let mut sketch = running(&[("/v", 2)]);
     sketch.blame("/v", Some("/v"), Resource::Lock, 8 * SECOND);

@@ -56,6 +56,7 @@ pub enum Sign {
     DeepQueue,
     Interrupt,
     Fadvise,
+    Spin,
     Blocked,
 }
 

@@ -63,22 +63,14 @@ pub fn cache_holder() -> io::Result<()> {
     io::stdin().read(&mut [0]).map(drop)
 }
 
-/// Serves only while its cache is there, and starts that again after a pause.
+/// Without its cache, each request takes long.
 pub fn supervisor() -> io::Result<()> {
-    let start = || {
-        let mut command = Command::new(std::env::current_exe()?);
-        command.args(["demo-actor", "cache-holder", "."]).stdin(Stdio::piped());
-        let mut cache = command.stdout(Stdio::piped()).spawn()?;
-        cache.stdout.as_mut().map(|ready| ready.read(&mut [0])).transpose()?;
-        io::Result::Ok(cache)
-    };
-    let mut cache = start()?;
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["demo-actor", "cache-holder", "."]).stdin(Stdio::piped());
+    let mut cache = command.stdout(Stdio::piped()).spawn()?;
+    cache.stdout.as_mut().map(|ready| ready.read(&mut [0])).transpose()?;
     repeat(|_| {
-        sleep(Duration::from_millis(1));
-        if cache.try_wait()?.is_some() {
-            sleep(20 * BURST);
-            cache = start()?;
-        }
+        sleep(if cache.try_wait()?.is_some() { BURST } else { Duration::from_millis(1) });
         Ok(())
     })
 }

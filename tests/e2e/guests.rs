@@ -65,7 +65,9 @@ fn linux_6_1() {
 
 #[test]
 fn linux_6_12() {
-    let tests = [&["host_wide_reclaim", "no_probe_explains"][..], &probe_tests()].concat();
+    let tests =
+        [&["host_wide_reclaim", "no_probe_explains", "an_agent_at_rest"][..], &probe_tests()]
+            .concat();
     run_in_guest(&["--memory", "1024", "6.12"], &tests);
 }
 
@@ -115,7 +117,10 @@ fn queued_spinlocks_an_isolated_cpu_and_128_possible() {
 
 #[test]
 fn linux_5_10() {
-    run_in_guest(&["5.10"], &["the_verifier_accepts", "a_logger_is_counted", "a_quota_is"]);
+    run_in_guest(
+        &["5.10"],
+        &["the_verifier_accepts", "a_logger_is_counted", "a_quota_is", "an_agent_at_rest"],
+    );
 }
 
 /// What CI has no time for.
@@ -134,6 +139,8 @@ mod matrix {
         let tests = [
             "needs_a_guest::disk",
             "needs_a_guest::writeback",
+            "needs_a_guest::eviction",
+            "needs_a_guest::oom_kill",
             "a_burst_that_evicts",
             "python_on_both_sides",
         ];

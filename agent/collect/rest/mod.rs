@@ -4,10 +4,12 @@ mod gauges;
 mod looks;
 mod signal;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::probe::attached::Attached;
 use crate::probe::decode::Sign;
+use crate::probe::ledger::Total;
+use crate::probe::types::feature;
 use crate::profile::Softirq;
 use crate::raw::{CgroupId, Entry, Event, RawSlice};
 use gauges::Gauges;
@@ -15,7 +17,7 @@ use looks::Looks;
 use signal::{Group, Levels, Signal};
 
 /// How often a sign was seen in a cgroup.
-pub type Sighting = (CgroupId, Sign, u64);
+pub type Sighting = (CgroupId, Sign, Total);
 
 pub struct Rest {
     sample_seconds: f64,
@@ -33,7 +35,7 @@ impl Rest {
         let sample_seconds = 1.0 / f64::from(frequency);
         let mut rest = Rest { sample_seconds, gauges, looks, blocked, interrupted };
         rest.gauges.read(1.0, &mut Levels::new());
-        Group::ALL.iter().for_each(|group| attached.set_resting(group.probes(), true));
+        attach(&BTreeSet::new(), attached);
         rest
     }
 
@@ -53,10 +55,7 @@ impl Rest {
         levels.extend(self.seen_blocked(signs));
         levels.insert(Signal::Refaults, f64::from(has_refaults));
         self.gauges.read(seconds, &mut levels);
-        let wanted = self.looks.advance(&levels);
-        for group in Group::ALL {
-            attached.set_resting(group.probes(), !wanted.contains(&group));
-        }
+        attach(&self.looks.advance(&levels), attached);
         late
     }
 
@@ -66,7 +65,7 @@ impl Rest {
         let sighted = signs.iter().filter(|(_, sign, _)| *sign == Sign::Blocked);
         let level = |&(cgroup, _, threads): &Sighting| {
             let level = self.blocked.entry(cgroup).or_default();
-            *level += threads as f64 / 2.0;
+            *level += threads.count as f64 / 2.0;
             (Signal::Blocked(cgroup), *level)
         };
         sighted.map(level).collect()
@@ -88,4 +87,11 @@ impl Rest {
         }
         late
     }
+}
+
+fn attach(wanted: &BTreeSet<Group>, attached: &mut Attached) {
+    for group in Group::ALL {
+        attached.set_resting(group.probes(), !wanted.contains(&group));
+    }
+    attached.object.set_feature(feature::FEATURE_SAMPLED_SPINS, !wanted.contains(&Group::Spins));
 }

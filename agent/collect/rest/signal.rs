@@ -2,27 +2,33 @@
 
 use std::collections::BTreeMap;
 
+use super::Sighting;
 use crate::probe::decode::Sign;
-use crate::profile::DeviceNumber;
-use crate::raw::{CgroupId, Entry, Event, Party, WaitKind};
+use crate::probe::ledger::Total;
+use crate::profile::{DeviceNumber, LockKind};
+use crate::raw::{CgroupId, Entry, Event, LockType, LockWait, Party, WaitKind};
 
 /// Probes that rest and wake together, since they share hooks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Group {
     Waits,
+    /// The lock probe's hooks stay, but at rest they time only a sample of the spins.
+    Spins,
     Softirq,
     Ipi,
     Fadvise,
 }
 
 impl Group {
-    pub const ALL: [Group; 4] = [Group::Waits, Group::Softirq, Group::Ipi, Group::Fadvise];
+    pub const ALL: [Group; 5] =
+        [Group::Waits, Group::Spins, Group::Softirq, Group::Ipi, Group::Fadvise];
 
     pub fn probes(self) -> &'static [&'static str] {
         match self {
             Group::Waits => {
                 &["sched", "lock", "eviction", "writeback", "disk", "journal", "file-lock"]
             }
+            Group::Spins => &[],
             Group::Softirq => &["softirq"],
             Group::Ipi => &["ipi"],
             Group::Fadvise => &["fadvise"],
@@ -39,6 +45,7 @@ pub enum Signal {
     /// Samples a second.
     DeepQueue,
     Locked(CgroupId),
+    Spinning(CgroupId),
     /// Tries a second.
     FileRefused(CgroupId),
     Blocked(CgroupId),
@@ -78,6 +85,7 @@ impl Signal {
             Signal::BehindKernel(_) => (0.08, &[Waits, Softirq], None),
             Signal::DeepQueue => (5.0, &[Waits], None),
             Signal::Locked(_) => (0.025, &[Waits], None),
+            Signal::Spinning(_) => (0.04, &[Spins], None),
             Signal::FileRefused(_) => (3.0, &[Waits], Some(2)),
             Signal::Blocked(_) => (0.6, &[Waits], Some(2)),
             Signal::HeldUp(_) => (0.05, &[Waits], None),
@@ -103,7 +111,7 @@ const SLOW_REQUEST_NS: u64 = 20_000_000;
 const HEAVY_WRITER_BYTES: u64 = 1 << 20;
 
 /// Totals for the slice: seconds, or events.
-pub fn totals(entries: &[Entry], signs: &[(CgroupId, Sign, u64)], period: f64) -> Levels {
+pub fn totals(entries: &[Entry], signs: &[Sighting], period: f64) -> Levels {
     let mut totals = Levels::new();
     let mut add = |signal, amount: f64| *totals.entry(signal).or_default() += amount;
     for &Entry { cgroup, event, amount, count } in entries {
@@ -114,6 +122,10 @@ pub fn totals(entries: &[Entry], signs: &[(CgroupId, Sign, u64)], period: f64) -
             Event::RunQueue { behind: Party::Task(_), .. } => add(Signal::Crowded(cgroup), time),
             Event::RunQueue { .. } => add(Signal::BehindKernel(cgroup), time),
             Event::Throttle { .. } => add(Signal::Throttled(cgroup), time),
+            Event::Lock(LockWait {
+                lock: LockType::Any(LockKind::Spinlock | LockKind::Rwlock),
+                ..
+            }) => add(Signal::Spinning(cgroup), time),
             Event::Lock(_) | Event::FileLock { standby: false, .. } => {
                 add(Signal::Locked(cgroup), time)
             }
@@ -134,11 +146,12 @@ pub fn totals(entries: &[Entry], signs: &[(CgroupId, Sign, u64)], period: f64) -
             _ => {}
         }
     }
-    for &(cgroup, sign, count) in signs {
+    for &(cgroup, sign, Total { amount, count }) in signs {
         match sign {
             Sign::DeepQueue => add(Signal::DeepQueue, count as f64),
             Sign::Interrupt => add(Signal::Interrupted(cgroup), count as f64 * period),
             Sign::Fadvise => add(Signal::FadviseSeen, count as f64),
+            Sign::Spin => add(Signal::Spinning(cgroup), amount as f64 / 1e9),
             Sign::Blocked => {}
         }
     }

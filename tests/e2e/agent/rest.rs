@@ -85,6 +85,30 @@ fn five_seconds_of_crowding_are_booked_whole_and_the_hooks_go_again() {
     assert!(agent.get("/api/v1/profile?format=text").text().contains("last attached at"));
 }
 
+/// The verifier skips the cheap signals unless they are on, so every kernel must run this.
+#[test]
+fn an_agent_at_rest_wakes_for_a_wait() {
+    let (directory, [victim, culprit]) = (scratch(), ["v", "a"].map(Cgroup::new));
+    let agent = Agent::start(
+        directory.path(),
+        &["--probes", "cpu,sched,file-lock,dentry,fadvise", "--max-overhead", "100"],
+    );
+    assert!(!agent.log().contains("refused the program"), "{}", agent.log());
+    await_rest(&agent);
+    let _hogs = [&victim, &culprit]
+        .map(|it| Process::spawn(on_cpu(it.command("sh"), 0).args(["-c", "while :; do :; done"])));
+    wait_until("the hooks name the culprit", || {
+        sleep_seconds(1);
+        let report = agent.json("/api/v1/report");
+        let is_it = |it: &Value| {
+            it["victim"] == victim.path.as_str()
+                && it["culprit"] == culprit.path.as_str()
+                && it["basis"] == "measured"
+        };
+        report["blame"].as_array().unwrap().iter().any(is_it)
+    });
+}
+
 #[test]
 fn exact_keeps_every_hook() {
     let directory = scratch();

@@ -82,11 +82,17 @@ pub fn entry_ns() -> f64 {
     };
     let fastest = || (0..5).map(|_| round()).fold(f64::MAX, f64::min);
     let added = |is_hooked: bool| {
-        let difference = |_| {
-            let (alone, _hook) = (fastest(), is_hooked.then(|| empty_raw_hook(c"task_rename")));
-            fastest() - alone
+        // Attaching and detaching both leave caches cold, so the first timing after each is left out.
+        let timed = |is_hooked: bool| {
+            let _hook = is_hooked.then(|| empty_raw_hook(c"task_rename"));
+            fastest();
+            fastest()
         };
-        mean_and_reach(&Vec::from_iter((0..100).map(difference)))
+        let difference = |_| {
+            let [before, first, second, after] = [false, is_hooked, is_hooked, false].map(timed);
+            (first + second - before - after) / 2.0
+        };
+        mean_and_reach(&Vec::from_iter((0..60).map(difference)))
     };
     let [(control, noise), (entry, reach)] = [false, true].map(added);
     println!(

@@ -122,7 +122,7 @@ fn by_the_kernels_accounts() {
                 };
                 let shares: Vec<f64> =
                     (0..if profiler == Agent { 100 } else { 25 }).map(round).collect();
-                let dearest = Programs::during(|| sleep_ms(100)).dearest();
+                let dearest = Programs::during(|| sleep_seconds(1)).dearest();
                 eprintln!("{profiler:?} under {server:?}: {dearest}");
                 drop(client);
                 loads.cgroups[1].kill_all();

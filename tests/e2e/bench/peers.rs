@@ -2,6 +2,8 @@
 
 use std::ffi::CStr;
 use std::fs;
+use std::io::{self, Write};
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -36,16 +38,42 @@ fn built(program: &str) -> PathBuf {
     Path::new(&std::env::var("KPROF_BENCH_PEERS").unwrap_or_default()).join(program)
 }
 
+/// The OpenTelemetry profiler starts only once a server has greeted it in HTTP/2.
+fn deaf_collector() -> SocketAddr {
+    const EMPTY_SETTINGS: [u8; 9] = [0, 0, 0, 4, 0, 0, 0, 0, 0];
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let _ = client
+                .write_all(&EMPTY_SETTINGS)
+                .and_then(|()| io::copy(&mut client, &mut io::sink()));
+        }
+    });
+    address
+}
+
 impl Profiler {
-    /// Those of them that are built, and that run on this kernel.
+    /// Those of them that run on this kernel, and that `KPROF_BENCH_PROFILERS` names if it is set.
     pub fn present(wanted: &[Profiler]) -> Vec<Profiler> {
         let runs = |it: &Profiler| {
             let (directory, cgroup) = (scratch(), Cgroup::new("profiler"));
             let failure = it.start(directory.path(), &cgroup).err();
             failure.inspect(|why| println!("{it:?} does not run here: {why}")).is_none()
         };
-        let is_ours = |it: &Profiler| *it < Profiler::Rezolus || *it == Profiler::EmptyHook;
-        wanted.iter().copied().filter(|it| is_ours(it) || runs(it)).collect()
+        let only = std::env::var("KPROF_BENCH_PROFILERS").unwrap_or_default();
+        let is_wanted = |it: &Profiler| {
+            only.is_empty() || only.split(',').any(|name| name == format!("{it:?}"))
+        };
+        wanted
+            .iter()
+            .copied()
+            .filter(|it| is_wanted(it) && (!it.is_built_apart() || runs(it)))
+            .collect()
+    }
+
+    fn is_built_apart(self) -> bool {
+        matches!(self, Profiler::Rezolus | Profiler::Below | Profiler::Otel)
     }
 
     fn scripts(self) -> Vec<String> {
@@ -62,14 +90,16 @@ impl Profiler {
             Profiler::Runqlat => "exec runqlat".into(),
             Profiler::Perf => "exec perf record -a -g -F 99 -o perf.data".into(),
             Profiler::Rezolus => format!(
-                "printf '[general]\\nlisten = \"{address}\"\\n' >rezolus.toml; exec {rezolus} rezolus.toml"
+                "printf '[general]\\nlisten = \"{address}\"\\n[scheduler]\npolicy = \"normal\"\n' >rezolus.toml; exec {rezolus} rezolus.toml"
             ),
             Profiler::Below => format!(
-                "printf 'log_dir = \"%s\"\\nstore_dir = \"%s\"\\n' \"$PWD/below\" \"$PWD/below\" >below.toml; \
-                 exec {below} --config below.toml record"
+                "printf '%s = \"%s\"\\n' log_dir \"$PWD\" store_dir \"$PWD/below\" cgroup_root {} >below.toml; \
+                 exec {below} --config below.toml record",
+                own_cgroup("").unwrap().0.display()
             ),
-            // Nothing listens there, so it profiles and sends nothing.
-            Profiler::Otel => format!("exec {otel} -collection-agent {address} -disable-tls"),
+            Profiler::Otel => {
+                format!("exec {otel} -collection-agent {} -disable-tls", deaf_collector())
+            }
         };
         vec![script]
     }
@@ -85,8 +115,7 @@ impl Profiler {
             Process::spawn(command.stdout(Stdio::null()).stderr(fs::File::create(&log).unwrap()))
         };
         let mut processes: Vec<Process> = self.scripts().into_iter().map(spawn).collect();
-        let is_slow = matches!(self, Profiler::Rezolus | Profiler::Below | Profiler::Otel);
-        std::thread::sleep(if is_slow { 5 * SETTLING } else { SETTLING });
+        std::thread::sleep(if self.is_built_apart() { 5 * SETTLING } else { SETTLING });
         match processes.iter_mut().all(|it| it.0.try_wait().unwrap().is_none()) {
             true => Ok(processes),
             false => Err(fs::read_to_string(log).unwrap()),

@@ -38,7 +38,7 @@ struct Pair {
     /// The ids of the warnings that name both.
     verdicts: Vec<String>,
     accuses_bystander: bool,
-    /// What kprof laid on the neighbour less what the victim lost, in points of its time.
+    /// What kprof laid on the neighbour less what the victim lost, in points of the time that it had work to do.
     error: f64,
     report: String,
 }
@@ -62,28 +62,34 @@ fn run(disk: &Disk, victim: &str, neighbour: &str) -> Pair {
     neighbour.cgroup.set_frozen(true);
     let bystander = Cgroup::new("bystander");
     let _busy = Process::spawn(on_cpu(bystander.command("sha256sum"), 1).arg("/dev/zero"));
-    let recorder = Recorder::start_with(on_cpu(kprof(&[]), 1), &["--cgroup", &victim.cgroup.path]);
 
+    // Every turn is recorded, so that the profiler's own cost is no part of the slowdown.
     let done = || std::fs::metadata(directory.join("victim/progress")).map_or(0, |it| it.len());
-    let (mut work, mut seconds) = ([0.0; 2], [0.0; 2]);
-    for turn in 0..5 {
-        let beside = turn % 2;
+    let turn = |milliseconds: u64| {
+        let recorder =
+            Recorder::start_with(on_cpu(kprof(&[]), 1), &["--cgroup", &victim.cgroup.path]);
         let (began, before) = (Instant::now(), done());
-        neighbour.cgroup.set_frozen(beside == 0);
-        sleep_ms([600, 1800][beside] * if guest().is_some() { 5 } else { 1 });
-        work[beside] += (done() - before) as f64;
-        seconds[beside] += began.elapsed().as_secs_f64();
-    }
-    let recording = recorder.stop();
+        sleep_ms(milliseconds * if guest().is_some() { 5 } else { 1 });
+        ((done() - before) as f64 / began.elapsed().as_secs_f64(), recorder)
+    };
+    let (before, _) = turn(800);
     neighbour.cgroup.set_frozen(false);
-    assert!(work[0] > 0.0, "{label}: the victim did nothing");
+    let (beside, recorder) = turn(3000);
+    let recording = recorder.stop();
+    neighbour.cgroup.set_frozen(true);
+    let alone = before.midpoint(turn(800).0);
+    assert!(alone > 0.0, "{label}: the victim did nothing");
 
-    let slowdown = work[0] / seconds[0] / (work[1].max(1.0) / seconds[1]);
+    let slowdown = alone / beside;
     let warnings = recording.warnings_for(&victim.cgroup).into_iter();
     let verdicts = warnings.filter(|it| neighbour.owns(&it["culprit"]));
-    let lines = recording.list("blame").iter();
-    let lines = lines.filter(|it| victim.owns(&it["victim"]) && neighbour.owns(&it["culprit"]));
-    let booked = lines.map(|it| it["lost_ns"].as_f64().unwrap()).sum::<f64>() / 1e9 / seconds[1];
+    let sufferers =
+        recording.list("sufferers").iter().filter(|it| it["cgroup"] == victim.cgroup.path.as_str());
+    let parts = sufferers.flat_map(|it| it["parts"].as_array().unwrap());
+    let booked: f64 = parts
+        .filter(|it| neighbour.owns(&it["culprit"]))
+        .filter_map(|it| it["share"].as_f64())
+        .sum();
     Pair {
         label,
         shares_a_cpu,
@@ -91,8 +97,7 @@ fn run(disk: &Disk, victim: &str, neighbour: &str) -> Pair {
         slowdown,
         verdicts: verdicts.map(|it| it["id"].as_str().unwrap().into()).collect(),
         accuses_bystander: !recording.warnings_against(&bystander).is_empty(),
-        // Two processes of one victim may wait at once.
-        error: 100.0 * (booked.min(1.0) - (1.0 - 1.0 / slowdown)),
+        error: 100.0 * (booked - (1.0 - 1.0 / slowdown)),
         report: recording.report(&[]),
     }
 }
