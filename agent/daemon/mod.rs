@@ -123,5 +123,6 @@ fn keep(windows: &Receiver<Profile>, api: &Api, sinks: &mut [Box<dyn Sink>]) -> 
             api.metrics.count_dropped("unencodable_windows", 1);
             warn!("cannot encode a window: {error:#}");
         }
+        crate::memory::release_free();
     }
 }

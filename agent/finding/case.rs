@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::hash::Hash;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::brief::{self, Side};
 use super::{Finding, Severity};
@@ -254,9 +254,10 @@ impl<L> Case<'_, L> {
 
     /// The ledger's lines on this resource between the culprit and the victims.
     pub fn lines(&self) -> impl Iterator<Item = &Blame> {
-        self.profile.blame.iter().filter(|Blame { cause, .. }| {
+        let victims: FxHashSet<WorkloadId> = self.harms.iter().map(|harm| harm.victim).collect();
+        self.profile.blame.iter().filter(move |Blame { cause, .. }| {
             (cause.resource, cause.culprit) == (self.resource, self.culprit)
-                && self.harms.iter().any(|harm| harm.victim == cause.victim)
+                && victims.contains(&cause.victim)
         })
     }
 

@@ -1,15 +1,16 @@
 //! `cpu-crowding`: a workload is ready to run while others have its CPUs.
 
-use std::collections::BTreeSet;
-
 use super::case::{Bar, Case, by_neighbour, cases};
 use super::{Finding, Severity};
 use crate::profile::counter::tally;
-use crate::profile::{Cause, Detail, Profile, Resource, WorkloadId};
+use crate::profile::{Behind, Blame, Cause, Detail, Profile, Resource};
 use crate::text::duration;
 
 /// Some waiting for a CPU is what sharing a host means, so this bar is higher than the others.
 const BAR: Bar = Bar::LARGE;
+/// Of one CPU. A long wait is split by who ran at a few instants, so one that runs less than this
+/// was only met by chance.
+const LEAST_HOG: f64 = 0.025;
 
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum Crowd {
@@ -18,15 +19,29 @@ enum Crowd {
 }
 
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {
-    let by_one = cases(profile, Resource::Cpu, BAR, by_neighbour);
+    let least_ns = (LEAST_HOG * profile.duration_ns() as f64) as u64;
+    let is_light = |id| profile.cpu_ns(id).is_some_and(|ran_ns| ran_ns < least_ns);
+    let by_one = cases(profile, Resource::Cpu, BAR, |cause| match cause.detail {
+        Detail::RunQueue(Behind::Workload) if cause.culprit.is_some_and(is_light) => None,
+        _ => by_neighbour(cause),
+    });
     let mut findings: Vec<Finding> = by_one.iter().map(behind_one).collect();
 
     // What is left is lost to the host as a whole: many small neighbours, or the hypervisor.
-    let harms = by_one.iter().flat_map(|case| &case.harms);
-    let explained: BTreeSet<WorkloadId> =
-        harms.filter(|it| it.severity > Severity::Info).map(|it| it.victim).collect();
-    let is_left =
-        |cause: &Cause| cause.culprit != Some(cause.victim) && !explained.contains(&cause.victim);
+    let mut unexplained = vec![0.0; profile.workloads.len()];
+    for Blame { cause, lost_ns, .. } in &profile.blame {
+        if cause.resource == Resource::Cpu && cause.culprit != Some(cause.victim) {
+            unexplained[cause.victim as usize] += *lost_ns as f64;
+        }
+    }
+    let whole = unexplained.clone();
+    for harm in by_one.iter().flat_map(|case| &case.harms).filter(|it| it.severity > Severity::Info)
+    {
+        unexplained[harm.victim as usize] -= harm.total.lost_ns as f64;
+    }
+    let is_left = |&Cause { victim, culprit, .. }: &Cause| {
+        culprit != Some(victim) && unexplained[victim as usize] > whole[victim as usize] / 2.0
+    };
     let diffuse = cases(profile, Resource::Cpu, BAR, |cause| match cause.detail {
         _ if !is_left(cause) => None,
         Detail::Steal => Some((None, Crowd::Hypervisor)),

@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashSet;
+
 use super::brief::{self, Side};
 use super::case::{Bar, MAX_CASES, harm_line, name, time_lost};
 use super::{Finding, Severity};
@@ -11,12 +13,14 @@ use crate::text::duration;
 
 const MAX_LISTED_PLACES: usize = 3;
 
-pub fn evaluate(profile: &Profile, others: &[Finding]) -> Vec<Finding> {
+pub fn evaluate<'a>(profile: &Profile, others: &'a [Finding]) -> Vec<Finding> {
+    let victims_of = |it: &'a Finding| (it, it.victims.iter().map(String::as_str).collect());
+    let others: Vec<Known> = others.iter().map(victims_of).collect();
     let stalls = profile.workload_ids().zip(Losses::of(profile)).filter_map(|(victim, losses)| {
         // Most workloads lose too little to be worth a look at the findings.
         Bar::LARGE.severity(profile, victim, losses.suffered_ns())?;
         let mut parts = losses.suffered;
-        parts.retain(|&part, &mut lost_ns| !is_explained(profile, others, victim, part, lost_ns));
+        parts.retain(|&part, &mut lost_ns| !is_explained(profile, &others, victim, part, lost_ns));
         let lost_ns = total(parts.values().copied());
         let is_large = Bar::LARGE.is_reached(profile, victim, lost_ns);
         Some((
@@ -32,24 +36,26 @@ pub fn evaluate(profile: &Profile, others: &[Finding]) -> Vec<Finding> {
     worst.map(|(severity, _, victim, parts)| describe(profile, severity, victim, &parts)).collect()
 }
 
+/// A finding and its victims, who may be hundreds.
+type Known<'a> = (&'a Finding, FxHashSet<&'a str>);
 type Part = (Resource, Option<WorkloadId>);
 
 fn is_explained(
     profile: &Profile,
-    findings: &[Finding],
+    findings: &[Known],
     victim: WorkloadId,
     (resource, culprit): Part,
     lost_ns: u64,
 ) -> bool {
     let path = |id: WorkloadId| &profile.workload(id).identity.cgroup;
-    let explains = |finding: &Finding| {
+    let explains = |(finding, victims): &Known| {
         // Many mentions of small losses do not add up to a verdict on their sum.
         let is_verdict =
             finding.severity > Severity::Info || Bar::LARGE.is_reached(profile, victim, lost_ns);
-        let names_both = finding.victims.contains(path(victim))
+        let names_both = victims.contains(path(victim).as_str())
             && finding.culprit.as_ref().is_none_or(|named| Some(named) == culprit.map(path));
         let is_other_side_of_a_fight = finding.culprit.as_ref() == Some(path(victim))
-            && culprit.is_some_and(|id| finding.victims.contains(path(id)));
+            && culprit.is_some_and(|id| victims.contains(path(id).as_str()));
         finding.resource == Some(resource) && is_verdict && (names_both || is_other_side_of_a_fight)
     };
     culprit == Some(victim) || resource == Resource::Mitigation || findings.iter().any(explains)

@@ -61,6 +61,14 @@ fn many_threads_make_no_victim_of_a_hog() {
 }
 
 #[test]
+fn one_of_a_crowd_that_hardly_ran_is_not_named() {
+    let mut sketch = running(&[("/v", 1), ("/a", 0)]);
+    sketch.blame("/v", Some("/a"), Resource::Cpu, 8 * SECOND);
+    sketch.profile_mut().blame[0].cause.detail = Detail::RunQueue(Behind::Workload);
+    assert_eq!(verdicts(&sketch), [("cpu-crowding", Severity::Critical, None)]);
+}
+
+#[test]
 fn one_neighbours_small_harms_add_up_and_two_neighbours_do_not() {
     let with_lock_holder = |holder| {
         let mut sketch = running(&[("/v", 6)]);

@@ -52,8 +52,22 @@ impl Profile {
         self.keep_slices(|index, _| slices.contains(&index))
     }
 
+    /// It saves copying the workloads.
+    pub fn into_part(mut self, slices: std::ops::Range<usize>) -> Profile {
+        let workloads = std::mem::take(&mut self.workloads);
+        self.keep_slices_with(workloads, |index, _| slices.contains(&index))
+    }
+
     fn keep_slices(&self, is_kept: impl Fn(usize, &Slice) -> bool) -> Profile {
-        let mut cut = self.without_rows().finish();
+        self.keep_slices_with(self.workloads.clone(), is_kept)
+    }
+
+    fn keep_slices_with(
+        &self,
+        workloads: Vec<Workload>,
+        is_kept: impl Fn(usize, &Slice) -> bool,
+    ) -> Profile {
+        let mut cut = Profile { workloads, ..self.without_workloads() };
         cut.slices.clear();
         let mut new_ids = Vec::new();
         for (index, slice) in self.slices.iter().enumerate() {
@@ -115,7 +129,7 @@ impl Profile {
         let touches = |one: WorkloadId, other: Option<WorkloadId>| {
             inside[one as usize] || other.is_some_and(|id| inside[id as usize])
         };
-        let mut cut = self.without_rows().finish();
+        let mut cut = self.without_workloads();
         let blame = self.blame.iter().filter(|row| touches(row.cause.victim, row.cause.culprit));
         cut.blame = blame.cloned().collect();
         let denials =
@@ -161,10 +175,14 @@ impl Profile {
     /// A copy with no blame, denials, samples, stacks or frames.
     pub(super) fn without_rows(&self) -> Builder {
         let mut builder = Builder::default();
-        builder.profile = Profile {
+        builder.profile = Profile { workloads: self.workloads.clone(), ..self.without_workloads() };
+        builder
+    }
+
+    fn without_workloads(&self) -> Profile {
+        Profile {
             host: self.host.clone(),
             slices: self.slices.clone(),
-            workloads: self.workloads.clone(),
             measured: self.measured.clone(),
             probes: self.probes.clone(),
             dropped: self.dropped.clone(),
@@ -173,8 +191,7 @@ impl Profile {
             rests: self.rests.clone(),
             episodes: self.episodes.clone(),
             ..Profile::default()
-        };
-        builder
+        }
     }
 
     /// Copies in just the stacks and frames of `source` that the samples refer to.

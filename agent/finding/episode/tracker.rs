@@ -165,7 +165,8 @@ impl Tracker {
         }
         self.short.gather(&recent);
         let kept = reach_back(&recent, recent.slices.len(), SPAN_NS).unwrap_or(0);
-        self.tail = recent.part(kept..recent.slices.len());
+        let end = recent.slices.len();
+        self.tail = recent.into_part(kept..end);
 
         let (span, length_ns) =
             self.long_span.get_or_insert_with(|| (Merger::new(LONG_SPAN_SIZE), 0));
@@ -278,17 +279,20 @@ impl Episode {
         let first = recent.slices.partition_point(|it| {
             it.start_unix_ns.saturating_add(it.duration_ns / 2) < known_until
         });
+        let fresh = recent.focus_on(&is_involved).into_part(first..recent.slices.len());
         let pending =
-            joined([&self.lull, &recent.focus_on(&is_involved).part(first..recent.slices.len())]);
+            if self.lull.slices.is_empty() { fresh } else { joined([&self.lull, &fresh]) };
         let inside = pending.slices.partition_point(|it| {
             it.start_unix_ns.saturating_add(it.duration_ns / 2) < self.times.end
         });
+        let lull =
+            (inside < pending.slices.len()).then(|| pending.part(inside..pending.slices.len()));
+        self.lull = lull.unwrap_or_default();
         if inside > 0 {
-            self.evidence =
-                reduce::fit(joined([&self.evidence, &pending.part(0..inside)]), EPISODE_SIZE);
             self.gathered_until = pending.slices[inside - 1].end_unix_ns();
+            let evidence = joined([&self.evidence, &pending.into_part(0..inside)]);
+            self.evidence = reduce::fit(evidence, EPISODE_SIZE);
         }
-        self.lull = pending.part(inside..pending.slices.len());
     }
 
     fn tell(&mut self, is_over: bool) -> Update {
