@@ -88,7 +88,7 @@ fn every_manual_page_has_an_example_and_the_statuses() {
     let whole = pages.inspect(|it| {
         assert!(it.contains(".SH EXAMPLES\n.TP") && it.contains("EXIT STATUS"), "{it}")
     });
-    assert_eq!(whole.count(), 12);
+    assert_eq!(whole.count(), 13);
     let message = refusal(&mut kprof(&["man", "--directory", "/proc/absent"]), 1)
         + &refusal(&mut kprof(&["record", "-o", "/absent/x"]), 1);
     assert!(
