@@ -93,7 +93,9 @@ static __always_inline u64 book_throttle(struct task_struct *task, struct cfs_rq
     u64 held = same_queue ? elapsed(state->throttled_seen, total)
                           : elapsed(state->owner_throttled_seen, group_throttled_time((u64)owner));
     held = min(held, waited);
+    // Together, or a task that moves back would count from another queue's figure.
     state->throttled_seen = total;
+    state->throttled_queue = address;
     if (!held)
         return 0;
     u64 culprit = party_of_cgroup(BPF_CORE_READ(owner, css.cgroup));

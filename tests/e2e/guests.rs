@@ -104,11 +104,6 @@ fn only_cgroup_v1() {
 }
 
 #[test]
-fn sixteen_cpus() {
-    run_in_guest(&["--cpus", "16", "--hypervisor", "no", "6.12"], &["nodes::many_cpus"]);
-}
-
-#[test]
 fn queued_spinlocks_an_isolated_cpu_and_128_possible() {
     let machine = ["--cpus", "5", "--possible-cpus", "128", "--hypervisor", "no"];
     let options = [&machine[..], &["--append", "isolcpus=4 nohz_full=4", "6.1"]].concat();
@@ -126,6 +121,12 @@ fn linux_5_10() {
 /// What CI has no time for.
 mod matrix {
     use super::*;
+
+    #[test]
+    #[ignore = "make test-kernels"]
+    fn sixteen_cpus() {
+        run_in_guest(&["--cpus", "16", "--hypervisor", "no", "6.12"], &["nodes::many_cpus"]);
+    }
 
     #[test]
     #[ignore = "make test-kernels"]

@@ -146,8 +146,10 @@ impl Memory {
         for user in self.users.values_mut() {
             (user.recent, user.peak) = (user.recent.then(Intake::default()), user.held);
         }
-        let losses: Vec<(CgroupId, u64)> =
+        let of_root = news.remove(&CgroupId::ROOT);
+        let mut losses: Vec<(CgroupId, u64)> =
             news.into_iter().map(|(id, news)| (id, self.learn(id, news))).collect();
+        losses.extend(of_root.map(|news| (CgroupId::ROOT, self.learn_of_root(news))));
         losses
             .into_iter()
             .filter(|&(_, lost)| lost > 0)
@@ -159,6 +161,14 @@ impl Memory {
                     || user.held >= LEAST_INTAKE_BYTES
                     || user.evicted.is_some())
         });
+    }
+
+    /// The kernel's counter for the root takes in every other cgroup.
+    fn learn_of_root(&mut self, mut news: News) -> u64 {
+        let others = self.users.iter().filter(|&(&id, _)| id != CgroupId::ROOT);
+        let theirs = crate::profile::total(others.map(|(_, user)| user.peak));
+        news.glimpses.iter_mut().for_each(|bytes| *bytes = bytes.saturating_sub(theirs));
+        self.learn(CgroupId::ROOT, news)
     }
 
     /// Returns how much of what it had or took is gone.

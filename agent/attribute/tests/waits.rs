@@ -35,3 +35,17 @@ fn a_counter_that_ran_for_part_of_the_time_is_an_estimate() {
     assert_eq!(precision(&[&both[1..]]), Precision::Estimate);
     assert_eq!(precision(&[&both[..1], &both[1..2]]), Precision::Estimate);
 }
+
+#[test]
+fn the_root_does_not_grow_by_what_the_others_take() {
+    let [root, victim, grower, _] = CGROUPS;
+    let entry = |cgroup, event| Entry { cgroup, event, amount: 0, count: 1 };
+    let held = |cgroup, mebibytes: u64| entry(cgroup, Event::MemoryHeld { bytes: mebibytes << 20 });
+    let kill = entry(victim, Event::Killed { pid: 7, owner: None });
+    let mut slices =
+        [vec![held(root, 50), held(grower, 10)], vec![held(root, 900), held(grower, 800), kill]]
+            .map(|entries| slice(entries, vec![]));
+    slices.iter_mut().for_each(|it| it.memory.host_bytes = 1 << 30);
+    let profile = attribute(&[&slices]);
+    assert_eq!(profile.denials[0].refusal.culprit, profile.workload_at("/3"));
+}
