@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::signal::{Group, Levels, Signal};
 
-/// Slices for which a look outlasts its signal, since attaching patches the kernel's code.
+/// A look outlasts its signal, since attaching patches the kernel's code: by twice as long as that
+/// lasted, up to this many slices.
 const LINGER: u32 = 10;
 /// A level that proved harmless must be passed by this factor, and by the threshold on top.
 const RISE: f64 = 1.5;
@@ -17,6 +18,8 @@ struct Look {
     slices: u32,
     sum: f64,
     quiet: u32,
+    /// Slices after its first in which the signal was there.
+    loud: u32,
 }
 
 struct Usual {
@@ -45,8 +48,9 @@ impl Looks {
             look.sum += level_of(signal);
             look.quiet =
                 if level_of(signal) < signal.rule().threshold { look.quiet + 1 } else { 0 };
+            look.loud += u32::from(look.quiet == 0);
         }
-        self.open.retain(|_, look| look.quiet < LINGER);
+        self.open.retain(|_, look| look.quiet < LINGER.min(2 + 2 * look.loud));
         for (&signal, &level) in levels {
             let usual = self.usual.get(&signal).map_or(0.0, |it| it.level);
             if level >= signal.rule().threshold + RISE * usual {
@@ -95,6 +99,7 @@ mod tests {
         assert_eq!(awake(&mut looks, 100, &[(lock, 0.01)]), 0);
         assert_eq!(awake(&mut looks, 1000, &[(lock, 0.5)]), 1000);
         assert_eq!(awake(&mut looks, 100, &[]), LINGER as usize - 1);
+        assert_eq!(awake(&mut looks, 1, &[(lock, 0.5)]) + awake(&mut looks, 100, &[]), 2);
     }
 
     #[test]
