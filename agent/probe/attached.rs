@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use libbpf_rs::Link;
@@ -12,6 +13,11 @@ use super::object::{self, Constants, Object};
 use super::samplers::Sampler;
 use super::trial::Trial;
 use crate::profile::{Mode, ProbeState, counter};
+
+/// Attaching patches the kernel and detaching waits for it, which holds up collection. So a probe
+/// that wakes stays for this many times as long as both take, up to a limit.
+const STAY: u32 = 50;
+const LONGEST_STAY: Duration = Duration::from_secs(600);
 
 /// Which probes to run, and how.
 #[derive(Clone, Debug)]
@@ -72,6 +78,8 @@ pub struct Attached {
     hook_sets: BTreeMap<&'static str, &'static HookSet>,
     /// The running probes whose costly hooks are detached for now.
     resting: BTreeSet<&'static str>,
+    /// How long each probe last took to detach, and until when it stays once it is back.
+    switches: BTreeMap<&'static str, (Duration, Instant)>,
     /// Why each program that could not be loaded was refused.
     refused: BTreeMap<&'static str, String>,
     /// Programs whose module is there and would not take them.
@@ -96,6 +104,7 @@ impl Attached {
             spared_cpus: constants.spared_cpus.clone(),
             hook_sets: BTreeMap::new(),
             resting: BTreeSet::new(),
+            switches: BTreeMap::new(),
             refused,
             failed: BTreeSet::new(),
             request: request.clone(),
@@ -175,10 +184,12 @@ impl Attached {
 
     /// Detaches the costly hooks of these probes, or brings them back.
     pub fn set_resting(&mut self, names: &[&str], rests: bool) {
+        let began = Instant::now();
         let changes = |(probe, hooks): &(&Probe, &HookSet)| {
             names.contains(&probe.name)
                 && hooks.at_rest.is_some()
                 && self.resting.contains(probe.name) != rests
+                && (!rests || self.switches.get(probe.name).is_none_or(|it| it.1 <= began))
         };
         let changing: Vec<_> = self.running().filter(changes).collect();
         for &(probe, hooks) in &changing {
@@ -197,6 +208,14 @@ impl Attached {
         if !changing.is_empty() {
             self.detach_unneeded();
             self.follow_modules();
+        }
+        let took = began.elapsed();
+        for (probe, _) in changing {
+            let (detaching, stays_until) = self.switches.entry(probe.name).or_insert((took, began));
+            match rests {
+                true => *detaching = took,
+                false => *stays_until = began + (STAY * (took + *detaching)).min(LONGEST_STAY),
+            }
         }
     }
 
