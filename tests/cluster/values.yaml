@@ -6,8 +6,6 @@ env:
   # Under emulation an agent needs many times its usual share, which is no reason to shed a probe.
   KPROF_FREQUENCY: "29"
   KPROF_MAX_OVERHEAD: "100"
-  # Attaching a hook stalls eight emulated CPUs. The sidecar's hooks still rest.
-  KPROF_EXACT: "true"
 resources:
   requests: {cpu: 1500m}
   limits: {cpu: "2"}

@@ -77,5 +77,23 @@ impl Container {
 impl Drop for Container {
     fn drop(&mut self) {
         let _ = self.runtime_command(&["delete", "--force"]).output();
+        // A runtime that is killed as it starts has not noted the cgroups that it made.
+        for (mount, own) in [
+            "",
+            "cpu",
+            "cpuacct",
+            "cpuset",
+            "memory",
+            "devices",
+            "freezer",
+            "blkio",
+            "pids",
+            "name=systemd",
+        ]
+        .into_iter()
+        .filter_map(own_cgroup)
+        {
+            let _ = fs::remove_dir(mount.join(own.trim_start_matches('/')).join(&self.id));
+        }
     }
 }
