@@ -119,6 +119,8 @@ pub fn totals(entries: &[Entry], signs: &[Sighting], period: f64) -> Levels {
         match event {
             Event::RunQueue { behind: Party::Idle | Party::Hypervisor, .. } => {}
             Event::RunQueue { behind: Party::Task(other), .. } if other == cgroup => {}
+            // Harm to the root is never a warning.
+            Event::RunQueue { behind: Party::Task(_), .. } if cgroup == CgroupId::ROOT => {}
             Event::RunQueue { behind: Party::Task(_), .. } => add(Signal::Crowded(cgroup), time),
             Event::RunQueue { .. } => add(Signal::BehindKernel(cgroup), time),
             Event::Throttle { .. } => add(Signal::Throttled(cgroup), time),
