@@ -8,8 +8,8 @@
 #include "capture.h"
 #include "turns.h"
 
-// Shorter spins begin no history.
 #define SPINS_A_SAMPLE 16
+// Shorter spins begin no history.
 #define LONG_SPIN (5 * MICROSECOND)
 #define HAS_SUCCESSOR 1ULL // in a turn's time
 #define QUEUE_TAIL_SHIFT 16

@@ -37,9 +37,13 @@ impl Parties {
 /// Of a path, a container or a pod.
 fn cgroup_of(typed: &str) -> Result<String> {
     let readings = [Target::Container, Target::Pod, Target::Cgroup].map(|it| it(typed.into()));
-    let is_path = typed.trim().starts_with('/') && Registry::new(&readings[2..], false).is_ok();
+    if typed.trim().starts_with('/')
+        && let Ok(registry) = Registry::new(&[Target::Cgroup(typed.into())], false)
+    {
+        return top_of(&registry);
+    }
     let mut refusals = Vec::new();
-    for target in readings.into_iter().skip(if is_path { 2 } else { 0 }) {
+    for target in readings {
         match Registry::new(&[target], false) {
             Ok(registry) => return top_of(&registry),
             Err(error) => refusals.push(format!("{error:#}")),

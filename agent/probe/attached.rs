@@ -11,6 +11,7 @@ use super::catalog::{self, COUNTER_SAMPLER, CPU_SAMPLER, HookSet, PROBES, Probe,
 use super::event::Event;
 use super::object::{self, Constants, Object};
 use super::samplers::Sampler;
+use super::skeleton::types::feature;
 use super::trial::Trial;
 use crate::profile::{Mode, ProbeState, counter};
 
@@ -147,7 +148,7 @@ impl Attached {
             match self.attach_set(hooks) {
                 Ok(lacking) => {
                     self.hook_sets.insert(probe.name, hooks);
-                    self.object.update_control(|control| control.features |= probe.feature);
+                    self.object.set_feature(feature(probe.feature), true);
                     // The same hooks under older names are no worse.
                     if hooks.tier == probe.hook_sets[0].tier && hooks.lacks.is_none() {
                         notes.clear();
@@ -170,7 +171,7 @@ impl Attached {
     pub fn stop(&mut self, probe: &Probe, reason: String) {
         self.hook_sets.remove(probe.name);
         self.resting.remove(probe.name);
-        self.object.update_control(|control| control.features &= !probe.feature);
+        self.object.set_feature(feature(probe.feature), false);
         if probe.name == "counters" {
             self.counters.clear();
         }
@@ -196,13 +197,13 @@ impl Attached {
             if rests {
                 self.resting.insert(probe.name);
                 if !hooks.at_rest.unwrap_or_default().iter().any(|it| hooks.required.contains(it)) {
-                    self.object.update_control(|control| control.features &= !probe.feature);
+                    self.object.set_feature(feature(probe.feature), false);
                 }
             } else if let Err(error) = self.attach_set(hooks) {
                 self.stop(probe, format!("it could not attach again: {error:#}"));
             } else {
                 self.resting.remove(probe.name);
-                self.object.update_control(|control| control.features |= probe.feature);
+                self.object.set_feature(feature(probe.feature), true);
             }
         }
         if !changing.is_empty() {
