@@ -22,7 +22,7 @@ const FAST_GROWTH: u64 = 25;
 #[derive(Clone, Copy, Default)]
 pub struct Signs {
     pub pages_are_evicted: bool,
-    pub pages_come_back: bool,
+    pub refaults: u64,
     /// Someone grows fast toward a limit.
     pub filling: bool,
 }
@@ -124,15 +124,8 @@ impl Memory {
     fn read_host(&mut self) -> (bool, Signs) {
         let before = std::mem::replace(&mut self.host_counts, host_counts());
         let [freed, refaults] = [0, 1].map(|it| self.host_counts[it].saturating_sub(before[it]));
-        let pages_come_back = refaults >= LEAST_REFAULTS;
-        (
-            freed > 0,
-            Signs {
-                pages_are_evicted: freed > 0 || pages_come_back,
-                pages_come_back,
-                filling: false,
-            },
-        )
+        let pages_are_evicted = freed > 0 || refaults >= LEAST_REFAULTS;
+        (freed > 0, Signs { pages_are_evicted, refaults, filling: false })
     }
 
     pub fn read(

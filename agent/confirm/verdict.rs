@@ -8,6 +8,8 @@ pub const LEAST_PAIRS: usize = 10;
 const NOTABLE: f64 = 0.1;
 /// The interval of a notable effect must stay above this.
 const NEGLIGIBLE: f64 = 0.03;
+/// In threads, as for a warning. Any busy process moves this much of the host's own work about.
+const LEAST_TIME_SAVED: f64 = 0.05;
 /// For 99.9%, since the experiment may stop at any of several looks.
 const NORMAL_QUANTILE: f64 = 3.29;
 
@@ -85,15 +87,17 @@ pub fn judge(
 ) -> (Verdict, String) {
     let effects = || progress.iter().chain(&lost);
     let is_slower_in_pauses = progress.is_some_and(|it| it.high < -NEGLIGIBLE);
+    let loses_less = lost.is_some_and(|it| it.is_gain());
+    let saves_little = lost.is_some_and(|it| it.running - it.paused < LEAST_TIME_SAVED);
     let (verdict, reason) = match doubt {
         _ if progress.is_some_and(|it| it.is_gain()) => {
             (Verdict::Confirmed, "the victim gets more done while the suspect is paused")
         }
-        _ if lost.is_some_and(|it| it.is_gain()) && is_slower_in_pauses => (
+        _ if loses_less && is_slower_in_pauses => (
             Verdict::Inconclusive,
             "the victim loses less time in a pause but gets less done, so the suspect may be giving it work",
         ),
-        _ if lost.is_some_and(|it| it.is_gain()) => {
+        _ if loses_less && !saves_little => {
             (Verdict::Confirmed, "the victim loses less time while the suspect is paused")
         }
         _ if effects().next().is_none() => (
@@ -101,6 +105,10 @@ pub fn judge(
             "too few spells were measured; give a longer --duration or --spell",
         ),
         Some(doubt) => return (Verdict::Inconclusive, doubt),
+        None if loses_less => (
+            Verdict::Inconclusive,
+            "a pause saves the victim under 5% of a thread; try again when it is busier",
+        ),
         None if progress.is_some() && effects().all(|it| it.high < NOTABLE) => {
             (Verdict::Cleared, "pausing the suspect gains the victim under a tenth")
         }
@@ -141,6 +149,19 @@ mod tests {
         assert_eq!(verdict(&calm, 1.0, None), Verdict::Cleared);
         assert_eq!(verdict(&calm, 1.0, Some("it lasts")), Verdict::Inconclusive);
         assert_eq!(verdict(&calm[..5], 9.0, None), Verdict::Inconclusive);
+    }
+
+    #[test]
+    fn a_light_victims_few_waits_neither_confirm_nor_clear() {
+        let steady = Effect::on_progress(&[Pair { running: 1000.0, paused: 1000.0 }; 12]);
+        let with_loss = |running| {
+            let lost = Effect::on_lost_time(&[Pair { running, paused: 0.009 }; 12], 0.03);
+            judge(steady, lost, None).0
+        };
+        assert_eq!(
+            [0.01, 0.025, 0.1].map(with_loss),
+            [Verdict::Cleared, Verdict::Inconclusive, Verdict::Confirmed]
+        );
     }
 
     #[test]

@@ -65,7 +65,8 @@ fn a_users_count_clears_one_that_shares_nothing_but_not_one_that_floods_a_table(
     let (directory, [victim, busy, flooder]) = (scratch(), ["v", "b", "a"].map(Cgroup::new));
     let ticks = "import os, time\nlog = os.open('ticks', os.O_WRONLY | os.O_CREAT)\nprint(flush=True)\n\
                  start, n = time.time(), 0\n\
-                 while True: n += os.write(log, b'.'); time.sleep(max(0, start + n / 1000 - time.time()))";
+                 while True:\n while time.time() < start + (n + 0.4) / 1000: pass\n \
+                 n += os.write(log, b'.'); time.sleep(max(0, start + n / 1000 - time.time()))";
     let _victim = started(
         on_cpu(victim.command("/usr/bin/python3"), 0)
             .args(["-c", ticks])
@@ -73,7 +74,9 @@ fn a_users_count_clears_one_that_shares_nothing_but_not_one_that_floods_a_table(
     );
     let count = format!("stat -c 'size: %s' {}/ticks", directory.path().display());
     let hog = busy.play("hog", directory.path(), Some(1));
-    let text = stdout(confirm(&busy.path, &victim).args(["--yes", "--count", &count]));
+    // The hog would push kprof and its command onto the victim's CPU, which is a real loss.
+    let mut beside_hog = on_cpu(confirm(&busy.path, &victim), 1);
+    let text = stdout(beside_hog.args(["--yes", "--count", &count]));
     assert!(text.starts_with("cleared: ") && text.contains("by the --count command"), "{text}");
     drop(hog);
 

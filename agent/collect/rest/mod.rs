@@ -44,16 +44,16 @@ impl Rest {
     pub fn after_slice(
         &mut self,
         slice: &RawSlice,
-        (signs, has_refaults): (&[Sighting], bool),
+        (signs, refaults): (&[Sighting], u64),
         attached: &mut Attached,
     ) -> Vec<Entry> {
         // A sliver at the end of a window says little.
         let seconds = (slice.time.duration_ns as f64 / 1e9).max(0.5);
-        let totals = signal::totals(&slice.entries, signs, self.sample_seconds);
+        let totals = signal::totals(slice, signs, self.sample_seconds);
         let late = self.settle_interrupts(&totals, attached.resting().contains("softirq"));
         let mut levels: Levels = totals.into_iter().map(|(it, sum)| (it, sum / seconds)).collect();
         levels.extend(self.seen_blocked(signs));
-        levels.insert(Signal::Refaults, f64::from(has_refaults));
+        levels.insert(Signal::Refaults, refaults as f64 / seconds);
         self.gauges.read(seconds, &mut levels);
         attach(&self.looks.advance(&levels), attached);
         late

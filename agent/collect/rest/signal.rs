@@ -6,7 +6,7 @@ use super::Sighting;
 use crate::probe::decode::Sign;
 use crate::probe::ledger::Total;
 use crate::profile::{DeviceNumber, LockKind};
-use crate::raw::{CgroupId, Entry, Event, LockType, LockWait, Party, WaitKind};
+use crate::raw::{CgroupId, Entry, Event, LockType, LockWait, Party, RawSlice, WaitKind};
 
 /// Probes that rest and wake together, since they share hooks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,8 +55,10 @@ pub enum Signal {
     DiskInUse(DeviceNumber),
     /// The same for its second heaviest user, or for all if it is slow.
     DiskContended(DeviceNumber),
-    /// One or zero.
+    /// Pages a second, on the whole host.
     Refaults,
+    /// Blocked while it reads evicted pages back.
+    Refaulting(CgroupId),
     Interrupted(CgroupId),
     ForeignSoftirqs(CgroupId),
     /// Calls a second, here and below.
@@ -91,7 +93,8 @@ impl Signal {
             Signal::HeldUp(_) => (0.05, &[Waits], None),
             Signal::DiskInUse(_) => (0.1, &[Waits], Some(2)),
             Signal::DiskContended(_) => (0.025, &[Waits], None),
-            Signal::Refaults => (1.0, &[Waits], None),
+            Signal::Refaults => (64.0, &[Waits], Some(2)),
+            Signal::Refaulting(_) => (0.02, &[Waits], None),
             Signal::Interrupted(_) => (0.035, &[Softirq], Some(1)),
             Signal::ForeignSoftirqs(_) => (0.02, &[Softirq], None),
             Signal::CpuCalled => (5000.0, &[Ipi], Some(1)),
@@ -111,7 +114,9 @@ const SLOW_REQUEST_NS: u64 = 20_000_000;
 const HEAVY_WRITER_BYTES: u64 = 1 << 20;
 
 /// Totals for the slice: seconds, or events.
-pub fn totals(entries: &[Entry], signs: &[Sighting], period: f64) -> Levels {
+pub fn totals(slice: &RawSlice, signs: &[Sighting], period: f64) -> Levels {
+    // At rest, the only such wait is kprof's own for the hooks to detach.
+    let (entries, times_waits) = (&slice.entries, !slice.resting.iter().any(|it| &**it == "sched"));
     let mut totals = Levels::new();
     let mut add = |signal, amount: f64| *totals.entry(signal).or_default() += amount;
     for &Entry { cgroup, event, amount, count } in entries {
@@ -134,7 +139,7 @@ pub fn totals(entries: &[Entry], signs: &[Sighting], period: f64) -> Levels {
             Event::FileLockAsked { still_open: false, .. } => {
                 add(Signal::FileRefused(cgroup), count)
             }
-            Event::Blocked(it) if it.kind != WaitKind::ByDesign => {
+            Event::Blocked(it) if times_waits && it.kind != WaitKind::ByDesign => {
                 add(Signal::Blocked(cgroup), time)
             }
             Event::Softirq { owner, .. } if owner != Some(cgroup) => {
@@ -156,6 +161,10 @@ pub fn totals(entries: &[Entry], signs: &[Sighting], period: f64) -> Levels {
             Sign::Spin => add(Signal::Spinning(cgroup), amount as f64 / 1e9),
             Sign::Blocked => {}
         }
+    }
+    for it in entries.iter().filter(|it| it.event == Event::Cached { refault: true }) {
+        let blocked = totals.get(&Signal::Blocked(it.cgroup)).copied();
+        totals.extend(blocked.map(|time| (Signal::Refaulting(it.cgroup), time)));
     }
     add_storage(&mut totals, entries);
     totals

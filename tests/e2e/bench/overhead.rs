@@ -115,7 +115,7 @@ fn by_the_kernels_accounts() {
                 let client =
                     Process::spawn(loads.client(server, 1_000_000_000).stdout(Stdio::null()));
                 // The agent's look at a new load is paid once in ten minutes.
-                sleep_seconds(if profiler == Agent { 4 } else { 1 });
+                sleep_seconds(if profiler == Agent { 10 } else { 1 });
                 let round = |_| {
                     let programs = Programs::during(|| sleep_ms(100));
                     100.0 * (programs.ns() + programs.runs() * entry_ns) / programs.length_ns
