@@ -12,8 +12,8 @@ use crate::raw::{Entry, Event, Party};
 
 /// Look-ups are timed in one slice out of this many.
 const LOOKUP_TIMING_CYCLE: u32 = 5;
-/// New negative dentries a second that make it worth finding out whose they are.
-const DENTRY_GROWTH: f64 = 500.0;
+/// So many new negative dentries within a second make it worth finding out whose they are.
+const DENTRY_GROWTH: u64 = 500;
 /// How long a hook stays after its cause was last seen, since attaching patches kernel code.
 const LINGER: Duration = Duration::from_secs(10);
 /// Evicted pages may be wanted back long after the shortage.
@@ -63,11 +63,15 @@ impl Demand {
         }
         let (now, Some(table)) = (Instant::now(), gauge.read()) else { return };
         let until = self.dentries_until.get_or_insert(now + FIRST_LOOK);
-        if let Some((then, before)) = self.negative_dentries.replace((now, table.negative)) {
-            let interval = (now - then).as_secs_f64().max(0.1);
-            if table.negative.saturating_sub(before) as f64 >= DENTRY_GROWTH * interval {
-                *until = now + LINGER;
-            }
+        // Over a whole second, or any program that starts would pass for a flood.
+        let (since, before) = *self.negative_dentries.get_or_insert((now, table.negative));
+        let is_flood = table.negative.saturating_sub(before) >= DENTRY_GROWTH;
+        if is_flood {
+            // The longer it lasts, the longer the hook outlasts it.
+            *until = ((*until).max(now + FIRST_LOOK) + FIRST_LOOK).min(now + LINGER);
+        }
+        if is_flood || now - since >= Duration::from_secs(1) {
+            self.negative_dentries = Some((now, table.negative));
         }
         if hooks.mode == Mode::Tracepoint || now >= *until {
             attached.set_on_demand("dentry", now < *until);
