@@ -17,6 +17,18 @@ pub struct Builder {
 }
 
 impl Builder {
+    /// Goes on with a profile, without copying it. Rows that are added must be of new slices.
+    pub fn resume(profile: Profile) -> Self {
+        let paths = profile.workloads.iter().map(|it| it.identity.cgroup.clone());
+        Builder {
+            workloads: paths.zip(0..).collect(),
+            frames: profile.frames.iter().cloned().zip(0..).collect(),
+            stacks: profile.stacks.iter().cloned().zip(0..).collect(),
+            profile,
+            ..Builder::default()
+        }
+    }
+
     /// The workload with this cgroup path, added if it is new.
     pub fn workload(&mut self, identity: &Identity) -> WorkloadId {
         if let Some(&id) = self.workloads.get(&identity.cgroup) {

@@ -54,6 +54,9 @@ impl Profile {
 
     /// It saves copying the workloads.
     pub fn into_part(mut self, slices: std::ops::Range<usize>) -> Profile {
+        if slices == (0..self.slices.len()) {
+            return self;
+        }
         let workloads = std::mem::take(&mut self.workloads);
         self.keep_slices_with(workloads, |index, _| slices.contains(&index))
     }
@@ -172,14 +175,8 @@ impl Profile {
         paths.map(|path| cgroup_path::is_within(path, cgroup)).collect()
     }
 
-    /// A copy with no blame, denials, samples, stacks or frames.
-    pub(super) fn without_rows(&self) -> Builder {
-        let mut builder = Builder::default();
-        builder.profile = Profile { workloads: self.workloads.clone(), ..self.without_workloads() };
-        builder
-    }
-
-    fn without_workloads(&self) -> Profile {
+    /// A copy with no workloads, blame, denials, samples, stacks or frames.
+    pub(super) fn without_workloads(&self) -> Profile {
         Profile {
             host: self.host.clone(),
             slices: self.slices.clone(),

@@ -75,7 +75,7 @@ impl<'a> Merger<'a> {
             // What comes later is joined to the same length, so that slices stay even.
             let fitted = fit_raising(std::mem::take(&mut self.builder).finish(), &mut self.limit);
             self.fitted_rows = rows(&fitted);
-            self.builder.absorb(&fitted);
+            self.builder = Builder::resume(fitted);
         }
         self.builder.absorb(profile);
     }
@@ -103,7 +103,7 @@ fn fit_raising(mut profile: Profile, raised: &mut SizeLimit) -> Profile {
     let (mut slice_ns, duration_ns) = (limit.slice_ns, profile.duration_ns());
     loop {
         if join_slices(&mut profile, slice_ns) | std::mem::take(&mut changed) {
-            profile = without_repeats(&profile);
+            profile = without_repeats(profile);
         }
         let fits = rows(&profile) <= limit.rows() && profile.slices.len() <= limit.slices;
         if fits || slice_ns >= duration_ns {
@@ -117,12 +117,14 @@ fn fit_raising(mut profile: Profile, raised: &mut SizeLimit) -> Profile {
 }
 
 /// Adds up the rows that have become alike, and drops the stacks that none refers to.
-fn without_repeats(profile: &Profile) -> Profile {
-    let mut builder = profile.without_rows();
+fn without_repeats(mut profile: Profile) -> Profile {
+    let mut builder = Builder::default();
+    let workloads = std::mem::take(&mut profile.workloads);
+    builder.profile = Profile { workloads, ..profile.without_workloads() };
     profile.blame.iter().for_each(|row| builder.add_blame(row.clone()));
     profile.denials.iter().for_each(|row| builder.add_denial(row.clone()));
     profile.samples.iter().for_each(|row| builder.add_sample(row.clone()));
-    builder.finish().with_stacks_of(profile)
+    builder.finish().with_stacks_of(&profile)
 }
 
 /// Never across a gap, so that what happened stays at the time when it did.
@@ -214,19 +216,18 @@ fn fold_workloads(profile: &mut Profile, limit: SizeLimit) -> bool {
         .zip(&all)
         .for_each(|(is_kept, it)| *is_kept &= !it.identity.cgroup.ends_with(OTHER));
     let gone = all.iter().zip(&is_kept).filter(|(_, is_kept)| !**is_kept);
-    let mut homes =
-        homes_for(gone.map(|(it, _)| it.identity.cgroup.as_str()), most_groups).into_iter();
+    let homes = homes_for(gone.map(|(it, _)| it.identity.cgroup.as_str()), most_groups);
+    let group_in =
+        |home: &str| if home.is_empty() { OTHER.into() } else { format!("{home}/{OTHER}") };
+    let mut groups = Vec::from_iter(homes.into_iter().map(group_in)).into_iter();
     let mut builder = Builder::default();
-    let place = |(workload, &is_kept): (&Workload, &bool)| {
+    let place = |(workload, &is_kept): (Workload, &bool)| {
         if is_kept {
             let id = builder.workload(&workload.identity);
-            *builder.workload_mut(id) = workload.clone();
+            *builder.workload_mut(id) = workload;
             return id;
         }
-        let cgroup = homes
-            .next()
-            .filter(|it| !it.is_empty())
-            .map_or(OTHER.into(), |it| format!("{it}/{OTHER}"));
+        let cgroup = groups.next().unwrap_or_default();
         let id = builder.workload(&Identity { cgroup, name: OTHER.into(), ..Identity::default() });
         workload
             .counters
@@ -234,7 +235,7 @@ fn fold_workloads(profile: &mut Profile, limit: SizeLimit) -> bool {
             .for_each(|(name, &value)| builder.workload_mut(id).count(name, value));
         id
     };
-    let places: Vec<WorkloadId> = all.iter().zip(&is_kept).map(place).collect();
+    let places: Vec<WorkloadId> = all.into_iter().zip(&is_kept).map(place).collect();
     profile.workloads = builder.finish().workloads;
     // A group is accused of nothing.
     let kept = |id: WorkloadId| is_kept[id as usize].then_some(places[id as usize]);

@@ -75,9 +75,12 @@ pub struct Tracker {
     pub dropped: u64,
 }
 
-fn joined(profiles: [&Profile; 2]) -> Profile {
-    let mut builder = Builder::default();
-    profiles.into_iter().filter(|it| !it.slices.is_empty()).for_each(|it| builder.absorb(it));
+fn joined(earlier: Profile, later: &Profile) -> Profile {
+    let mut builder =
+        if earlier.slices.is_empty() { Builder::default() } else { Builder::resume(earlier) };
+    if !later.slices.is_empty() {
+        builder.absorb(later);
+    }
     builder.finish()
 }
 
@@ -142,7 +145,8 @@ impl Tracker {
     }
 
     fn advance(&mut self, fresh: &Profile, updates: &mut Vec<Update>) {
-        let (recent, known) = (joined([&self.tail, fresh]), self.tail.slices.len());
+        let known = self.tail.slices.len();
+        let recent = joined(std::mem::take(&mut self.tail), fresh);
         let mut ends = vec![recent.slices.len()];
         while let Some(end) =
             reach_back(&recent, ends[ends.len() - 1], HOP_NS).filter(|&end| end > known)
@@ -280,8 +284,8 @@ impl Episode {
             it.start_unix_ns.saturating_add(it.duration_ns / 2) < known_until
         });
         let fresh = recent.focus_on(&is_involved).into_part(first..recent.slices.len());
-        let pending =
-            if self.lull.slices.is_empty() { fresh } else { joined([&self.lull, &fresh]) };
+        let lull = std::mem::take(&mut self.lull);
+        let pending = if lull.slices.is_empty() { fresh } else { joined(lull, &fresh) };
         let inside = pending.slices.partition_point(|it| {
             it.start_unix_ns.saturating_add(it.duration_ns / 2) < self.times.end
         });
@@ -290,7 +294,8 @@ impl Episode {
         self.lull = lull.unwrap_or_default();
         if inside > 0 {
             self.gathered_until = pending.slices[inside - 1].end_unix_ns();
-            let evidence = joined([&self.evidence, &pending.into_part(0..inside)]);
+            let evidence =
+                joined(std::mem::take(&mut self.evidence), &pending.into_part(0..inside));
             self.evidence = reduce::fit(evidence, EPISODE_SIZE);
         }
     }
