@@ -22,7 +22,7 @@ const FAST_GROWTH: u64 = 25;
 #[derive(Clone, Copy, Default)]
 pub struct Signs {
     pub pages_are_evicted: bool,
-    pub refaults: u64,
+    pub pages_come_back: bool,
     /// Someone grows fast toward a limit.
     pub filling: bool,
 }
@@ -124,8 +124,9 @@ impl Memory {
     fn read_host(&mut self) -> (bool, Signs) {
         let before = std::mem::replace(&mut self.host_counts, host_counts());
         let [freed, refaults] = [0, 1].map(|it| self.host_counts[it].saturating_sub(before[it]));
-        let pages_are_evicted = freed > 0 || refaults >= LEAST_REFAULTS;
-        (freed > 0, Signs { pages_are_evicted, refaults, filling: false })
+        let pages_come_back = refaults >= LEAST_REFAULTS;
+        let pages_are_evicted = freed > 0 || pages_come_back;
+        (freed > 0, Signs { pages_are_evicted, pages_come_back, filling: false })
     }
 
     pub fn read(

@@ -265,7 +265,7 @@ impl Collector {
         Ok(())
     }
 
-    fn rest_or_wake(&mut self, slice: &mut RawSlice, refaults: u64) -> Result<()> {
+    fn rest_or_wake(&mut self, slice: &mut RawSlice, pages_come_back: bool) -> Result<()> {
         let signs = std::mem::take(&mut self.signs);
         let were_resting = self.attached.resting().clone();
         if were_resting.contains("sched") {
@@ -273,7 +273,7 @@ impl Collector {
             self.restart_clock();
         }
         let Some(rest) = &mut self.rest else { return Ok(()) };
-        let late = rest.after_slice(slice, (&signs, refaults), &mut self.attached);
+        let late = rest.after_slice(slice, (&signs, pages_come_back), &mut self.attached);
         self.slices.last_mut().map_or(slice, |it| &mut it.raw).entries.extend(late);
         if *self.attached.resting() == were_resting {
             return Ok(());
@@ -323,7 +323,7 @@ impl Collector {
             shed: self.overhead.shed(),
             resting: self.attached.resting().iter().map(|&probe| probe.into()).collect(),
         };
-        self.rest_or_wake(&mut raw, signs.refaults)?;
+        self.rest_or_wake(&mut raw, signs.pages_come_back)?;
         self.slices.push(ClosedSlice { raw, epoch, departures });
         Ok(())
     }

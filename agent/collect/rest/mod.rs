@@ -44,7 +44,7 @@ impl Rest {
     pub fn after_slice(
         &mut self,
         slice: &RawSlice,
-        (signs, refaults): (&[Sighting], u64),
+        (signs, pages_come_back): (&[Sighting], bool),
         attached: &mut Attached,
     ) -> Vec<Entry> {
         // A sliver at the end of a window says little.
@@ -53,8 +53,11 @@ impl Rest {
         let late = self.settle_interrupts(&totals, attached.resting().contains("softirq"));
         let mut levels: Levels = totals.into_iter().map(|(it, sum)| (it, sum / seconds)).collect();
         levels.extend(self.seen_blocked(signs));
-        levels.insert(Signal::Refaults, refaults as f64 / seconds);
         self.gauges.read(seconds, &mut levels);
+        if pages_come_back {
+            let disks = levels.iter().filter(|(it, _)| matches!(it, Signal::DiskInUse(_)));
+            levels.insert(Signal::Refaults, disks.map(|(_, level)| level).sum());
+        }
         attach(&self.looks.advance(&levels), attached);
         late
     }

@@ -55,7 +55,7 @@ pub enum Signal {
     DiskInUse(DeviceNumber),
     /// The same for its second heaviest user, or for all if it is slow.
     DiskContended(DeviceNumber),
-    /// Pages a second, on the whole host.
+    /// Requests in flight on all disks, while evicted pages are read back.
     Refaults,
     /// Blocked while it reads evicted pages back.
     Refaulting(CgroupId),
@@ -93,7 +93,7 @@ impl Signal {
             Signal::HeldUp(_) => (0.05, &[Waits], None),
             Signal::DiskInUse(_) => (0.1, &[Waits], Some(2)),
             Signal::DiskContended(_) => (0.025, &[Waits], None),
-            Signal::Refaults => (64.0, &[Waits], Some(2)),
+            Signal::Refaults => (0.04, &[Waits], Some(2)),
             Signal::Refaulting(_) => (0.02, &[Waits], None),
             Signal::Interrupted(_) => (0.035, &[Softirq], Some(1)),
             Signal::ForeignSoftirqs(_) => (0.02, &[Softirq], None),
@@ -204,4 +204,38 @@ fn add_storage(totals: &mut Levels, entries: &[Entry]) {
         Some((Signal::HeldUp(victim), if is_alone { blocked - 2.0 * requests } else { blocked }))
     };
     totals.extend(totals.iter().filter_map(held_up).collect::<Vec<_>>());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::raw::{Blocked, Length};
+
+    const READER: CgroupId = CgroupId(2);
+
+    fn blocked() -> Event {
+        let (device, length) = (DeviceNumber(0), Length(27));
+        Event::Blocked(Blocked { kind: WaitKind::Other, device, length, still_open: false })
+    }
+
+    fn levels(events: &[Event], resting: &[&str]) -> Levels {
+        let entry = |&event| Entry { cgroup: READER, event, amount: 100_000_000, count: 1 };
+        let (entries, resting) =
+            (events.iter().map(entry).collect(), resting.iter().map(|&it| it.into()).collect());
+        totals(&RawSlice { entries, resting, ..RawSlice::default() }, &[], 0.01)
+    }
+
+    #[test]
+    fn the_wait_for_hooks_to_detach_does_not_bring_them_back() {
+        let wait = blocked();
+        assert_eq!(levels(&[wait], &[])[&Signal::HeldUp(READER)], 0.1);
+        assert!(levels(&[wait], &["sched"]).is_empty());
+    }
+
+    #[test]
+    fn only_refaults_that_are_waited_for_keep_the_hooks() {
+        let (wait, refault) = (blocked(), Event::Cached { refault: true });
+        assert!(levels(&[refault], &[]).is_empty());
+        assert_eq!(levels(&[refault, wait], &[])[&Signal::Refaulting(READER)], 0.1);
+    }
 }
