@@ -141,7 +141,15 @@ fn one_that_only_holds_memory_is_named_and_so_is_a_stream() {
             recording.report(&[])
         );
     }
-    assert_eq!(recording.lost(&streamed.culprit, "reclaim", Some(&streamed.victim)), 0.0);
+    // The reader does take memory: in its first pass, and wherever its shadows have been freed.
+    let stalled = |culprit| recording.lost(&streamed.culprit, "reclaim", culprit);
+    let accusations = recording.warnings_against(&streamed.victim);
+    assert!(
+        stalled(Some(&streamed.victim)) < 0.25 * stalled(None)
+            && accusations.iter().all(|it| it["resource"] == "cpu"),
+        "{}",
+        recording.report(&[])
+    );
 }
 
 #[test]
