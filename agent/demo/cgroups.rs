@@ -61,6 +61,22 @@ impl Cgroups {
         self.directories(name).into_iter().try_for_each(|directory| self.make(directory))
     }
 
+    /// The parent's directory under the controller, where an actor will make a cgroup of this name.
+    pub fn lend(&mut self, name: &str) -> PathBuf {
+        let (hierarchy, parent) = self.limiting();
+        let parent = hierarchy.directory(parent);
+        self.made.push(parent.join(name));
+        parent
+    }
+
+    pub fn are_v2(&self) -> bool {
+        self.limiting().0.number == 0
+    }
+
+    fn limiting(&self) -> &(Hierarchy, String) {
+        &self.parents[self.parents.len() - 1]
+    }
+
     /// As reports show it. With an empty name, the parent of all.
     pub fn path(&self, name: &str) -> String {
         format!("{}/{name}", self.parents[0].1).trim_end_matches('/').into()
@@ -83,7 +99,7 @@ impl Cgroups {
     }
 
     fn limit(&self, name: &str, v2: (&str, String), v1: &[(&str, u64)]) -> Result<()> {
-        let (hierarchy, parent) = &self.parents[self.parents.len() - 1];
+        let (hierarchy, parent) = self.limiting();
         let set = |(file, value): (&str, String)| {
             let path = hierarchy.directory(parent).join(name).join(file);
             fs::write(&path, value).with_context(|| format!("cannot set {}", path.display()))
@@ -114,7 +130,7 @@ impl Drop for Cgroups {
         for directory in self.made.iter().rev() {
             // A process leaves its cgroup a moment after it is reaped.
             for _ in 0..200 {
-                if fs::remove_dir(directory).is_ok() {
+                if fs::remove_dir(directory).is_ok() || !directory.exists() {
                     break;
                 }
                 std::thread::sleep(Duration::from_millis(10));

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tempfile::TempDir;
 
-use crate::incidents::Actor;
+use crate::incidents::{Actor, jobs};
 use cgroups::Cgroups;
 use player::Player;
 pub use player::Progress;
@@ -50,6 +50,10 @@ impl Stage {
             scenario,
             cpus: (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect(),
         };
+        if let Trouble::NeighbourWithJobs(_) = scenario.trouble {
+            let parent = stage.cgroups.lend(jobs::JOB);
+            std::os::unix::fs::symlink(parent, stage.directory.path().join(jobs::PARENT))?;
+        }
         stage.cgroups.add(scenario.victim.0)?;
         stage.victim = Some(stage.start(scenario.victim, true)?);
         if with_bystander {
@@ -61,7 +65,7 @@ impl Stage {
     pub fn begin_trouble(&mut self) -> Result<()> {
         let Role(victim, _) = self.scenario.victim;
         match self.scenario.trouble {
-            Trouble::Neighbour(role) => self.add(role, false),
+            Trouble::Neighbour(role) | Trouble::NeighbourWithJobs(role) => self.add(role, false),
             Trouble::NeighbourOnSameCpu(role) => self.add(role, true),
             Trouble::CpuQuota { quota_us, period_us } => {
                 self.cgroups.limit_cpu(victim, quota_us, period_us)
@@ -113,6 +117,7 @@ impl Stage {
         match self.scenario.trouble {
             Trouble::Neighbour(Role(name, _))
             | Trouble::NeighbourOnSameCpu(Role(name, _))
+            | Trouble::NeighbourWithJobs(Role(name, _))
             | Trouble::NeighbourUnderLimit(Role(name, _), _) => {
                 format!("beside {name}")
             }
@@ -133,6 +138,8 @@ impl Stage {
             | Trouble::NeighbourOnSameCpu(Role(name, _))
             | Trouble::NeighbourUnderLimit(Role(name, _), _) => Some(self.cgroups.path(name)),
             Trouble::CpuQuota { .. } | Trouble::MemoryLimit { .. } => Some(self.victim_cgroup()),
+            // Cgroup v1 does not tell where they linger.
+            Trouble::NeighbourWithJobs(_) => self.cgroups.are_v2().then(|| self.parent_cgroup()),
             Trouble::RestartAs(_) | Trouble::RestartInGvisor => None,
         }
     }

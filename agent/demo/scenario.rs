@@ -1,6 +1,6 @@
 //! The incidents that the demo reproduces, and the look-alikes that must raise nothing.
 
-use crate::incidents::Actor;
+use crate::incidents::{Actor, jobs};
 
 pub struct Scenario {
     pub name: &'static str,
@@ -30,6 +30,8 @@ pub enum Trouble {
     },
     /// A neighbour under a memory limit that both share, as the containers of a pod do.
     NeighbourUnderLimit(Role, u64),
+    /// A neighbour that makes memory cgroups beside its own.
+    NeighbourWithJobs(Role),
     RestartAs(Actor),
     RestartInGvisor,
 }
@@ -43,7 +45,9 @@ impl Trouble {
     pub fn controller(self) -> Option<&'static str> {
         match self {
             Trouble::CpuQuota { .. } => Some("cpu"),
-            Trouble::MemoryLimit { .. } | Trouble::NeighbourUnderLimit(..) => Some("memory"),
+            Trouble::MemoryLimit { .. }
+            | Trouble::NeighbourUnderLimit(..)
+            | Trouble::NeighbourWithJobs(_) => Some("memory"),
             _ => None,
         }
     }
@@ -65,7 +69,7 @@ const QUERY_SERVER: Role = Role("search", Actor::QueryServer);
 const STATER: Role = Role("web", Actor::Stater);
 const WORKER: Role = Role("worker", Actor::Hog);
 
-pub static SCENARIOS: [Scenario; 25] = [
+pub static SCENARIOS: [Scenario; 26] = [
     beside(
         "lock",
         "one lists a large directory in which the other creates files",
@@ -121,6 +125,13 @@ pub static SCENARIOS: [Scenario; 25] = [
         victim: Role("cache", Actor::Supervisor),
         trouble: Trouble::NeighbourUnderLimit(Role("batch", Actor::Burster), 120 << 20),
         expected: Some("oom-kill"),
+    },
+    Scenario {
+        name: "zombies",
+        about: "a thousand short jobs leave their cgroups behind, and a monitor reads their parent's statistics",
+        victim: Role("monitor", Actor::CgroupMonitor),
+        trouble: Trouble::NeighbourWithJobs(Role(jobs::RUNNER, Actor::JobRunner)),
+        expected: Some("zombie-cgroups"),
     },
     beside(
         "journal",

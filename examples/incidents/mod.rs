@@ -2,6 +2,7 @@
 
 mod compute;
 mod files;
+pub mod jobs;
 mod logging;
 mod memory;
 mod mounts;
@@ -52,6 +53,8 @@ pub enum Actor {
     Burster,
     Supervisor,
     CacheHolder,
+    JobRunner,
+    CgroupMonitor,
     Mapper,
     SmapsReader,
     Mounter,
@@ -106,6 +109,8 @@ impl Actor {
             Actor::Burster => memory::burster(),
             Actor::Supervisor => memory::supervisor(),
             Actor::CacheHolder => memory::cache_holder(),
+            Actor::JobRunner => jobs::job_runner(),
+            Actor::CgroupMonitor => jobs::cgroup_monitor(),
             Actor::Mapper => memory::mapper(),
             Actor::SmapsReader => memory::smaps_reader(),
             Actor::Mounter => mounts::mounter(0),

@@ -142,6 +142,7 @@ mod matrix {
             "needs_a_guest::writeback",
             "needs_a_guest::eviction",
             "needs_a_guest::oom_kill",
+            "needs_a_guest::zombies",
             "a_burst_that_evicts",
             "python_on_both_sides",
         ];

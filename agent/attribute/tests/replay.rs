@@ -26,8 +26,10 @@ fn check(path: &Path) {
     let json = zstd::decode_all(File::open(path).unwrap()).unwrap();
     let Capture { truth, windows } = serde_json::from_slice(&json).unwrap();
     let mut warnings = finding::evaluate(&add_up(windows));
-    // A sandbox is a fact, and never a warning.
-    warnings.retain(|it| it.severity > Severity::Info || &*it.id == "sandboxed");
+    // These are facts, even where nobody feels them.
+    warnings.retain(|it| {
+        it.severity > Severity::Info || matches!(&*it.id, "sandboxed" | "zombie-cgroups")
+    });
     let context = format!("{}: {warnings:#?}", path.display());
     let Some(expected) = truth.expected_finding else {
         return assert!(warnings.is_empty(), "{context}");

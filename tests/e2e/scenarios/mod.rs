@@ -50,8 +50,10 @@ fn run(scenario: &str, more: &[&OsStr]) -> Run {
     );
     let recording = Recording::open(directory);
 
-    // A sandbox is a fact, and never a warning.
-    let counts = |it: &&Value| it["severity"] != "info" || it["id"] == "sandboxed";
+    // These two are facts, even where nobody feels them.
+    let is_fact = matches!(scenario, "sandboxed" | "zombies");
+    let counts =
+        |it: &&Value| it["severity"] != "info" || is_fact && it["id"] == truth["expected_finding"];
     let warnings: Vec<&Value> = recording.list("findings").iter().filter(counts).collect();
     let is_control = truth["expected_finding"].is_null();
     let names_other = |finding: &&Value| {
@@ -134,6 +136,7 @@ judge!(needs_a_guest:
     #[ignore = "runs in a guest: it needs memory pressure"] reclaim,
     #[ignore = "runs in a guest: it needs memory pressure"] eviction,
     #[ignore = "runs in a guest: it needs memory pressure"] oom_kill,
+    #[ignore = "runs in a guest: it leaves dying cgroups"] zombies,
     #[ignore = "runs in a guest: it needs a journal of its own"] journal,
     #[ignore = "runs in a guest: it saturates a disk"] disk,
     #[ignore = "runs in a guest: it saturates a disk"] writeback,
