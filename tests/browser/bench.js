@@ -23,14 +23,15 @@ async function firstPaint(page, fragment, selector) {
   }, selector);
 }
 
-/** Milliseconds from a click until the next frame is drawn. */
+/** Milliseconds from a click until the next frame is drawn. `x` is a share of the width. */
 function zoom(page, x, y) {
   return page.evaluate(
     async ([x, y]) => {
       const canvas = document.querySelector("canvas");
-      const { left, top } = canvas.getBoundingClientRect();
+      const { left, top, width } = canvas.getBoundingClientRect();
       const [start, before] = [performance.now(), location.hash];
-      canvas.dispatchEvent(new MouseEvent("click", { clientX: left + x, clientY: top + y }));
+      const at = { clientX: left + x * width, clientY: top + y };
+      canvas.dispatchEvent(new MouseEvent("click", at));
       await new Promise(requestAnimationFrame);
       await new Promise((resolve) => setTimeout(resolve));
       if (location.hash === before) throw new Error("the click did not zoom");
@@ -45,7 +46,7 @@ await withPage(url, async (page) => {
   for (let run = 0; run < RUNS; run++) {
     overview.push(await firstPaint(page, "", ".matrix"));
     flamegraph.push(await firstPaint(page, "#tab=stacks", "canvas[width]"));
-    for (const x of [1, 200, 500, 900]) {
+    for (const x of [0.01, 0.2, 0.4, 0.7]) {
       await page.waitForTimeout(200);
       zoomIn.push(await zoom(page, x, 1.5 * ROW_HEIGHT));
       zoomOut.push(await zoom(page, x, 0.5 * ROW_HEIGHT));
