@@ -7,6 +7,7 @@ mod coverage;
 mod demand;
 mod devices;
 mod dying;
+mod interrupts;
 mod isolation;
 mod kernel_caches;
 mod memory;
@@ -41,6 +42,7 @@ use crate::workload::{Registry, Target};
 use cost::Meter;
 use demand::Demand;
 use devices::Devices;
+use interrupts::InterruptCost;
 use kernel_caches::KernelCaches;
 use memory::Memory;
 use overhead::OverheadLimit;
@@ -81,6 +83,7 @@ pub struct Collector {
     dentry_gauge: DentryGauge,
     kernel_caches: KernelCaches,
     devices: Devices,
+    interrupt_cost: InterruptCost,
     demand: Demand,
     rest: Option<Rest>,
     signs: Vec<Sighting>,
@@ -134,6 +137,7 @@ impl Collector {
             dentry_gauge: DentryGauge::new(),
             kernel_caches: KernelCaches::default(),
             devices: Devices::default(),
+            interrupt_cost: InterruptCost::default(),
             demand: Demand::default(),
             rest: None,
             signs: Vec::new(),
@@ -323,6 +327,7 @@ impl Collector {
             shed: self.overhead.shed(),
             resting: self.attached.resting().iter().map(|&probe| probe.into()).collect(),
         };
+        self.interrupt_cost.after_slice(&raw);
         self.rest_or_wake(&mut raw, signs.pages_come_back)?;
         self.slices.push(ClosedSlice { raw, epoch, departures });
         Ok(())
@@ -491,6 +496,7 @@ impl Collector {
             storage,
             caps,
             sample_period_ns: 1_000_000_000 / u64::from(self.options.request.frequency),
+            interrupt_ns: self.interrupt_cost.ns(),
             continuous: self.options.continuous,
             dropped: std::mem::take(&mut self.dropped),
             cost: self.meter.take(duration_ns, self.ledger.mapped_bytes()),

@@ -2,14 +2,10 @@
 
 use super::case::{Bar, Case, Harm, by_anyone_else, cases, is_host, rate};
 use super::{Finding, Severity};
-use crate::profile::{Profile, Resource};
-
-/// Calls in each second of the victim's running time. Taking this many interrupts is harm enough,
-/// however quickly a fast CPU gets through their handlers.
-const STORM_RATE: f64 = 10_000.0;
+use crate::profile::{CALL_STORM_RATE, Profile, Resource};
 
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {
-    // Only the handlers are timed. Taking the interrupt costs several times as much.
+    // Outside a storm only the handlers are booked. The interrupt costs several times as much.
     let bar = Bar { of_running: 0.02, of_recording: 0.01 };
     cases(profile, Resource::Ipi, bar, by_anyone_else).iter().map(describe).collect()
 }
@@ -29,7 +25,9 @@ fn describe(case: &Case) -> Finding {
         // It may well be the victim's own threads.
         finding.severity = Severity::Info;
     } else if is_storm(case) {
-        finding.severity = finding.severity.max(Severity::Warning);
+        let Harm { victim, total, .. } = &case.harms[0];
+        let is_large = Bar::LARGE.is_reached(case.profile, *victim, total.lost_ns);
+        finding.severity = if is_large { Severity::Critical } else { Severity::Warning };
     }
     finding
 }
@@ -37,5 +35,5 @@ fn describe(case: &Case) -> Finding {
 fn is_storm(case: &Case) -> bool {
     let Harm { victim, total, .. } = &case.harms[0];
     let ran_ns = case.profile.cpu_ns(*victim).filter(|_| !is_host(case.profile, *victim));
-    ran_ns.is_some_and(|ran_ns| total.events as f64 >= STORM_RATE * ran_ns as f64 / 1e9)
+    ran_ns.is_some_and(|ran_ns| total.events as f64 >= CALL_STORM_RATE * ran_ns as f64 / 1e9)
 }

@@ -49,6 +49,8 @@ pub enum Detail {
     },
     Softirq(Softirq),
     CrossCpuCalls,
+    /// The way into their handlers and back, which no hook can time.
+    TakingInterrupts,
     /// The kind of mitigation code.
     Mitigation(Arc<str>),
     /// An uninterruptible wait that fits no resource, and the kernel function that waits.
@@ -382,6 +384,7 @@ impl Display for Detail {
             }
             Detail::Softirq(vector) => return write!(out, "{} softirq", words(vector)),
             Detail::CrossCpuCalls => "cross-CPU calls",
+            Detail::TakingInterrupts => "taking interrupts (estimate)",
             Detail::Wait { site: Some(site), .. } => {
                 return write!(out, "uninterruptible wait at {site}");
             }

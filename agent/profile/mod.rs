@@ -37,6 +37,6 @@ pub use mitigation_code::{MitigationSamples, mitigation_at};
 pub use model::*;
 pub use plumbing::is_plumbing;
 pub use query::total;
-pub use resource::{About, Resource};
+pub use resource::{About, CALL_STORM_RATE, Resource};
 pub use table::{Limit, Table};
 pub use verdict::{Finding, InPod, Link, Particulars, Process, Role, Severity};

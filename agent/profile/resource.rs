@@ -5,6 +5,9 @@ use strum::VariantArray;
 
 use super::{Mode, ProbeState};
 
+/// Cross-CPU calls a second that are harm enough, however quickly a CPU gets through their handlers.
+pub const CALL_STORM_RATE: f64 = 10_000.0;
+
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, VariantArray,
 )]

@@ -10,7 +10,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::profile::{Cost, Coverage, DeviceNumber, Frame, FrameKind, Host, Identity, Slice};
+use crate::profile::{
+    CALL_STORM_RATE, Cost, Coverage, DeviceNumber, Frame, FrameKind, Host, Identity, Slice,
+};
 pub use event::*;
 pub use memory::*;
 pub use storage::*;
@@ -33,6 +35,8 @@ pub struct Window {
     /// Those on the cgroups that waited for a disk, and on their ancestors.
     pub caps: Vec<Cap>,
     pub sample_period_ns: u64,
+    /// What an empty cross-CPU call costs its receiver in all. It is measured in a storm of them.
+    pub interrupt_ns: Option<u64>,
     /// From the agent, which keeps less detail.
     pub continuous: bool,
     pub dropped: BTreeMap<String, u64>,
@@ -112,6 +116,14 @@ pub struct Stack {
     pub complete: bool,
     /// What would improve it.
     pub hints: Vec<Arc<str>>,
+}
+
+impl Entry {
+    /// Whether these are another cgroup's cross-CPU calls, and many for a slice of this length.
+    pub fn is_call_storm(&self, slice_ns: u64) -> bool {
+        matches!(self.event, Event::Ipi { sender } if sender != Some(self.cgroup))
+            && self.count as f64 >= CALL_STORM_RATE * slice_ns as f64 / 1e9
+    }
 }
 
 impl Stack {

@@ -43,7 +43,7 @@ pub(super) fn book_all<'a>(
             Resource::Writeback => writeback::book(books, evidence, waits),
             Resource::FileLock => file_lock::book(books, &waits),
             Resource::Softirq => softirq::book(books, &waits),
-            Resource::Ipi => ipi::book(books, &waits),
+            Resource::Ipi => ipi::book(books, evidence.slice, &waits),
             Resource::Mitigation => mitigation::book(books, &evidence.kernel_time),
             Resource::Other => other::book(books, &waits),
         }

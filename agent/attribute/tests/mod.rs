@@ -40,6 +40,11 @@ fn slice(entries: Vec<Entry>, samples: Vec<Sample>) -> RawSlice {
 
 /// Attributes windows of these slices, in which `CGROUPS` are `/1` to `/4`, and adds them up.
 fn attribute(windows: &[&[RawSlice]]) -> Profile {
+    attribute_on(&Window::default(), windows)
+}
+
+/// The same, with what `host` says beside the slices.
+fn attribute_on(host: &Window, windows: &[&[RawSlice]]) -> Profile {
     let mut start_unix_ns = 0;
     let windows = windows.iter().map(|slices| {
         let mut slices = slices.to_vec();
@@ -57,7 +62,7 @@ fn attribute(windows: &[&[RawSlice]]) -> Profile {
             cgroups: cgroups.collect(),
             slices,
             sample_period_ns: SECOND / 100,
-            ..Window::default()
+            ..host.clone()
         }
     });
     add_up(windows)

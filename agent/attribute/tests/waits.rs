@@ -49,3 +49,20 @@ fn the_root_does_not_grow_by_what_the_others_take() {
     let profile = attribute(&[&slices]);
     assert_eq!(profile.denials[0].refusal.culprit, profile.workload_at("/3"));
 }
+
+#[test]
+fn each_call_of_a_storm_costs_at_least_a_whole_interrupt() {
+    let [victim, sender, ..] = CGROUPS;
+    let booked = |interrupt_ns, count, handler_ns: u64| {
+        let event = Event::Ipi { sender: Some(sender) };
+        let calls = Entry { cgroup: victim, event, amount: count * handler_ns, count };
+        let host = Window { interrupt_ns, ..Window::default() };
+        let profile = attribute_on(&host, &[&[slice(vec![calls], vec![])]]);
+        assert_eq!(profile.blame.iter().map(|it| it.events).sum::<u64>(), count);
+        lost(&profile, victim, Resource::Ipi, Some(sender)) / count
+    };
+    assert_eq!(booked(Some(2000), 100_000, 300), 2000);
+    assert_eq!(booked(Some(2000), 100_000, 5000), 5000);
+    assert_eq!(booked(Some(2000), 100, 300), 300);
+    assert_eq!(booked(None, 100_000, 300), 300);
+}
