@@ -90,6 +90,7 @@ impl ProbeArgs {
             may_rest: false,
             max_overhead: self.max_overhead,
             isolated_cpus: self.isolated_cpus,
+            given_cpus: rustix::thread::sched_getaffinity(None).unwrap_or_default(),
             arguments: self.arguments,
             program_stats: self.program_stats,
             ledger_entries: self.ledger_entries,

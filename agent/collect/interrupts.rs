@@ -2,34 +2,43 @@
 //! the way in and out takes several times as long. So in a storm one thread of kprof interrupts
 //! another, which watches the clock jump.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::thread::JoinHandle;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use rustix::thread::{
-    MembarrierCommand, membarrier, sched_getaffinity, sched_getcpu, sched_setaffinity,
-};
+use rustix::thread::{CpuSet, MembarrierCommand, membarrier, sched_getcpu, sched_setaffinity};
 
 use crate::raw::RawSlice;
 
-const ROUNDS: u32 = 200;
+const ROUNDS: usize = 64;
 /// On a crowded host the two threads may never run at the same time.
 const PATIENCE: Duration = Duration::from_millis(20);
-const MAX_TRIES: u32 = 8;
+const TRIES: usize = 12;
+const BETWEEN_TRIES: Duration = Duration::from_millis(50);
 
-#[derive(Default)]
 pub struct InterruptCost {
+    /// Until the trial takes them.
+    cpus: Option<CpuSet>,
     ns: Option<u64>,
     trial: Option<JoinHandle<Option<u64>>>,
-    tries: u32,
 }
 
 impl InterruptCost {
+    pub fn new(mut cpus: CpuSet, spared: &BTreeSet<u32>) -> Self {
+        let spared = spared.iter().map(|&cpu| cpu as usize);
+        spared.filter(|&cpu| cpu < CpuSet::MAX_CPU).for_each(|cpu| cpus.unset(cpu));
+        InterruptCost { cpus: Some(cpus), ns: None, trial: None }
+    }
+
     pub fn after_slice(&mut self, slice: &RawSlice) {
-        let is_due = self.ns().is_none() && self.trial.is_none() && self.tries < MAX_TRIES;
-        if is_due && slice.entries.iter().any(|it| it.is_call_storm(slice.time.duration_ns)) {
-            self.tries += 1;
-            self.trial = std::thread::Builder::new().spawn(measure).ok();
+        let has_storm = || slice.entries.iter().any(|it| it.is_call_storm(slice.time.duration_ns));
+        if let Some(cpus) = self.cpus.take_if(|cpus| cpus.count() > 1 && has_storm()) {
+            let one_try = move |_| {
+                thread::sleep(BETWEEN_TRIES);
+                measure(cpus)
+            };
+            self.trial = thread::Builder::new().spawn(move || (0..TRIES).find_map(one_try)).ok();
         }
     }
 
@@ -42,19 +51,25 @@ impl InterruptCost {
 }
 
 /// The lower quartile, as any other interrupt only adds to a round.
-fn measure() -> Option<u64> {
+fn measure(mut elsewhere: CpuSet) -> Option<u64> {
     membarrier(MembarrierCommand::RegisterPrivateExpedited).ok()?;
-    let mut elsewhere = sched_getaffinity(None).ok()?;
-    elsewhere.unset(sched_getcpu());
+    let cpu = Some(sched_getcpu()).filter(|&cpu| cpu < CpuSet::MAX_CPU)?;
+    let mut here = CpuSet::new();
+    here.set(cpu);
+    elsewhere.unset(cpu);
+    sched_setaffinity(None, &here).ok()?;
     // Odd while the watcher awaits an interrupt, and even once it has had it.
-    let turn = AtomicU32::new(0);
-    let deadline = Instant::now() + PATIENCE;
-    let mut jumps = std::thread::scope(|scope| {
-        let watcher = std::thread::Builder::new().spawn_scoped(scope, || {
-            sched_setaffinity(None, &elsewhere).ok()?;
-            (0..ROUNDS).map(|_| longest_jump(&turn, deadline)).collect::<Option<Vec<_>>>()
-        });
-        let watcher = watcher.ok()?;
+    let (turn, sender) = (AtomicU32::new(0), thread::current());
+    let watch = || {
+        let moved = sched_setaffinity(None, &elsewhere);
+        sender.unpark();
+        let deadline = moved.map(|()| Instant::now() + PATIENCE).ok()?;
+        (0..ROUNDS).map(|_| longest_jump(&turn, deadline)).collect::<Option<Vec<_>>>()
+    };
+    let mut jumps = thread::scope(|scope| {
+        let watcher = thread::Builder::new().spawn_scoped(scope, watch).ok()?;
+        thread::park();
+        let deadline = Instant::now() + PATIENCE;
         while !watcher.is_finished() && Instant::now() < deadline {
             if turn.load(Ordering::Acquire) % 2 == 1 {
                 membarrier(MembarrierCommand::PrivateExpedited).ok()?;
@@ -64,7 +79,7 @@ fn measure() -> Option<u64> {
         watcher.join().ok()?
     })?;
     jumps.sort_unstable();
-    Some(jumps[jumps.len() / 4].as_nanos() as u64)
+    Some(jumps[ROUNDS / 4].as_nanos() as u64)
 }
 
 /// Asks for an interrupt, and reads the clock until it is over.

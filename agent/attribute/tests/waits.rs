@@ -66,3 +66,19 @@ fn each_call_of_a_storm_costs_at_least_a_whole_interrupt() {
     assert_eq!(booked(Some(2000), 100, 300), 300);
     assert_eq!(booked(None, 100_000, 300), 300);
 }
+
+#[test]
+fn interrupts_that_bring_packets_count_with_their_softirqs() {
+    let [victim, sender, ..] = CGROUPS;
+    let packets = Event::Softirq { vector: profile::Softirq::NetRx, owner: Some(sender) };
+    let entries = [packets, Event::Ipi { sender: Some(sender) }].map(|event| Entry {
+        cgroup: victim,
+        event,
+        amount: SECOND / 20,
+        count: 100_000,
+    });
+    let host = Window { interrupt_ns: Some(2000), ..Window::default() };
+    let profile = attribute_on(&host, &[&[slice(entries.into(), vec![])]]);
+    let on = |resource| lost(&profile, victim, resource, Some(sender));
+    assert_eq!([Resource::Ipi, Resource::Softirq].map(on), [SECOND / 20, SECOND / 5]);
+}

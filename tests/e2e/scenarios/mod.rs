@@ -143,6 +143,15 @@ judge!(needs_a_guest:
     #[ignore = "runs in a guest: newer kernels read smaps without the lock"] smaps
 );
 
+/// The handlers alone are a fifth of it. The bounds leave room for a machine whose speed swings.
+#[test]
+fn a_storm_of_interrupts_is_booked_near_the_victims_own_loss() {
+    let mut ratios =
+        [0; 3].map(|_| run("ipi", &[])).map(|it| it.booked / (1.0 - 1.0 / it.slowdown));
+    ratios.sort_by(f64::total_cmp);
+    assert!((0.4..2.5).contains(&ratios[1]), "{ratios:?}");
+}
+
 #[test]
 fn forced_ssbd_gets_the_right_verdict() {
     if !skipped_for_want_of_ssbd() {
@@ -207,13 +216,18 @@ fn accuracy() {
         None if skipped_for_want_of_ssbd() => [incident::SCENARIOS, control::SCENARIOS].concat(),
         None => [incident::SCENARIOS, &["mitigation"], control::SCENARIOS].concat(),
     };
+    let only = std::env::var("KPROF_TEST_SCENARIOS").ok();
+    let is_chosen =
+        |name: &String| only.as_ref().is_none_or(|it| it.split(',').any(|it| it == name));
+    let names = scenarios.iter().map(|name| name.replace('_', "-"));
+    let scenarios: Vec<String> = names.filter(is_chosen).collect();
     let mut table = String::from(
         "| Scenario | Right | Wrong | Missed | Slowdown | Lost, by the victim | Lost, by kprof | Error |\n",
     );
     table += "|---|---|---|---|---|---|---|---|\n";
     let (mut right, mut wrong) = (0, 0);
-    for scenario in scenarios.iter().map(|name| name.replace('_', "-")) {
-        let runs: Vec<Run> = (0..5).map(|_| run(&scenario, &[])).collect();
+    for scenario in &scenarios {
+        let runs: Vec<Run> = (0..5).map(|_| run(scenario, &[])).collect();
         let count = |verdict| runs.iter().filter(|run| run.verdict == verdict).count();
         let median = |figure: &dyn Fn(&Run) -> f64| {
             let mut figures: Vec<f64> = runs.iter().map(figure).collect();
