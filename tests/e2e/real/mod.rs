@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::agent::harness::Agent;
 use crate::support::*;
-use programs::{NEIGHBOURS, VICTIMS};
+use programs::{DISK_HOG, NEIGHBOURS, VICTIMS};
 
 const HARMED: f64 = 1.5;
 const UNHARMED: f64 = 1.1;
@@ -148,9 +148,11 @@ fn accuracy() {
         "\n| Pair | CPU | Set aside | Slowdown | Warnings | Error |\n|---|---|---|---|---|---|"
     );
     for (row, victim) in chosen(&VICTIMS) {
-        for (_, neighbour) in
-            chosen(&NEIGHBOURS).into_iter().filter(|it| only != "tuning" || (row + it.0) % 3 != 0)
-        {
+        for (column, neighbour) in chosen(&NEIGHBOURS) {
+            let is_set_aside = (row + column) % 3 == 0;
+            if only == "tuning" && is_set_aside || neighbour == DISK_HOG && guest().is_none() {
+                continue;
+            }
             let pair = run(&disk, victim, neighbour);
             let Pair { label, is_set_aside, slowdown, error, .. } = &pair;
             let (cpu, verdicts) =

@@ -7,7 +7,9 @@ use std::process::Stdio;
 use crate::support::*;
 
 pub const VICTIMS: [&str; 7] = ["redis", "postgres", "nginx", "sqlite", "cc", "git", "runc"];
-pub const NEIGHBOURS: [&str; 11] = [
+/// It saturates the disk, so it runs only in a guest.
+pub const DISK_HOG: &str = "stress-hdd";
+pub const NEIGHBOURS: [&str; 12] = [
     "tar",
     "rsync",
     "find",
@@ -19,6 +21,7 @@ pub const NEIGHBOURS: [&str; 11] = [
     "stress-fork",
     "monitor",
     "churn",
+    DISK_HOG,
 ];
 
 /// A program that runs until this is dropped.
@@ -89,6 +92,10 @@ pub fn neighbour(name: &str, directory: &Path, cpu: Option<usize>, pause: &str) 
         "make" => "make -s -j4".into(),
         "monitor" => "ps -eLo pid,pss,wchan,args".into(),
         "churn" => container.as_ref().unwrap().script(&["true"]),
+        DISK_HOG => {
+            "stress-ng -q -t 600 --hdd 4 --hdd-bytes 32M --hdd-write-size 4M --hdd-opts direct"
+                .into()
+        }
         _ => format!("stress-ng -q -t 600 --{} 2", name.strip_prefix("stress-").unwrap()),
     };
     let _parts =
