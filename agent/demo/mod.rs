@@ -104,6 +104,10 @@ impl Stage {
     /// The victim's own count. It fails if any actor has died.
     pub fn progress(&mut self) -> Result<Progress> {
         let progress = self.victim.as_mut().context("the victim is not running")?.progress()?;
+        if matches!(self.scenario.trouble, Trouble::NeighbourUnderLimit(..)) {
+            // The kernel may kill again before its first victim's memory is free.
+            self.others.retain_mut(|it| !it.was_killed());
+        }
         self.others.iter_mut().try_for_each(Player::check_alive)?;
         Ok(progress)
     }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Instant;
@@ -75,6 +75,10 @@ impl Player {
         if self.child.try_wait()?.is_some() { self.read_count().map(drop) } else { Ok(()) }
     }
 
+    pub fn was_killed(&mut self) -> bool {
+        self.child.try_wait().ok().flatten().and_then(|it| it.signal()) == Some(libc::SIGKILL)
+    }
+
     fn read_count(&mut self) -> Result<Progress> {
         let mut line = String::new();
         self.counts.read_line(&mut line)?;
@@ -84,6 +88,9 @@ impl Player {
         let mut complaint = String::new();
         if let Some(mut errors) = self.child.stderr.take() {
             errors.read_to_string(&mut complaint)?;
+        }
+        if complaint.is_empty() {
+            complaint = format!("a workload ended with {}", self.child.wait()?);
         }
         let complaint = complaint.trim().trim_start_matches("kprof: ");
         bail!("this scenario cannot run here: {complaint}; kprof demo --list shows the others")

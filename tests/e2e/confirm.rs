@@ -125,7 +125,7 @@ fn it_asks_first_and_refuses_what_must_not_be_paused() {
 /// In turn: kprof's whole process group is killed or stopped, or its guard is.
 fn interrupt_in_mid_spell(times: u64) {
     use std::os::unix::process::CommandExt;
-    let [victim, suspect] = ["v", "a"].map(Cgroup::new);
+    let [victim, suspect] = ["v", "a"].map(|it| Cgroup::new(it).freezable());
     let _sleepers = [&victim, &suspect].map(|it| Process::spawn(it.command("sleep").arg("3600")));
     let mut longest = Duration::ZERO;
     for round in 0..times {

@@ -136,6 +136,12 @@ mod matrix {
 
     #[test]
     #[ignore = "make test-kernels"]
+    fn confirm_with_the_freezer_of_cgroup_v1() {
+        run_in_guest(&["--cgroup", "v1", "6.1"], &["the_suspect_runs_again"]);
+    }
+
+    #[test]
+    #[ignore = "make test-kernels"]
     fn more_on_6_1() {
         let tests = [
             "needs_a_guest::disk",

@@ -76,6 +76,15 @@ impl Cgroup {
         self
     }
 
+    /// Without v2, it then has a cgroup in the freezer too.
+    pub fn freezable(mut self) -> Self {
+        if let (None, Some((mount, _))) = (own_cgroup(""), own_cgroup("freezer")) {
+            self.directories.insert(0, mount.join(&self.path[1..]));
+            fs::create_dir_all(&self.directories[0]).unwrap();
+        }
+        self
+    }
+
     fn create(path: String, directories: Vec<PathBuf>, relative: &str) -> Self {
         for directory in &directories {
             fs::create_dir_all(directory).expect("the end-to-end tests need root");
@@ -97,7 +106,9 @@ impl Cgroup {
     }
 
     pub fn is_frozen(&self) -> bool {
-        fs::read_to_string(self.directories[0].join("cgroup.freeze")).unwrap().trim() == "1"
+        let read = |file| fs::read_to_string(self.directories[0].join(file));
+        let state = read("cgroup.freeze").or_else(|_| read("freezer.state")).unwrap();
+        !matches!(state.trim(), "0" | "THAWED")
     }
 
     /// A command whose process starts inside this cgroup.
