@@ -21,6 +21,9 @@ pub fn evaluate<'a>(profile: &Profile, others: &'a [Finding]) -> Vec<Finding> {
         Bar::LARGE.severity(profile, victim, losses.suffered_ns())?;
         let mut parts = losses.suffered;
         parts.retain(|&part, &mut lost_ns| !is_explained(profile, &others, victim, part, lost_ns));
+        if is_ordinary_sharing(profile, victim, &parts) {
+            parts.retain(|&(resource, _), _| resource != Resource::Cpu);
+        }
         let lost_ns = total(parts.values().copied());
         let is_large = Bar::LARGE.is_reached(profile, victim, lost_ns);
         Some((
@@ -39,6 +42,15 @@ pub fn evaluate<'a>(profile: &Profile, others: &'a [Finding]) -> Vec<Finding> {
 /// A finding and its victims, who may be hundreds.
 type Known<'a> = (&'a Finding, FxHashSet<&'a str>);
 type Part = (Resource, Option<WorkloadId>);
+
+/// Over minutes the bar is lower, and the short waits for a CPU that any shared host has would carry
+/// a trifle over it.
+fn is_ordinary_sharing(profile: &Profile, victim: WorkloadId, parts: &BTreeMap<Part, u64>) -> bool {
+    let on_cpu = parts.iter().filter(|((resource, _), _)| *resource == Resource::Cpu);
+    let share = total(parts.values().copied()) as f64 / profile.duration_ns().max(1) as f64;
+    share < Bar::LARGE.of_recording
+        && !Bar::LARGE.is_reached(profile, victim, total(on_cpu.map(|(_, &lost_ns)| lost_ns)))
+}
 
 fn is_explained(
     profile: &Profile,

@@ -202,6 +202,21 @@ fn small_losses_to_many_add_up_to_a_stall() {
 }
 
 #[test]
+fn over_minutes_ordinary_waits_for_a_cpu_make_no_stall_of_a_trifle() {
+    let beside_a_lock = |resource| {
+        let mut sketch = Sketch::new(300 * SECOND);
+        sketch.count("/v", &[(counter::CPU_USER_NS, 36 * SECOND), (counter::CPU_KERNEL_NS, 0)]);
+        sketch.blame("/v", None, Resource::Lock, SECOND);
+        for neighbour in ["/a", "/b", "/c"] {
+            sketch.blame("/v", Some(neighbour), resource, 29 * SECOND / 10);
+        }
+        outlook(&sketch)
+    };
+    assert_eq!(beside_a_lock(Resource::Cpu), Outlook::Losses);
+    assert_eq!(beside_a_lock(Resource::Lock), Outlook::Trouble);
+}
+
+#[test]
 fn a_stall_is_only_what_the_other_findings_leave() {
     let mut sketch = blocked(Awaited::Unknown, 3);
     sketch.blame("/v", Some("/a"), Resource::Lock, 6 * SECOND);
