@@ -2,7 +2,6 @@
 //! the way in and out takes several times as long. So in a storm one thread of kprof interrupts
 //! another, which watches the clock jump.
 
-use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -25,9 +24,7 @@ pub struct InterruptCost {
 }
 
 impl InterruptCost {
-    pub fn new(mut cpus: CpuSet, spared: &BTreeSet<u32>) -> Self {
-        let spared = spared.iter().map(|&cpu| cpu as usize);
-        spared.filter(|&cpu| cpu < CpuSet::MAX_CPU).for_each(|cpu| cpus.unset(cpu));
+    pub fn new(cpus: CpuSet) -> Self {
         InterruptCost { cpus: Some(cpus), ns: None, trial: None }
     }
 

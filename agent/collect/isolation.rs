@@ -12,16 +12,17 @@ use crate::probe::cpus;
 pub fn spare(options: &Options, online: &[u32]) -> BTreeSet<u32> {
     let mut isolated = cpus::isolated();
     isolated.retain(|cpu| online.contains(cpu) && !options.isolated_cpus);
-    if let (false, Ok(mut allowed)) = (isolated.is_empty(), sched_getaffinity(None)) {
-        isolated
-            .iter()
-            .map(|&cpu| cpu as usize)
-            .filter(|&cpu| cpu < CpuSet::MAX_CPU)
-            .for_each(|cpu| allowed.unset(cpu));
+    if let (false, Ok(allowed)) = (isolated.is_empty(), sched_getaffinity(None)) {
         // This fails where it was given no other CPU.
-        let _ = sched_setaffinity(None, &allowed);
+        let _ = sched_setaffinity(None, &without(allowed, &isolated));
     }
     isolated
+}
+
+pub fn without(mut cpus: CpuSet, spared: &BTreeSet<u32>) -> CpuSet {
+    let spared = spared.iter().map(|&cpu| cpu as usize);
+    spared.filter(|&cpu| cpu < CpuSet::MAX_CPU).for_each(|cpu| cpus.unset(cpu));
+    cpus
 }
 
 pub fn note(spared: &BTreeSet<u32>) -> Option<String> {

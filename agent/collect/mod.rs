@@ -140,7 +140,7 @@ impl Collector {
             dentry_gauge: DentryGauge::new(),
             kernel_caches: KernelCaches::default(),
             devices: Devices::default(),
-            interrupt_cost: InterruptCost::new(options.given_cpus, spared),
+            interrupt_cost: InterruptCost::new(isolation::without(options.given_cpus, spared)),
             demand: Demand::default(),
             rest: None,
             signs: Vec::new(),

@@ -21,19 +21,18 @@ fn describe(case: &Case) -> Finding {
                reading other CPUs' counters all interrupt other CPUs.";
     let mut finding =
         case.finding("ipi-storm", ("is interrupted in", "sends in"), summary, fix.into());
+    let worst = &case.harms[0];
     if case.culprit.is_none() {
         // It may well be the victim's own threads.
         finding.severity = Severity::Info;
-    } else if is_storm(case) {
-        let Harm { victim, total, .. } = &case.harms[0];
-        let is_large = Bar::LARGE.is_reached(case.profile, *victim, total.lost_ns);
+    } else if is_storm(case.profile, worst) {
+        let is_large = Bar::LARGE.is_reached(case.profile, worst.victim, worst.total.lost_ns);
         finding.severity = if is_large { Severity::Critical } else { Severity::Warning };
     }
     finding
 }
 
-fn is_storm(case: &Case) -> bool {
-    let Harm { victim, total, .. } = &case.harms[0];
-    let ran_ns = case.profile.cpu_ns(*victim).filter(|_| !is_host(case.profile, *victim));
+fn is_storm(profile: &Profile, Harm { victim, total, .. }: &Harm) -> bool {
+    let ran_ns = profile.cpu_ns(*victim).filter(|_| !is_host(profile, *victim));
     ran_ns.is_some_and(|ran_ns| total.events as f64 >= CALL_STORM_RATE * ran_ns as f64 / 1e9)
 }

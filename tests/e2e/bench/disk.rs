@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::peers::SETTLING;
-use super::{quartiles, setting};
+use super::setting;
 use crate::support::*;
 
 /// With no profiler, with the `disk` probe and the hooks that it borrows, and with every probe.

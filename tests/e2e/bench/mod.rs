@@ -14,13 +14,6 @@ use std::time::Instant;
 use crate::support::*;
 use accounts::*;
 
-/// The first quartile, the median and the third quartile.
-fn quartiles(values: impl IntoIterator<Item = f64>) -> [f64; 3] {
-    let mut values: Vec<f64> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    [1, 2, 3].map(|quarter| values[((values.len() - 1) * quarter + 2) / 4])
-}
-
 #[test]
 #[ignore = "make bench"]
 fn start() {

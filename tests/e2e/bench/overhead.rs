@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use super::peers::{Profiler, SETTLING};
-use super::{Programs, entry_ns, mean_and_reach, quartiles};
+use super::{Programs, entry_ns, mean_and_reach};
 use crate::support::*;
 
 /// Those that wake the agent's hooks come last.

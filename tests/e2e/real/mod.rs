@@ -52,10 +52,14 @@ impl Pair {
 }
 
 /// Which pairs share a CPU, and which third is set aside, follows from their places in the lists.
-fn run(disk: &Disk, victim: &str, neighbour: &str) -> Pair {
+fn shares_a_cpu_and_is_set_aside(victim: &str, neighbour: &str) -> (bool, bool) {
     let place = |list: &[&str], name| list.iter().position(|it| *it == name).unwrap();
     let sum = place(&VICTIMS, victim) + place(&NEIGHBOURS, neighbour);
-    let (shares_a_cpu, is_set_aside) = (guest().is_none() && sum % 2 == 0, sum % 3 == 0);
+    (guest().is_none() && sum % 2 == 0, sum % 3 == 0)
+}
+
+fn run(disk: &Disk, victim: &str, neighbour: &str) -> Pair {
+    let (shares_a_cpu, is_set_aside) = shares_a_cpu_and_is_set_aside(victim, neighbour);
     let (directory, label) = (disk.filesystem.path(), format!("{victim} beside {neighbour}"));
     let victim = programs::victim(victim, directory, Some(0), "");
     let neighbour = programs::neighbour(neighbour, directory, Some(usize::from(!shares_a_cpu)), "");
@@ -141,20 +145,20 @@ fn accuracy() {
     let chosen = |list: &[&'static str]| {
         let is_named = |name: &&str| only.split(',').any(|it| it == *name);
         let all = !list.iter().any(is_named);
-        Vec::from_iter(list.iter().copied().enumerate().filter(|(_, it)| all || is_named(it)))
+        Vec::from_iter(list.iter().copied().filter(|it| all || is_named(it)))
     };
     let (disk, mut pairs) = (Disk::prepare(), Vec::new());
     println!(
         "\n| Pair | CPU | Set aside | Slowdown | Warnings | Error |\n|---|---|---|---|---|---|"
     );
-    for (row, victim) in chosen(&VICTIMS) {
-        for (column, neighbour) in chosen(&NEIGHBOURS) {
-            let is_set_aside = (row + column) % 3 == 0;
+    for victim in chosen(&VICTIMS) {
+        for neighbour in chosen(&NEIGHBOURS) {
+            let (_, is_set_aside) = shares_a_cpu_and_is_set_aside(victim, neighbour);
             if only == "tuning" && is_set_aside || neighbour == DISK_HOG && guest().is_none() {
                 continue;
             }
             let pair = run(&disk, victim, neighbour);
-            let Pair { label, is_set_aside, slowdown, error, .. } = &pair;
+            let Pair { label, slowdown, error, .. } = &pair;
             let (cpu, verdicts) =
                 (if pair.shares_a_cpu { "shared" } else { "own" }, pair.verdicts.join(", "));
             println!(

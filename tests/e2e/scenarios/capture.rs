@@ -54,10 +54,7 @@ fn every_scenario_that_runs_here() {
     scenarios.extend(host_offers_ssbd().then_some("mitigation"));
     scenarios.extend(guest().iter().flat_map(|_| needs_a_guest::SCENARIOS));
     scenarios.retain(|name| guest().is_none() || !TOO_SLOW_WHEN_EMULATED.contains(name));
-    if let Ok(only) = std::env::var("KPROF_TEST_SCENARIOS") {
-        scenarios.retain(|name| only.split(',').any(|it| it.replace('-', "_") == *name));
-    }
-    for scenario in scenarios.iter().map(|name| name.replace('_', "-")) {
+    for scenario in chosen(&scenarios) {
         let raw = tempfile::NamedTempFile::new().unwrap();
         let run = run_until_it_hurts(&scenario, &["--raw".as_ref(), raw.path().as_ref()]);
         println!("{scenario}: {:?}, slowed {:.2}x", run.verdict, run.slowdown);

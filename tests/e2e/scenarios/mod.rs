@@ -146,10 +146,9 @@ judge!(needs_a_guest:
 /// The handlers alone are a fifth of it. The bounds leave room for a machine whose speed swings.
 #[test]
 fn a_storm_of_interrupts_is_booked_near_the_victims_own_loss() {
-    let mut ratios =
-        [0; 3].map(|_| run("ipi", &[])).map(|it| it.booked / (1.0 - 1.0 / it.slowdown));
-    ratios.sort_by(f64::total_cmp);
-    assert!((0.4..2.5).contains(&ratios[1]), "{ratios:?}");
+    let ratios = [0; 3].map(|_| run("ipi", &[])).map(|it| it.booked / (1.0 - 1.0 / it.slowdown));
+    let [_, median, _] = quartiles(ratios);
+    assert!((0.4..2.5).contains(&median), "{ratios:?}");
 }
 
 #[test]
@@ -208,6 +207,15 @@ fn host_wide_reclaim_is_laid_on_who_allocates() {
     assert!(direct().all(|line| line["culprit"].is_null() || line["basis"] == "inferred"));
 }
 
+/// By the demo's names: all, or those in `KPROF_TEST_SCENARIOS`.
+fn chosen(scenarios: &[&str]) -> Vec<String> {
+    let mut names: Vec<String> = scenarios.iter().map(|name| name.replace('_', "-")).collect();
+    if let Ok(only) = std::env::var("KPROF_TEST_SCENARIOS") {
+        names.retain(|name| only.split(',').any(|it| it.replace('_', "-") == *name));
+    }
+    names
+}
+
 #[test]
 #[ignore = "make accuracy"]
 fn accuracy() {
@@ -216,11 +224,7 @@ fn accuracy() {
         None if skipped_for_want_of_ssbd() => [incident::SCENARIOS, control::SCENARIOS].concat(),
         None => [incident::SCENARIOS, &["mitigation"], control::SCENARIOS].concat(),
     };
-    let only = std::env::var("KPROF_TEST_SCENARIOS").ok();
-    let is_chosen =
-        |name: &String| only.as_ref().is_none_or(|it| it.split(',').any(|it| it == name));
-    let names = scenarios.iter().map(|name| name.replace('_', "-"));
-    let scenarios: Vec<String> = names.filter(is_chosen).collect();
+    let scenarios = chosen(&scenarios);
     let mut table = String::from(
         "| Scenario | Right | Wrong | Missed | Slowdown | Lost, by the victim | Lost, by kprof | Error |\n",
     );
@@ -229,11 +233,7 @@ fn accuracy() {
     for scenario in &scenarios {
         let runs: Vec<Run> = (0..5).map(|_| run(scenario, &[])).collect();
         let count = |verdict| runs.iter().filter(|run| run.verdict == verdict).count();
-        let median = |figure: &dyn Fn(&Run) -> f64| {
-            let mut figures: Vec<f64> = runs.iter().map(figure).collect();
-            figures.sort_by(f64::total_cmp);
-            figures[2]
-        };
+        let median = |figure: &dyn Fn(&Run) -> f64| quartiles(runs.iter().map(figure))[1];
         let lost = |run: &Run| 100.0 * (1.0 - 1.0 / run.slowdown);
         let place = guest().map(|series| format!(" ({series} guest)")).unwrap_or_default();
         let (good, bad, missed) =

@@ -20,6 +20,13 @@ pub use workloads::*;
 
 pub const KPROF: &str = env!("CARGO_BIN_EXE_kprof");
 
+/// The first quartile, the median and the third quartile.
+pub fn quartiles(values: impl IntoIterator<Item = f64>) -> [f64; 3] {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    [1, 2, 3].map(|quarter| values[((values.len() - 1) * quarter + 2) / 4])
+}
+
 pub fn kprof(args: &[&str]) -> Command {
     let mut command = Command::new(KPROF);
     command.args(args);
