@@ -104,15 +104,19 @@ fn an_isolated_cpu_is_left_alone_unless_it_runs_a_target() {
 #[ignore = "runs in a guest, where symbols take seconds to read"]
 fn reading_symbols_crowds_nobody() {
     let (directory, victim) = (scratch(), Cgroup::new("v"));
-    let hogs = [0, 1].map(|cpu| victim.play("hog", directory.path(), Some(cpu)));
-    let recorder = Recorder::start(&["--probes", "cpu,sched"]);
-    let waited = || hogs.iter().map(|hog| hog.schedstat().1).sum::<f64>();
-    let before = waited();
-    sleep_seconds(3);
-    let waited = waited() - before;
-    let recording = recorder.stop();
-    println!("{waited}");
-    assert!(waited < 0.45e9, "the hogs waited {waited} ns");
+    let _hogs = [0, 1].map(|cpu| victim.play("hog", directory.path(), Some(cpu)));
+    // Both CPUs are taken, so a hog waits whenever the thread runs.
+    let taken_by = |launcher| {
+        let recorder = Recorder::start_with(launcher, &["--probes", "cpu,sched"]);
+        sleep_seconds(3);
+        (recorder.process.schedstat_of("kprof-symbols").0, recorder.stop())
+    };
+    // The control could not come back from idle priority, and stays off it.
+    let mut never_idle = std::process::Command::new("setpriv");
+    never_idle.args(["--bounding-set", "-sys_nice", KPROF]);
+    let ((taken, recording), (control, _)) = (taken_by(kprof(&[])), taken_by(never_idle));
+    println!("symbols took {taken} ns from the hogs, and {control} ns without idle priority");
+    assert!(taken < 0.25 * control);
     assert!(recording.share("cpu", &victim, &["crunch_numbers"]) > 0.8);
 }
 

@@ -124,9 +124,17 @@ impl Process {
 
     /// The kernel's own account of all its threads: nanoseconds running, and waiting for a CPU.
     pub fn schedstat(&self) -> (f64, f64) {
+        self.schedstat_of("")
+    }
+
+    /// The same for those whose name starts with `name`.
+    pub fn schedstat_of(&self, name: &str) -> (f64, f64) {
         let threads = fs::read_dir(format!("/proc/{}/task", self.0.id())).unwrap();
-        threads.fold((0.0, 0.0), |(ran, waited), thread| {
-            let line = fs::read_to_string(thread.unwrap().path().join("schedstat")).unwrap();
+        let threads = threads.map(|thread| thread.unwrap().path());
+        let named =
+            threads.filter(|it| fs::read(it.join("comm")).unwrap().starts_with(name.as_bytes()));
+        named.fold((0.0, 0.0), |(ran, waited), thread| {
+            let line = fs::read_to_string(thread.join("schedstat")).unwrap();
             let fields: Vec<f64> = line.split_whitespace().map(|it| it.parse().unwrap()).collect();
             (ran + fields[0], waited + fields[1])
         })
