@@ -68,11 +68,11 @@ fn tax_agrees_with_the_same_pair_timed_outside() {
         stdout(Command::new(launcher).args(["ruby", "--disable-gems", "-e", RUBY_LOOP]));
         started.elapsed().as_secs_f64()
     };
-    let mut ratios: Vec<f64> = (0..61).map(|_| time(&launcher) / time(Path::new("env"))).collect();
-    ratios.sort_by(f64::total_cmp);
+    let ratios: Vec<f64> = (0..61).map(|_| time(&launcher) / time(Path::new("env"))).collect();
+    let [_, median, _] = quartiles(ratios.iter().copied());
     let results = tax(&["--rounds", "61", "--", "ruby", "--disable-gems", "-e", RUBY_LOOP]);
     let ours = named(&results["variants"], "ssbd")["loads"][0]["ratio"]["median"].as_f64().unwrap();
-    assert!((ours / ratios[30] - 1.0).abs() <= 0.15, "{ours} against {ratios:?}");
+    assert!((ours / median - 1.0).abs() <= 0.15, "{ours} against {ratios:?}");
 }
 
 #[test]

@@ -81,12 +81,8 @@ fn history_has_no_gap_and_places_a_workload_when_it_ran() {
         .collect();
     let hog = actor(&cgroup, "hog", directory.path());
     agent.await_seconds(2);
-    let schedstats = fs::read_dir(format!("/proc/{}/task", hog.0.id())).unwrap();
     hog.signal(libc::SIGSTOP);
-    let true_cpu_ns: f64 = schedstats
-        .map(|task| fs::read_to_string(task.unwrap().path().join("schedstat")).unwrap())
-        .map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap())
-        .sum();
+    let (true_cpu_ns, _) = hog.schedstat();
     drop(hog);
     agent.await_seconds(2);
     let between = agent.json("/api/v1/info")["newest_unix"].as_u64().unwrap();
