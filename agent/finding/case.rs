@@ -22,22 +22,34 @@ pub struct Bar {
     pub of_running: f64,
     /// As a share of the recording, so that an idle workload's one wait raises nothing.
     pub of_recording: f64,
+    /// In place of `of_running`, for a loss that is too slow a drip to reach `of_recording`.
+    of_running_in_drip: f64,
 }
 
 impl Bar {
-    pub const USUAL: Bar = Bar { of_running: 0.25, of_recording: 0.05 };
+    pub const USUAL: Bar = Bar::new(0.25, 0.05);
     /// As high as any rule's: a loss that reaches this matters whatever it is.
-    pub const LARGE: Bar = Bar { of_running: 0.25, of_recording: 0.15 };
+    pub const LARGE: Bar = Bar::new(0.25, 0.15);
+
+    /// Over minutes, short waits for a CPU add up to a quarter of the running on a host with room to
+    /// spare. So there they must make the victim 1.5 times slower.
+    pub const FOR_A_CPU: Bar = Bar { of_running_in_drip: 0.5, ..Bar::LARGE };
+
+    pub const fn new(of_running: f64, of_recording: f64) -> Bar {
+        Bar { of_running, of_recording, of_running_in_drip: of_running }
+    }
 
     /// How many times over a loss reaches this bar.
     fn times(self, profile: &Profile, victim: WorkloadId, lost_ns: u64) -> f64 {
         // In a very short recording, a few milliseconds prove nothing.
         let recording = profile.duration_ns().max(1_000_000_000) as f64;
         // A loss that keeps up for minutes is no stray wait, and needs a fifth of the share.
-        let recording = recording.min(60e9).max(recording / 5.0);
+        let shortened = recording.min(60e9).max(recording / 5.0);
         let own_io_ns = profile.counter(victim, counter::DISK_SERVICE_NS);
         let running = total([profile.cpu_ns(victim), own_io_ns].into_iter().flatten()) as f64;
-        lost_ns as f64 / (running * self.of_running).max(recording * self.of_recording)
+        let steady = (running * self.of_running).max(recording * self.of_recording);
+        let drip = (running * self.of_running_in_drip).max(shortened * self.of_recording);
+        lost_ns as f64 / steady.min(drip)
     }
 
     pub fn is_reached(self, profile: &Profile, victim: WorkloadId, lost_ns: u64) -> bool {

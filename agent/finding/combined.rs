@@ -2,7 +2,7 @@
 
 use super::case::{Bar, name};
 use super::{Finding, Severity};
-use crate::profile::{Basis, Losses, Profile, total};
+use crate::profile::{Basis, Losses, Profile, Resource, total};
 use crate::text::duration;
 
 /// Makes a warning of the heaviest measured mention of each such pair.
@@ -33,10 +33,11 @@ fn sum_in_words(profile: &Profile, finding: &Finding) -> Option<String> {
     let mut parts = Losses::of_victim(profile, victim).suffered;
     parts.retain(|&(_, by), _| by == Some(culprit));
     let (own_ns, sum_ns) = (finding.lost_ns?, total(parts.values().copied()));
+    let bar = if finding.resource == Some(Resource::Cpu) { Bar::FOR_A_CPU } else { Bar::LARGE };
     // A rule that has excused this loss by itself is not overruled by a trifle more.
     let adds_up = own_ns >= sum_ns / 3
-        && !Bar::LARGE.is_reached(profile, victim, own_ns)
-        && Bar::LARGE.severity(profile, victim, sum_ns) > Some(Severity::Info);
+        && !bar.is_reached(profile, victim, own_ns)
+        && bar.severity(profile, victim, sum_ns) > Some(Severity::Info);
     parts.retain(|_, lost_ns| *lost_ns >= sum_ns / 20);
     let resources: Vec<&str> = parts.keys().map(|(resource, _)| resource.name()).collect();
     adds_up.then(|| {

@@ -7,7 +7,7 @@ use crate::profile::{Behind, Blame, Cause, Detail, Profile, Resource};
 use crate::text::duration;
 
 /// Some waiting for a CPU is what sharing a host means, so this bar is higher than the others.
-const BAR: Bar = Bar::LARGE;
+const BAR: Bar = Bar::FOR_A_CPU;
 /// Of one CPU. A long wait is split by who ran at a few instants, so one that runs less than this
 /// was only met by chance.
 const LEAST_HOG: f64 = 0.025;

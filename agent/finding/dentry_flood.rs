@@ -14,7 +14,7 @@ const BLOAT_FIX: &str = "Remove the directory or container that holds them, or r
 
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {
     let Some(table) = profile.host.dentry_table else { return Vec::new() };
-    let bar = Bar { of_running: 0.1, of_recording: 0.02 };
+    let bar = Bar::new(0.1, 0.02);
     let cases = cases(profile, Resource::Dentry, bar, by_anyone_else);
     let flooders = profile.dentry_flooders();
     let mut findings: Vec<_> =

@@ -15,7 +15,7 @@ const CRITICAL_RATE: f64 = 10_000.0;
 
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {
     // The bar is low because the wait is only a part of what a drain costs its victim.
-    let bar = Bar { of_running: 0.02, of_recording: 0.01 };
+    let bar = Bar::new(0.02, 0.01);
     let cases = cases(profile, Resource::PageCache, bar, by_neighbour);
     let describe = |id: WorkloadId| {
         let case = cases.iter().find(|case| case.culprit == Some(id));

@@ -6,7 +6,7 @@ use crate::profile::{CALL_STORM_RATE, Profile, Resource};
 
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {
     // Outside a storm only the handlers are booked. The interrupt costs several times as much.
-    let bar = Bar { of_running: 0.02, of_recording: 0.01 };
+    let bar = Bar::new(0.02, 0.01);
     cases(profile, Resource::Ipi, bar, by_anyone_else).iter().map(describe).collect()
 }
 

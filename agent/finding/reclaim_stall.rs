@@ -8,7 +8,7 @@ use crate::text::bytes;
 
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {
     // Reclaim is mostly part of the victim's running time, so it cannot be a multiple of that.
-    let bar = Bar { of_running: 0.1, of_recording: 0.03 };
+    let bar = Bar::new(0.1, 0.03);
     let cases = cases(profile, Resource::Reclaim, bar, |cause| {
         Some((
             cause.culprit,

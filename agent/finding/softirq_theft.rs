@@ -5,7 +5,7 @@ use super::case::{Bar, Case, by_anyone_else, cases};
 use crate::profile::{Profile, Resource};
 
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {
-    let bar = Bar { of_running: 0.05, of_recording: 0.03 };
+    let bar = Bar::new(0.05, 0.03);
     cases(profile, Resource::Softirq, bar, by_anyone_else).iter().map(describe).collect()
 }
 

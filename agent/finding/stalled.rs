@@ -49,7 +49,7 @@ fn is_ordinary_sharing(profile: &Profile, victim: WorkloadId, parts: &BTreeMap<P
     let on_cpu = parts.iter().filter(|((resource, _), _)| *resource == Resource::Cpu);
     let share = total(parts.values().copied()) as f64 / profile.duration_ns().max(1) as f64;
     share < Bar::LARGE.of_recording
-        && !Bar::LARGE.is_reached(profile, victim, total(on_cpu.map(|(_, &lost_ns)| lost_ns)))
+        && !Bar::FOR_A_CPU.is_reached(profile, victim, total(on_cpu.map(|(_, &lost_ns)| lost_ns)))
 }
 
 fn is_explained(

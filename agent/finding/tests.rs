@@ -217,6 +217,28 @@ fn over_minutes_ordinary_waits_for_a_cpu_make_no_stall_of_a_trifle() {
 }
 
 #[test]
+fn a_drip_of_waits_for_a_cpu_is_a_warning_only_where_it_slows_the_victim_by_half() {
+    let warnings = |ran_seconds: u64, lost_seconds: u64, neighbours: &[&str]| {
+        let mut sketch = Sketch::new(300 * SECOND);
+        for workload in ["/v"].iter().chain(neighbours) {
+            let ran = [(counter::CPU_USER_NS, ran_seconds * SECOND), (counter::CPU_KERNEL_NS, 0)];
+            sketch.count(workload, &ran);
+        }
+        for neighbour in neighbours {
+            let part_ns = lost_seconds * SECOND / neighbours.len() as u64;
+            sketch.blame("/v", Some(neighbour), Resource::Cpu, part_ns);
+        }
+        let findings = super::judge(sketch.profile()).into_iter();
+        findings.filter(|it| it.severity > Severity::Info).count()
+    };
+    for neighbours in [&["/a"][..], &["/a", "/b", "/c"]] {
+        assert_eq!(warnings(40, 12, neighbours), 0);
+        assert_eq!(warnings(20, 12, neighbours), 1);
+        assert_eq!(warnings(160, 48, neighbours), 1);
+    }
+}
+
+#[test]
 fn a_stall_is_only_what_the_other_findings_leave() {
     let mut sketch = blocked(Awaited::Unknown, 3);
     sketch.blame("/v", Some("/a"), Resource::Lock, 6 * SECOND);

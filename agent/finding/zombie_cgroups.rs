@@ -17,7 +17,7 @@ const WALKS: [&str; 6] = [
     "css_next_descendant",
 ];
 /// A walk is part of its payer's running time, so it cannot be a multiple of that.
-const BAR: Bar = Bar { of_running: 0.1, of_recording: 0.05 };
+const BAR: Bar = Bar::new(0.1, 0.05);
 
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {
     let dying = |id| Some((id, *profile.workload(id).gauges.get(gauge::DYING_CGROUPS)?));
