@@ -107,7 +107,7 @@ impl<'a> Books<'a> {
 
     pub fn cgroup(&self, id: CgroupId) -> Option<&'a Cgroup> {
         let present = self.window.cgroups.get(&id);
-        present.filter(|it| it.path.is_some()).or(self.remembered.get(&id)).or(present)
+        present.filter(|it| it.path.is_some()).or_else(|| self.remembered.get(&id)).or(present)
     }
 
     pub fn path(&self, id: CgroupId) -> Option<&'a str> {

@@ -36,7 +36,7 @@ fn entries(slices: &[RawSlice]) -> impl Iterator<Item = &Entry> {
 
 fn book_entry(books: &mut Books, slice: &RawSlice, entry: Entry) {
     let Entry { cgroup, event, amount, count } = entry;
-    // These are most of the entries on a crowded host.
+    // There are many of these on a crowded host.
     if matches!(event, Event::RunQueue { .. }) {
         return;
     }
@@ -196,11 +196,7 @@ fn grade_stacks(books: &mut Books, slices: &[RawSlice]) {
         let grade = [1, stack.complete.into(), code.count() as u64, named as u64];
         grades.entry(id).or_default().iter_mut().zip(grade).for_each(|(sum, part)| *sum += part);
         let hints = &mut books.builder.workload_mut(id).stack_hints;
-        for hint in stack.hints.iter() {
-            if !hints.contains(&**hint) {
-                hints.insert(hint.to_string());
-            }
-        }
+        hints.extend(stack.hints.iter().cloned());
     }
     let names = [counter::STACKS, counter::STACKS_COMPLETE, counter::FRAMES, counter::FRAMES_NAMED];
     for (id, grade) in grades {

@@ -4,6 +4,7 @@ mod caps;
 pub mod checkup;
 mod cost;
 mod coverage;
+mod crowd;
 mod demand;
 mod devices;
 mod dying;
@@ -24,6 +25,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
 use libbpf_rs::{MapCore, MapFlags};
+use rustc_hash::FxHashSet;
 use rustix::thread::CpuSet;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -361,7 +363,7 @@ impl Collector {
                 Some(Meaning::Hotplug { cpu }) => self.reopen_cpu(cpu),
                 Some(Meaning::Isolated { cpu }) => {
                     let is_target =
-                        !self.options.targets.is_empty() && self.registry.resolve(cgroup).selected;
+                        !self.options.targets.is_empty() && self.registry.is_selected(cgroup);
                     if is_target && self.attached.spared_cpus.remove(&cpu) {
                         self.reopen_cpu(cpu);
                     }
@@ -379,6 +381,11 @@ impl Collector {
                 }
                 None => {}
             }
+        }
+        let most =
+            if self.options.continuous { crowd::CONTINUOUS_PAIRS } else { crowd::RECORDING_PAIRS };
+        if let folded @ 1.. = crowd::fold(&mut entries, most, |id| self.registry.is_selected(id)) {
+            self.count_dropped("minor_cpu_culprits", folded);
         }
         (entries, departures)
     }
@@ -471,7 +478,7 @@ impl Collector {
         let kernel_caches = self.kernel_caches.read(host.dentry_table, &self.registry.layout);
         let dying_cgroups =
             if self.watches_memory() { dying::find(&self.registry) } else { Vec::new() };
-        let mut ids: BTreeSet<CgroupId> =
+        let mut ids: FxHashSet<CgroupId> =
             kernel_caches.iter().chain(&dying_cgroups).map(|&(id, _)| id).collect();
         ids.extend(slices.iter().flat_map(RawSlice::cgroups));
         let cgroups = ids.into_iter().map(|id| (id, self.registry.resolve(id))).collect();

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
+use std::sync::Arc;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -70,8 +71,8 @@ struct WorkloadReport<'a> {
     branch_miss_rate: Option<f64>,
     ipc: Option<f64>,
     mitigation_kernel_share: Option<f64>,
-    tallies: &'a BTreeMap<String, BTreeMap<String, u64>>,
-    gauges: &'a BTreeMap<String, u64>,
+    tallies: BTreeMap<&'a str, BTreeMap<&'a str, u64>>,
+    gauges: BTreeMap<&'a str, u64>,
     stack_quality: StackQuality<'a>,
 }
 
@@ -79,7 +80,11 @@ struct WorkloadReport<'a> {
 struct StackQuality<'a> {
     complete_stacks: Option<f64>,
     named_frames: Option<f64>,
-    hints: &'a BTreeSet<String>,
+    hints: &'a BTreeSet<Arc<str>>,
+}
+
+fn by_name(figures: &Named) -> BTreeMap<&str, u64> {
+    figures.iter().map(|(name, &value)| (name.as_str(), value)).collect()
 }
 
 impl<'a> Report<'a> {
@@ -159,8 +164,8 @@ fn workload<'a>(
         branch_miss_rate: profile.ratio(id, counter::BRANCH_MISSES, counter::BRANCHES),
         ipc: profile.ratio(id, counter::INSTRUCTIONS, counter::CYCLES),
         mitigation_kernel_share: cpu.share_of_kernel(),
-        tallies: &workload.tallies,
-        gauges: &workload.gauges,
+        tallies: workload.tallies.iter().map(|(name, it)| (name.as_str(), by_name(it))).collect(),
+        gauges: by_name(&workload.gauges),
         stack_quality: StackQuality {
             complete_stacks: profile.ratio(id, counter::STACKS_COMPLETE, counter::STACKS),
             named_frames: profile.ratio(id, counter::FRAMES_NAMED, counter::FRAMES),

@@ -247,8 +247,8 @@ mod tests {
     fn owned_by(owners: [&str; 3]) -> Vec<Offender> {
         let mut profile = synthetic::incident();
         for (workload, owner) in profile.workloads.iter_mut().zip(owners) {
-            (workload.identity.namespace, workload.identity.owner) =
-                (Some("ns".into()), Some(owner.into()));
+            let identity = workload.identity_mut();
+            (identity.namespace, identity.owner) = (Some("ns".into()), Some(owner.into()));
         }
         of(&profile, &crate::finding::occurrences(&profile), |cgroup| {
             (cgroup == "/hog").then_some(7)

@@ -281,7 +281,7 @@ fn by_name(profile: &Profile, name: &str) -> Option<String> {
             || pids.filter_map(|label| label.split_once(' ')).any(|(pid, _)| pid == name)
     };
     let found: Vec<&Identity> =
-        profile.workloads.iter().filter(is_called).map(|it| &it.identity).collect();
+        profile.workloads.iter().filter(is_called).map(|it| &*it.identity).collect();
     let first = found.first()?;
     let is_one = found.len() == 1
         || found.iter().all(|it| it.pod_uid.is_some() && it.pod_uid == first.pod_uid);

@@ -79,7 +79,7 @@ fn sufferer<'a>(
     let mut parts: Vec<Part> = parts.collect();
     parts.sort_by_key(|part| Reverse(part.lost_ns));
     let (Identity { cgroup, name, .. }, lost_ns) =
-        (&profile.workload(id).identity, losses.suffered_ns());
+        (&*profile.workload(id).identity, losses.suffered_ns());
     let own_io_ns = profile.counter(id, counter::DISK_SERVICE_NS);
     let running_ns = losses.running_ns(profile, id);
     Sufferer {

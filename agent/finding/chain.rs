@@ -38,7 +38,7 @@ pub fn follow(profile: &Profile, finding: &mut Finding) {
     else {
         return;
     };
-    let mut involved: Vec<WorkloadId> = finding.victims.iter().filter_map(id).collect();
+    let mut involved = profile.workloads_at(&finding.victims);
     let mut causes = Vec::new();
     while !involved.contains(&workload) && causes.len() < MAX_LINKS {
         let Some(trouble) = trouble_of(profile, workload, harm, &involved) else { break };

@@ -27,7 +27,7 @@ impl Load {
             [false, true].map(|on_writes| {
                 let [bytes, requests] = [true, false].map(|in_bytes| {
                     let key = IoLimit { on_writes, in_bytes, value: 0 }.key();
-                    traffic.get(&format!("{disk} {key}")).copied().unwrap_or(0)
+                    traffic.get(format!("{disk} {key}").as_str()).copied().unwrap_or(0)
                 });
                 Load { disk, on_writes, bytes, requests }
             })

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::hash::Hash;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::brief::own_frame;
 use crate::profile::counter::tally;
@@ -16,8 +16,8 @@ const MAX_FRAME_CHARS: usize = 160;
 
 pub fn describe(profile: &Profile, finding: &mut Finding) {
     let culprit = finding.culprit.as_ref().and_then(|path| profile.workload_at(path));
-    let victims: Vec<WorkloadId> =
-        finding.victims.iter().filter_map(|path| profile.workload_at(path)).collect();
+    let parties = profile.workloads_at(&finding.victims);
+    let victims = FxHashSet::from_iter(parties.iter().copied());
     let (resource, marker) = (finding.resource, finding.particulars.table.map(Table::marker));
     let culprit_view = resource.map_or(View::Growth, |it| View::from_name(it.about().culprit_view));
     let is_of_table = |stack| {
@@ -53,7 +53,7 @@ pub fn describe(profile: &Profile, finding: &mut Finding) {
         *stack = heaviest.map(|id| frame_names(profile, id)).unwrap_or_default();
         processes.extend(processes_of(profile, role, &side));
     }
-    let parties = victims.iter().chain(culprit.iter().filter(|it| !victims.contains(it)));
+    let parties = parties.iter().chain(culprit.iter().filter(|it| !victims.contains(it)));
     finding.particulars.pods =
         parties.filter_map(|&id| InPod::of(&profile.workload(id).identity)).collect();
     super::remedy::finish(profile, finding);

@@ -18,7 +18,7 @@ impl Sketch {
     fn workload(&mut self, cgroup: &str) -> WorkloadId {
         let identity =
             Identity { cgroup: cgroup.into(), name: cgroup.into(), ..Identity::default() };
-        let id = self.0.workload(&identity);
+        let id = self.0.workload(&identity.into());
         self.0.workload_mut(id).selected = true;
         id
     }

@@ -1,6 +1,10 @@
 //! Builds a profile while keeping its tables free of repeats.
 
-use rustc_hash::FxHashMap;
+use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
+
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
 
 use super::*;
 
@@ -8,40 +12,61 @@ use super::*;
 pub struct Builder {
     /// Edit freely, but add workloads, frames, stacks and rows through the methods.
     pub profile: Profile,
-    workloads: FxHashMap<String, WorkloadId>,
-    frames: FxHashMap<Frame, FrameId>,
-    stacks: FxHashMap<Vec<FrameId>, StackId>,
-    blame: FxHashMap<(SliceId, Cause), usize>,
-    denials: FxHashMap<(SliceId, Refusal), usize>,
-    samples: FxHashMap<(SliceId, Origin), usize>,
+    workloads: Index,
+    frames: Index,
+    stacks: Index,
+    blame: Index,
+    denials: Index,
+    samples: Index,
+}
+
+/// The hashes and positions of a table's rows. The keys stay in the table alone.
+#[derive(Default)]
+struct Index(HashTable<(u64, u32)>);
+
+impl Index {
+    fn of(keys: impl ExactSizeIterator<Item: Hash>) -> Self {
+        let mut index = Index(HashTable::with_capacity(keys.len()));
+        for (key, position) in keys.zip(0..) {
+            let hash = FxBuildHasher.hash_one(key);
+            index.0.insert_unique(hash, (hash, position), |it| it.0);
+        }
+        index
+    }
+
+    /// The position of the row with this key. A new key gets the end, where the caller puts its row.
+    fn place<'a, T, K: Hash + Eq>(&mut self, rows: &'a [T], key: K, key_of: fn(&'a T) -> K) -> u32 {
+        let hash = FxBuildHasher.hash_one(&key);
+        let is_it = |it: &(u64, u32)| it.0 == hash && key_of(&rows[it.1 as usize]) == key;
+        self.0.entry(hash, is_it, |it| it.0).or_insert((hash, rows.len() as u32)).get().1
+    }
 }
 
 impl Builder {
     /// Goes on with a profile, without copying it. Rows that are added must be of new slices.
     pub fn resume(profile: Profile) -> Self {
-        let paths = profile.workloads.iter().map(|it| it.identity.cgroup.clone());
         Builder {
-            workloads: paths.zip(0..).collect(),
-            frames: profile.frames.iter().cloned().zip(0..).collect(),
-            stacks: profile.stacks.iter().cloned().zip(0..).collect(),
+            workloads: Index::of(profile.workloads.iter().map(|it| &it.identity.cgroup)),
+            frames: Index::of(profile.frames.iter()),
+            stacks: Index::of(profile.stacks.iter()),
             profile,
             ..Builder::default()
         }
     }
 
     /// The workload with this cgroup path, added if it is new.
-    pub fn workload(&mut self, identity: &Identity) -> WorkloadId {
-        if let Some(&id) = self.workloads.get(&identity.cgroup) {
-            return id;
+    pub fn workload(&mut self, identity: &Arc<Identity>) -> WorkloadId {
+        let rows = &mut self.profile.workloads;
+        let id = self.workloads.place(rows, &identity.cgroup, |it| &it.identity.cgroup);
+        if id as usize == rows.len() {
+            rows.push(Workload::new(identity.clone()));
         }
-        let id = self.profile.workloads.len() as WorkloadId;
-        self.profile.workloads.push(Workload { identity: identity.clone(), ..Workload::default() });
-        self.workloads.insert(identity.cgroup.clone(), id);
         id
     }
 
     pub fn has_workload(&self, cgroup: &str) -> bool {
-        self.workloads.contains_key(cgroup)
+        let is_it = |it: &(u64, u32)| self.profile.workload(it.1).identity.cgroup == cgroup;
+        self.workloads.0.find(FxBuildHasher.hash_one(cgroup), is_it).is_some()
     }
 
     pub fn workload_mut(&mut self, id: WorkloadId) -> &mut Workload {
@@ -49,21 +74,21 @@ impl Builder {
     }
 
     pub fn frame(&mut self, frame: &Frame) -> FrameId {
-        if let Some(&id) = self.frames.get(frame) {
-            return id;
+        let rows = &mut self.profile.frames;
+        let id = self.frames.place(rows, frame, |it| it);
+        if id as usize == rows.len() {
+            rows.push(frame.clone());
         }
-        let id = self.profile.frames.len() as FrameId;
-        self.profile.frames.push(frame.clone());
-        self.frames.insert(frame.clone(), id);
         id
     }
 
     pub fn stack(&mut self, frames: Vec<FrameId>) -> StackId {
-        let stacks = &mut self.profile.stacks;
-        *self.stacks.entry(frames).or_insert_with_key(|frames| {
-            stacks.push(frames.clone());
-            stacks.len() as StackId - 1
-        })
+        let rows = &mut self.profile.stacks;
+        let id = self.stacks.place(rows, &frames, |it| it);
+        if id as usize == rows.len() {
+            rows.push(frames);
+        }
+        id
     }
 
     pub fn stack_of(&mut self, frames: &[Frame]) -> StackId {
@@ -73,28 +98,26 @@ impl Builder {
 
     pub fn add_blame(&mut self, blame: Blame) {
         let rows = &mut self.profile.blame;
-        let index = *self.blame.entry((blame.slice, blame.cause.clone())).or_insert(rows.len());
-        match rows.get_mut(index) {
+        let at = self.blame.place(rows, (blame.slice, &blame.cause), |it| (it.slice, &it.cause));
+        match rows.get_mut(at as usize) {
             Some(row) => row.add(&blame),
             None => rows.push(blame),
         }
     }
 
     pub fn add_denial(&mut self, denial: Denial) {
-        let rows = &mut self.profile.denials;
-        let index =
-            *self.denials.entry((denial.slice, denial.refusal.clone())).or_insert(rows.len());
-        match rows.get_mut(index) {
+        let (rows, key) = (&mut self.profile.denials, (denial.slice, &denial.refusal));
+        let at = self.denials.place(rows, key, |it| (it.slice, &it.refusal));
+        match rows.get_mut(at as usize) {
             Some(row) => row.add(&denial),
             None => rows.push(denial),
         }
     }
 
     pub fn add_sample(&mut self, sample: Sample) {
-        let rows = &mut self.profile.samples;
-        let index =
-            *self.samples.entry((sample.slice, sample.origin.clone())).or_insert(rows.len());
-        match rows.get_mut(index) {
+        let (rows, key) = (&mut self.profile.samples, (sample.slice, &sample.origin));
+        let at = self.samples.place(rows, key, |it| (it.slice, &it.origin));
+        match rows.get_mut(at as usize) {
             Some(row) => row.value = row.value.saturating_add(sample.value),
             None => rows.push(sample),
         }

@@ -1,7 +1,5 @@
 //! The part of a profile that concerns a range of time, or a cgroup.
 
-use rustc_hash::FxHashMap;
-
 use super::*;
 
 impl Profile {
@@ -96,19 +94,18 @@ impl Profile {
 
     fn prorate(&mut self, whole: &Profile) {
         let by_time = self.duration_ns() as f64 / whole.duration_ns().max(1) as f64;
-        let (kept, all) = (weight_by_view(&self.samples), weight_by_view(&whole.samples));
+        let weights = weight_by_view(&self.samples, self.workloads.len());
+        let weights = weights.into_iter().zip(weight_by_view(&whole.samples, self.workloads.len()));
         let scale = |value: &mut u64, share: f64| *value = (*value as f64 * share).round() as u64;
-        for (id, workload) in (0..).zip(&mut self.workloads) {
+        for (workload, (kept, all)) in self.workloads.iter_mut().zip(weights) {
             let share = |name: &str| {
                 let view = view_behind(name);
-                all.get(&(id, &view))
-                    .filter(|&&all| all > 0.0)
-                    .map_or(by_time, |all| kept.get(&(id, &view)).unwrap_or(&0.0) / all)
+                if all[view] > 0.0 { kept[view] / all[view] } else { by_time }
             };
             workload.counters.iter_mut().for_each(|(name, value)| scale(value, share(name)));
             for (name, labels) in &mut workload.tallies {
                 let share = share(name);
-                labels.values_mut().for_each(|value| scale(value, share));
+                labels.iter_mut().for_each(|(_, value)| scale(value, share));
             }
         }
         self.measured.values_mut().for_each(|precision| *precision = Precision::Estimate);
@@ -155,18 +152,38 @@ impl Profile {
             workloads.keep(id);
         }
         let inside_count = workloads.kept.len();
-        let causes =
-            cut.blame.iter_mut().map(|row| (&mut row.cause.victim, &mut row.cause.culprit));
-        let origins =
-            cut.samples.iter_mut().map(|row| (&mut row.origin.workload, &mut row.origin.peer));
-        for (one, other) in causes.chain(origins) {
-            *one = workloads.keep(*one);
-            *other = other.map(|id| workloads.keep(id));
-        }
-        cut.denials.iter_mut().for_each(|row| row.refusal.renumber(|id| workloads.keep(id)));
+        cut.renumber_workloads(|id| workloads.keep(id));
         cut.workloads = workloads.kept;
         cut.workloads[inside_count..].iter_mut().for_each(|workload| workload.selected = false);
         cut.with_stacks_of(self)
+    }
+
+    /// Drops the workloads that no row mentions, but for those that are `wanted`.
+    pub fn drop_unmentioned(&mut self, wanted: &[WorkloadId]) {
+        let mut is_kept = vec![false; self.workloads.len()];
+        wanted.iter().for_each(|&id| is_kept[id as usize] = true);
+        self.renumber_workloads(|id| {
+            is_kept[id as usize] = true;
+            id
+        });
+        let (all, mut new_ids) = (std::mem::take(&mut self.workloads), Vec::new());
+        for (workload, is_kept) in all.into_iter().zip(is_kept) {
+            new_ids.push(self.workloads.len() as WorkloadId);
+            self.workloads.extend(is_kept.then_some(workload));
+        }
+        self.renumber_workloads(|id| new_ids[id as usize]);
+    }
+
+    fn renumber_workloads(&mut self, mut new_id: impl FnMut(WorkloadId) -> WorkloadId) {
+        let causes =
+            self.blame.iter_mut().map(|row| (&mut row.cause.victim, &mut row.cause.culprit));
+        let origins =
+            self.samples.iter_mut().map(|row| (&mut row.origin.workload, &mut row.origin.peer));
+        for (one, other) in causes.chain(origins) {
+            *one = new_id(*one);
+            *other = other.map(&mut new_id);
+        }
+        self.denials.iter_mut().for_each(|row| row.refusal.renumber(&mut new_id));
     }
 
     /// For each workload, whether it is this cgroup or lies beneath it.
@@ -221,22 +238,29 @@ impl<'a, T: Clone> Renumbering<'a, T> {
     }
 }
 
-fn weight_by_view(samples: &[Sample]) -> FxHashMap<(WorkloadId, &View), f64> {
-    let mut weights = FxHashMap::default();
+/// The views whose samples show when a counter or tally grew.
+const TELLING: [View; 3] = [View::Cpu, View::Fadvise, View::Dentry];
+
+/// For each workload, the weight in each of those.
+fn weight_by_view(samples: &[Sample], workloads: usize) -> Vec<[f64; TELLING.len()]> {
+    let mut weights = vec![[0.0; TELLING.len()]; workloads];
     for Sample { origin, value, .. } in samples {
-        *weights.entry((origin.workload, &origin.view)).or_default() += *value as f64;
+        if let Some(view) = TELLING.iter().position(|it| *it == origin.view) {
+            weights[origin.workload as usize][view] += *value as f64;
+        }
     }
     weights
 }
 
-/// The view whose samples show when a counter or tally grew.
-fn view_behind(name: &str) -> View {
-    match name {
+/// An index into [`TELLING`].
+fn view_behind(name: &str) -> usize {
+    let view = match name {
         counter::NEGATIVE_DENTRIES | counter::tally::DENTRY_DIRECTORIES => View::Dentry,
         counter::LRU_DRAINS => View::Fadvise,
         _ if name.starts_with("fadvise") => View::Fadvise,
         _ => View::Cpu,
-    }
+    };
+    TELLING.iter().position(|it| *it == view).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -259,6 +283,15 @@ mod tests {
             let (early, late) = (profile.between(0, cut), profile.between(cut, u64::MAX));
             prop_assert_eq!(sample_total(&early) + sample_total(&late), sample_total(&profile));
             prop_assert_eq!(early.blame.len() + late.blame.len(), profile.blame.len());
+        }
+
+        #[test]
+        fn dropping_the_unmentioned_changes_no_row(profile in any_profile()) {
+            let mut first = profile.part(0..1);
+            first.workloads.iter_mut().for_each(|it| it.counters.clear());
+            let before = weights(&first);
+            first.drop_unmentioned(&[]);
+            prop_assert_eq!(weights(&first), before);
         }
 
         #[test]

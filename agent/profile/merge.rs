@@ -43,14 +43,12 @@ impl Builder {
     fn absorb_workload(&mut self, other: &Workload) -> WorkloadId {
         let id = self.workload(&other.identity);
         let workload = self.workload_mut(id);
-        if workload.identity != other.identity {
-            workload.identity = other.identity.clone();
-        }
+        workload.identity = other.identity.clone();
         workload.selected |= other.selected;
-        add_totals(&mut workload.counters, &other.counters);
+        add_named(&mut workload.counters, &other.counters);
         for (name, labels) in &other.tallies {
             let totals = workload.tallies.entry(name.clone()).or_default();
-            add_totals(totals, labels);
+            add_named(totals, labels);
             bound(totals);
         }
         workload.gauges.extend(other.gauges.clone());
@@ -100,7 +98,17 @@ fn add_totals(totals: &mut BTreeMap<String, u64>, more: &BTreeMap<String, u64>) 
     }
 }
 
-fn bound(labels: &mut BTreeMap<String, u64>) {
+fn add_named(totals: &mut Named, more: &Named) {
+    if totals.is_empty() {
+        return totals.clone_from(more);
+    }
+    for (name, &value) in more {
+        let total = totals.entry(name.clone()).or_default();
+        *total = total.saturating_add(value);
+    }
+}
+
+fn bound(labels: &mut Named) {
     if labels.len() <= MAX_TALLY_LABELS {
         return;
     }
@@ -109,7 +117,7 @@ fn bound(labels: &mut BTreeMap<String, u64>) {
     largest.sort_by_key(|&(_, value)| std::cmp::Reverse(value));
     let smallest = largest.split_off(MAX_TALLY_LABELS - 1);
     let other = smallest.iter().fold(other, |sum, &(_, value)| sum.saturating_add(value));
-    labels.extend(largest.into_iter().chain([(reduce::OTHER.to_owned(), other)]));
+    labels.extend(largest.into_iter().chain([(reduce::OTHER.into(), other)]));
 }
 
 #[cfg(test)]
@@ -148,10 +156,10 @@ mod tests {
         let mut profile = incident();
         (1..=500).for_each(|n| profile.workloads[0].tally("files", &n.to_string(), n));
         let both = merged(&[&profile, &profile]);
-        let files = &both.workloads[0].tallies["files"];
+        let files = both.workloads[0].tallies.get("files").unwrap();
         assert_eq!(files.len(), MAX_TALLY_LABELS);
         assert_eq!(files.values().sum::<u64>(), 500 * 501);
-        assert_eq!(files["500"], 1000);
+        assert_eq!(files.get("500"), Some(&1000));
     }
 
     #[test]
@@ -159,7 +167,7 @@ mod tests {
         let (whole, mut shed) = (incident(), incident());
         shed.probes[0].mode = Mode::Off;
         shed.measured.remove(counter::FADVISE_CALLS);
-        shed.workloads[0].identity.name = "renamed".into();
+        shed.workloads[0].identity_mut().name = "renamed".into();
         let all = merged(&[&whole, &shed, &whole, &shed]);
         assert_eq!(all.probes[0].mode, whole.probes[0].mode);
         assert_eq!(all.probes[0].reason.as_deref(), Some("off for part of this time"));

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use compact_str::CompactString;
+use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Denial, Detail, Finding, Gap, Level, Limit, Resource};
@@ -15,6 +17,9 @@ pub type SliceId = u32;
 pub type FrameId = u32;
 /// An index into [`Profile::stacks`].
 pub type StackId = u32;
+
+/// A few figures by name. Workloads are copied by the thousand, and this takes one allocation.
+pub type Named<T = u64> = LiteMap<CompactString, T>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
@@ -76,20 +81,20 @@ pub struct Slice {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Workload {
-    pub identity: Identity,
+    pub identity: Arc<Identity>,
     /// Within the recording's targets. The others are here as culprits only.
     pub selected: bool,
     /// Totals, named in [`super::counter`] or after a perf event. They add up on merge.
-    pub counters: BTreeMap<String, u64>,
+    pub counters: Named,
     /// Totals split by a label, such as calls by file. They add up on merge.
-    pub tallies: BTreeMap<String, BTreeMap<String, u64>>,
+    pub tallies: Named<Named>,
     /// Levels, such as a CPU quota. The latest wins.
-    pub gauges: BTreeMap<String, u64>,
+    pub gauges: Named,
     /// What would make this workload's stacks more complete.
-    pub stack_hints: BTreeSet<String>,
+    pub stack_hints: BTreeSet<Arc<str>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
     pub cgroup: String,
     /// The best name known.

@@ -77,19 +77,19 @@ mod tests {
     fn pods_match_by_controller_and_bare_ids_by_process() {
         let mut sides = [incident(), incident()];
         for (side, suffix) in sides.iter_mut().zip(["x1", "y2"]) {
-            let pod = &mut side.workloads[0].identity;
+            let pod = side.workloads[0].identity_mut();
             pod.name = format!("shop/web-{suffix}/app");
             pod.namespace = Some("shop".into());
             pod.owner = Some("Deployment/web".into());
             pod.container = Some("app".into());
-            side.workloads[1].identity.name = suffix.into();
+            side.workloads[1].identity_mut().name = suffix.into();
         }
         let [before, after] = sides[0].paired_names(&sides[1]);
         assert_eq!(before, ["shop/web/app", "y2", "hog"]);
         assert_eq!(before, after);
 
         // Two candidates run the same program, so neither is guessed at.
-        sides[1].workloads[2].identity.name = "z3".into();
+        sides[1].workloads[2].identity_mut().name = "z3".into();
         assert_eq!(sides[0].paired_names(&sides[1])[0][1], "x1");
     }
 }

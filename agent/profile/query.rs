@@ -1,5 +1,7 @@
 //! Questions that rules and exports ask of a profile.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
 use super::*;
@@ -17,6 +19,16 @@ impl Profile {
 
     pub fn workload_at(&self, cgroup: &str) -> Option<WorkloadId> {
         self.workload_ids().find(|&id| self.workload(id).identity.cgroup == cgroup)
+    }
+
+    /// Of those among the cgroups that it has, in their order.
+    pub fn workloads_at<'a>(
+        &self,
+        cgroups: impl IntoIterator<Item = &'a String>,
+    ) -> Vec<WorkloadId> {
+        let paths = self.workloads.iter().map(|it| &it.identity.cgroup);
+        let ids: FxHashMap<&String, WorkloadId> = paths.zip(0..).collect();
+        cgroups.into_iter().filter_map(|cgroup| ids.get(cgroup).copied()).collect()
     }
 
     pub fn duration_ns(&self) -> u64 {
@@ -111,14 +123,24 @@ impl Blame {
 }
 
 impl Workload {
+    pub fn new(identity: Arc<Identity>) -> Self {
+        let (selected, counters, tallies, gauges, stack_hints) = Default::default();
+        Workload { identity, selected, counters, tallies, gauges, stack_hints }
+    }
+
+    #[cfg(test)]
+    pub fn identity_mut(&mut self) -> &mut Identity {
+        Arc::make_mut(&mut self.identity)
+    }
+
     pub fn count(&mut self, counter: &str, value: u64) {
-        let total = self.counters.entry(counter.to_owned()).or_default();
+        let total = self.counters.entry(counter.into()).or_default();
         *total = total.saturating_add(value);
     }
 
     pub fn tally(&mut self, tally: &str, label: &str, value: u64) {
-        let labels = self.tallies.entry(tally.to_owned()).or_default();
-        let total = labels.entry(label.to_owned()).or_default();
+        let labels = self.tallies.entry(tally.into()).or_default();
+        let total = labels.entry(label.into()).or_default();
         *total = total.saturating_add(value);
     }
 }

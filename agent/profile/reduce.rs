@@ -1,6 +1,7 @@
 //! Keeps a profile within a size. Detail goes, lightest first; totals stay.
 
 use std::hash::Hash;
+use std::mem::take;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -73,7 +74,7 @@ impl<'a> Merger<'a> {
             || held.stacks.len() / 3 > self.limit.lines
         {
             // What comes later is joined to the same length, so that slices stay even.
-            let fitted = fit_raising(std::mem::take(&mut self.builder).finish(), &mut self.limit);
+            let fitted = fit_raising(take(&mut self.builder).finish(), &mut self.limit);
             self.fitted_rows = rows(&fitted);
             self.builder = Builder::resume(fitted);
         }
@@ -96,13 +97,17 @@ pub fn fit(profile: Profile, mut limit: SizeLimit) -> Profile {
 /// Leaves in `raised` the length of slice that it took.
 fn fit_raising(mut profile: Profile, raised: &mut SizeLimit) -> Profile {
     let limit = *raised;
+    // First, as it leaves fewer rows to weigh.
+    if join_slices(&mut profile, limit.slice_ns) {
+        profile = without_repeats(profile);
+    }
     let mut changed = fold_workloads(&mut profile, limit);
     changed |= fold_blame(&mut profile, limit);
     changed |= fold_denials(&mut profile, limit);
     changed |= fold_samples(&mut profile, limit);
     let (mut slice_ns, duration_ns) = (limit.slice_ns, profile.duration_ns());
     loop {
-        if join_slices(&mut profile, slice_ns) | std::mem::take(&mut changed) {
+        if join_slices(&mut profile, slice_ns) | take(&mut changed) {
             profile = without_repeats(profile);
         }
         let fits = rows(&profile) <= limit.rows() && profile.slices.len() <= limit.slices;
@@ -119,11 +124,11 @@ fn fit_raising(mut profile: Profile, raised: &mut SizeLimit) -> Profile {
 /// Adds up the rows that have become alike, and drops the stacks that none refers to.
 fn without_repeats(mut profile: Profile) -> Profile {
     let mut builder = Builder::default();
-    let workloads = std::mem::take(&mut profile.workloads);
+    let workloads = take(&mut profile.workloads);
     builder.profile = Profile { workloads, ..profile.without_workloads() };
-    profile.blame.iter().for_each(|row| builder.add_blame(row.clone()));
-    profile.denials.iter().for_each(|row| builder.add_denial(row.clone()));
-    profile.samples.iter().for_each(|row| builder.add_sample(row.clone()));
+    take(&mut profile.blame).into_iter().for_each(|row| builder.add_blame(row));
+    take(&mut profile.denials).into_iter().for_each(|row| builder.add_denial(row));
+    take(&mut profile.samples).into_iter().for_each(|row| builder.add_sample(row));
     builder.finish().with_stacks_of(&profile)
 }
 
@@ -209,7 +214,7 @@ fn fold_workloads(profile: &mut Profile, limit: SizeLimit) -> bool {
     let most_groups = (limit.workloads / 8).max(1);
     let (mut is_kept, folded) =
         heaviest(used.chain(blamed).chain(denied), limit.workloads - most_groups);
-    let all = std::mem::take(&mut profile.workloads);
+    let all = take(&mut profile.workloads);
     is_kept.truncate(all.len());
     is_kept
         .iter_mut()
@@ -228,7 +233,8 @@ fn fold_workloads(profile: &mut Profile, limit: SizeLimit) -> bool {
             return id;
         }
         let cgroup = groups.next().unwrap_or_default();
-        let id = builder.workload(&Identity { cgroup, name: OTHER.into(), ..Identity::default() });
+        let group = Identity { cgroup, name: OTHER.into(), ..Identity::default() };
+        let id = builder.workload(&group.into());
         workload
             .counters
             .iter()
@@ -413,8 +419,8 @@ mod tests {
         for window in 0..40 {
             let mut profile = large(400, 0, 0);
             for (n, workload) in profile.workloads.iter_mut().enumerate() {
-                workload.identity.cgroup = format!("/jobs/{}/{window}-{n}/step", n % 2);
-                truth[n % 2] += workload.counters[counter::CPU_USER_NS];
+                workload.identity_mut().cgroup = format!("/jobs/{}/{window}-{n}/step", n % 2);
+                truth[n % 2] += workload.counters.get(counter::CPU_USER_NS).unwrap();
             }
             merger.add(&profile);
         }

@@ -47,7 +47,7 @@ fn started(slices: u64) -> Builder {
 
 fn add_workload(builder: &mut Builder, cgroup: &str, name: &str) -> WorkloadId {
     let identity = Identity { cgroup: cgroup.into(), name: name.into(), ..Identity::default() };
-    let id = builder.workload(&identity);
+    let id = builder.workload(&identity.into());
     builder.workload_mut(id).selected = true;
     id
 }
@@ -73,8 +73,8 @@ pub fn incident() -> Profile {
     let indexer = add_workload(&mut builder, "/batch/indexer", "indexer");
     let hog = add_workload(&mut builder, "/hog", "hog");
     let workload = builder.workload_mut(api);
-    workload.identity.kind = Kind::Container;
-    workload.identity.container_id = Some("3f2a".into());
+    workload.identity_mut().kind = Kind::Container;
+    workload.identity_mut().container_id = Some("3f2a".into());
     workload.tally(counter::tally::FADVISE_ADVICE, "dontneed", 2);
     workload.gauges.insert(counter::gauge::CPU_QUOTA_US.into(), 50_000);
     workload.stack_hints.insert("build it with frame pointers".into());

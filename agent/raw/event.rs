@@ -35,6 +35,8 @@ impl CgroupId {
 pub enum Party {
     Unknown,
     Task(CgroupId),
+    /// The tasks of several cgroups, each of which took too little to be kept apart.
+    Crowd,
     Idle,
     Hypervisor,
     KernelThread(Option<CgroupId>),
@@ -51,9 +53,12 @@ impl Party {
             Party::KernelThread(served) | Party::Ksoftirqd(served) | Party::LruDrain(served) => {
                 served
             }
-            Party::Unknown | Party::Idle | Party::Hypervisor | Party::Kswapd | Party::Jbd2(_) => {
-                None
-            }
+            Party::Unknown
+            | Party::Crowd
+            | Party::Idle
+            | Party::Hypervisor
+            | Party::Kswapd
+            | Party::Jbd2(_) => None,
         }
     }
 }

@@ -66,7 +66,7 @@ pub struct Cgroup {
     /// `None` where it was missed, or where the id came from a stale pointer.
     pub path: Option<String>,
     /// Of the workload that it rolls up into.
-    pub identity: Identity,
+    pub identity: Arc<Identity>,
     /// Within the targets.
     pub selected: bool,
 }

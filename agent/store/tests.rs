@@ -315,7 +315,7 @@ fn bench_a_week_of_episodes() {
     let store = open(directory.path());
     for at in (0..7 * 86_400).step_by(300) {
         let mut window = spell(START + at, 20, |second| second % 300 < 5);
-        window.workloads[1].identity.cgroup = format!("/batch/{}", at / 300 % 500);
+        window.workloads[1].identity_mut().cgroup = format!("/batch/{}", at / 300 % 500);
         store.append(window).unwrap();
     }
     let started = Instant::now();

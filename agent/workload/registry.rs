@@ -172,7 +172,11 @@ impl Registry {
         self.names.enrich(&mut identity);
         let matches = |selector: &Selector| selector.matches(&shown, &identity);
         let selected = self.selectors.is_empty() || self.selectors.iter().any(matches);
-        raw::Cgroup { path, identity, selected }
+        raw::Cgroup { path, identity: identity.into(), selected }
+    }
+
+    pub fn is_selected(&self, id: CgroupId) -> bool {
+        self.selectors.is_empty() || self.resolve(id).selected
     }
 
     /// The live cgroups that the targets select. Empty when the target is the whole host.

@@ -1,8 +1,5 @@
 //! `cpu`: waits on a run queue, laid on whoever ran meanwhile.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
-
 use super::held_up;
 use crate::attribute::Recent;
 use crate::attribute::books::{Books, Charge};
@@ -10,11 +7,7 @@ use crate::attribute::pools::Pool;
 use crate::attribute::shares::{Activity, Shares};
 use crate::attribute::waits::Wait;
 use crate::profile::{Basis, Behind, Detail, Resource};
-use crate::raw::{CgroupId, Event, EventKind, Party};
-
-/// Among n busy workloads there are n² pairs. Past this many in a slice, the least are summed up.
-const RECORDING_PAIRS: usize = 2048;
-const CONTINUOUS_PAIRS: usize = 128;
+use crate::raw::{Event, EventKind, Party};
 
 /// How much of a wait for kernel work is explained by workers that got no CPU.
 pub fn share_behind_workers(shares: &Shares, wait: &Wait) -> f64 {
@@ -27,27 +20,8 @@ pub fn share_behind_workers(shares: &Shares, wait: &Wait) -> f64 {
     (starved_ns as f64 / wait.lost_ns.clamp(1, 1_000_000_000) as f64).min(1.0)
 }
 
-pub(in crate::attribute) fn book<'a>(books: &mut Books<'a>, recent: &Recent, waits: Vec<Wait<'a>>) {
-    let is_pair = |wait: &Wait| wait.event.other_side().is_some_and(|other| other != wait.cgroup);
-    let (mut pairs, others): (Vec<_>, Vec<_>) = waits.into_iter().partition(is_pair);
-    let most = if books.window.continuous { CONTINUOUS_PAIRS } else { RECORDING_PAIRS };
-    if pairs.len() > most {
-        pairs.select_nth_unstable_by_key(most, |wait| Reverse(wait.lost_ns));
-        book_minor(books, pairs.split_off(most));
-    }
-    pairs.iter().chain(&others).for_each(|wait| book_one(books, recent, wait));
-}
-
-fn book_minor<'a>(books: &mut Books<'a>, waits: Vec<Wait<'a>>) {
-    books.count_dropped("minor_cpu_culprits", waits.len() as u64);
-    let mut by_victim: BTreeMap<CgroupId, Wait> = BTreeMap::new();
-    for wait in waits {
-        by_victim.entry(wait.cgroup).and_modify(|sum| sum.add(&wait)).or_insert(wait);
-    }
-    let detail = Detail::RunQueue(Behind::ManyWorkloads);
-    for wait in by_victim.values() {
-        books.add(wait, Charge::measured(Resource::Cpu, detail.clone(), None), &[]);
-    }
+pub(in crate::attribute) fn book<'a>(books: &mut Books<'a>, recent: &Recent, waits: &[Wait<'a>]) {
+    waits.iter().for_each(|wait| book_one(books, recent, wait));
 }
 
 fn book_one<'a>(books: &mut Books<'a>, Recent { shares, memory, .. }: &Recent, wait: &Wait<'a>) {
@@ -71,6 +45,7 @@ fn book_one<'a>(books: &mut Books<'a>, Recent { shares, memory, .. }: &Recent, w
             let shares = shares.of(&Activity::Dirtying(filesystem));
             return books.add_shared(wait, queued(Behind::Jbd2), shares, EventKind::Dirtied);
         }
+        Party::Crowd => (queued(Behind::ManyWorkloads), None),
         Party::Idle => ((Resource::Cpu, Detail::IdleWakeUp), None),
         Party::Hypervisor => ((Resource::Cpu, Detail::Steal), None),
         Party::KernelThread(served) => {

@@ -34,7 +34,7 @@ pub(super) fn book_all<'a>(
             Resource::Lock => lock::book(books, evidence, waits),
             Resource::PageCache => page_cache::book(books, &waits),
             Resource::Dentry => dentry::book(books, evidence),
-            Resource::Cpu => cpu::book(books, evidence.recent, waits),
+            Resource::Cpu => cpu::book(books, evidence.recent, &waits),
             Resource::Throttle => throttle::book(books, &waits),
             Resource::Reclaim => reclaim::book(books, &evidence.recent.memory, &waits),
             Resource::Eviction => eviction::book(books, evidence, waits),

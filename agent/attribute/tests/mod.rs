@@ -56,7 +56,7 @@ fn attribute_on(host: &Window, windows: &[&[RawSlice]]) -> Profile {
             let path = format!("/{}", id.0);
             let identity =
                 Identity { cgroup: path.clone(), name: path.clone(), ..Identity::default() };
-            (id, Cgroup { path: Some(path), identity, selected: true })
+            (id, Cgroup { path: Some(path), identity: identity.into(), selected: true })
         });
         Window {
             cgroups: cgroups.collect(),

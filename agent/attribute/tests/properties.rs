@@ -42,7 +42,7 @@ fn device() -> impl Strategy<Value = DeviceNumber> {
 
 fn party() -> impl Strategy<Value = Party> {
     prop_oneof![
-        select(&[Party::Unknown, Party::Idle, Party::Hypervisor, Party::Kswapd][..]),
+        select(&[Party::Unknown, Party::Crowd, Party::Idle, Party::Hypervisor, Party::Kswapd][..]),
         cgroup().prop_map(Party::Task),
         option::of(cgroup()).prop_map(Party::KernelThread),
         option::of(cgroup()).prop_map(Party::Ksoftirqd),

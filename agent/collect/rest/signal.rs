@@ -125,8 +125,11 @@ pub fn totals(slice: &RawSlice, signs: &[Sighting], period: f64) -> Levels {
             Event::RunQueue { behind: Party::Idle | Party::Hypervisor, .. } => {}
             Event::RunQueue { behind: Party::Task(other), .. } if other == cgroup => {}
             // Harm to the root is never a warning.
-            Event::RunQueue { behind: Party::Task(_), .. } if cgroup == CgroupId::ROOT => {}
-            Event::RunQueue { behind: Party::Task(_), .. } => add(Signal::Crowded(cgroup), time),
+            Event::RunQueue { behind: Party::Task(_) | Party::Crowd, .. }
+                if cgroup == CgroupId::ROOT => {}
+            Event::RunQueue { behind: Party::Task(_) | Party::Crowd, .. } => {
+                add(Signal::Crowded(cgroup), time)
+            }
             Event::RunQueue { .. } => add(Signal::BehindKernel(cgroup), time),
             Event::Throttle { .. } => add(Signal::Throttled(cgroup), time),
             Event::Lock(LockWait {

@@ -42,7 +42,7 @@ proptest! {
 #[test]
 fn a_workload_is_followed_to_its_new_cgroup() {
     let (before, mut after) = (incident(), incident());
-    after.workloads[1].identity.cgroup = "/moved".into();
+    after.workloads[1].identity_mut().cgroup = "/moved".into();
     after.blame.clear();
     after.samples.retain(|sample| sample.origin.view != View::Cause || sample.slice == 0);
     let selection =
@@ -85,8 +85,8 @@ fn the_browser_finds_the_same_changes() {
     let mut profiles: Vec<Profile> =
         (0..24).map(|seed| large(1 + seed % 5, 40, seed.into())).collect();
     let (mut renamed, mut calm, mut blind) = (incident(), incident(), incident());
-    renamed.workloads[1].identity.name = "restarted".into();
-    renamed.workloads[1].identity.cgroup = "/restarted".into();
+    renamed.workloads[1].identity_mut().name = "restarted".into();
+    renamed.workloads[1].identity_mut().cgroup = "/restarted".into();
     calm.blame.truncate(1);
     calm.blame[0].lost_ns = 1000;
     blind.blame.clear();

@@ -1,5 +1,7 @@
 //! How strong a finding's trouble was in each slice, which places it more closely than a span does.
 
+use rustc_hash::FxHashSet;
+
 use crate::profile::*;
 
 /// A slice with a smaller part of the peak's rate is outside the episode.
@@ -20,8 +22,7 @@ pub struct Times {
 impl Signal {
     pub fn of(profile: &Profile, finding: &Finding) -> Signal {
         let culprit = finding.culprit.as_ref().and_then(|path| profile.workload_at(path));
-        let victims: Vec<WorkloadId> =
-            finding.victims.iter().filter_map(|path| profile.workload_at(path)).collect();
+        let victims = FxHashSet::from_iter(profile.workloads_at(&finding.victims));
         let mut values = vec![0u64; profile.slices.len()];
         let mut add = |slice: SliceId, value: u64| {
             values[slice as usize] = values[slice as usize].saturating_add(value)

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rustc_hash::FxHashSet;
+
 use super::signal::{Signal, Times};
 use super::{SECOND, Topic};
 use crate::finding::{Finding, Severity, judge_with, sides, zombie_cgroups};
@@ -40,7 +42,7 @@ struct Episode {
     /// The verdict on its worst span.
     worst: Finding,
     times: Times,
-    cgroups: BTreeSet<String>,
+    cgroups: FxHashSet<String>,
     /// On the tracker's clock, as is the next.
     warned_at: u64,
     seen_at: u64,
@@ -171,6 +173,9 @@ impl Tracker {
         let kept = reach_back(&recent, recent.slices.len(), SPAN_NS).unwrap_or(0);
         let end = recent.slices.len();
         self.tail = recent.into_part(kept..end);
+        // Or the tail would keep every workload that there ever was.
+        let present = self.tail.workloads_at(fresh.workloads.iter().map(|it| &it.identity.cgroup));
+        self.tail.drop_unmentioned(&present);
 
         let (span, length_ns) =
             self.long_span.get_or_insert_with(|| (Merger::new(LONG_SPAN_SIZE), 0));
@@ -248,7 +253,7 @@ impl Episode {
             serial,
             worst: finding.clone(),
             times,
-            cgroups: BTreeSet::new(),
+            cgroups: FxHashSet::default(),
             warned_at: 0,
             seen_at: 0,
             evidence: Profile::default(),
@@ -275,7 +280,17 @@ impl Episode {
         now.saturating_sub(self.seen_at) > PATIENCE_NS - SPAN_NS
     }
 
+    /// Or an episode that lasts for days would remember every pod that came and went.
+    fn forget_the_departed(&mut self, recent: &Profile) {
+        if self.cgroups.len() > 2 * recent.workloads.len().max(EPISODE_SIZE.workloads) {
+            let present = recent.workloads.iter().chain(&self.evidence.workloads);
+            self.cgroups =
+                present.filter_map(|it| self.cgroups.take(&it.identity.cgroup)).collect();
+        }
+    }
+
     fn gather(&mut self, recent: &Profile) {
+        self.forget_the_departed(recent);
         let is_involved: Vec<bool> =
             recent.workloads.iter().map(|it| self.cgroups.contains(&it.identity.cgroup)).collect();
         let known_until =
@@ -330,5 +345,26 @@ impl Episode {
             is_over,
             findings,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::synthetic::spell;
+
+    #[test]
+    fn an_episode_whose_victims_come_and_go_stays_bounded() {
+        let mut tracker = Tracker::default();
+        for start in (0..3000).step_by(5) {
+            let mut window = spell(start, 5, |_| true);
+            window.workloads[0].identity_mut().cgroup = format!("/jobs/{start}");
+            tracker.add(&window);
+        }
+        let [episode] = Vec::from_iter(tracker.short.0.values())[..] else { panic!() };
+        assert_eq!(tracker.tail.workloads.len(), spell(0, 5, |_| true).workloads.len());
+        assert!(episode.cgroups.len() <= 2 * EPISODE_SIZE.workloads);
+        let lost_ns: u64 = episode.evidence.blame.iter().map(|it| it.lost_ns).sum();
+        assert_eq!(lost_ns, 3000 * 800_000_000);
     }
 }

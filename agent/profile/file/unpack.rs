@@ -54,7 +54,13 @@ pub fn profile(body: &[u8]) -> Result<Profile> {
         episodes: reader.table(Table::Episodes, |rows| rows.take().map(episodes))?.pop().flatten(),
         ..summary(reader.tables.rows(Table::Summary).take()?)
     };
-    reader.table(Table::Entries, |rows| add_entry(&mut profile, rows.take()?))?;
+    let mut entries: Vec<wire::Entry> = reader.table(Table::Entries, Rows::take)?;
+    // A workload's figures are quick to add only in the order of their names.
+    entries.sort_by_key(|it| {
+        let is_figure = matches!(it.kind, entry::COUNTER | entry::GAUGE | entry::TALLY);
+        is_figure.then_some((it.numbers[1], it.kind, it.key, it.text))
+    });
+    entries.into_iter().try_for_each(|row| add_entry(&mut profile, row))?;
     let mut cgroups = FxHashSet::default();
     if !profile.workloads.iter().all(|workload| cgroups.insert(&workload.identity.cgroup)) {
         return Err(Refusal::Corrupt("a cgroup is listed twice"));
@@ -202,19 +208,19 @@ fn workload(row: wire::Workload) -> Workload {
         container,
         owner,
     };
-    Workload { identity, selected: row.selected, ..Workload::default() }
+    Workload { selected: row.selected, ..Workload::new(identity.into()) }
 }
 
 fn add_entry(profile: &mut Profile, row: wire::Entry) -> Result<()> {
-    let (key, text) = (row.key.to_owned(), row.text.unwrap_or_default());
+    let (key, text) = (row.key, row.text.unwrap_or_default());
     let [first, second] = row.numbers;
     let workload = profile.workloads.get_mut(second as usize).ok_or(BAD_INDEX);
     match row.kind {
-        entry::FACT => _ = profile.host.facts.insert(key, text.to_owned()),
-        entry::MEASURED if first == 0 => _ = profile.measured.insert(key, Precision::Exact),
-        entry::MEASURED => _ = profile.measured.insert(key, Precision::Estimate),
+        entry::FACT => _ = profile.host.facts.insert(key.into(), text.to_owned()),
+        entry::MEASURED if first == 0 => _ = profile.measured.insert(key.into(), Precision::Exact),
+        entry::MEASURED => _ = profile.measured.insert(key.into(), Precision::Estimate),
         entry::PROBE => profile.probes.push(ProbeState {
-            name: key,
+            name: key.into(),
             mode: value(&wire::MODES, first as u8),
             reason: row.text.map(str::to_owned),
         }),
@@ -233,14 +239,14 @@ fn add_entry(profile: &mut Profile, row: wire::Entry) -> Result<()> {
                 probe: row.text.map(Into::into),
             });
         }
-        entry::DROPPED => _ = profile.dropped.insert(key, first),
+        entry::DROPPED => _ = profile.dropped.insert(key.into(), first),
         entry::PROGRAM => {
-            profile.cost.programs.insert(key, ProgramCost { runs: first, run_ns: second });
+            profile.cost.programs.insert(key.into(), ProgramCost { runs: first, run_ns: second });
         }
-        entry::COUNTER => _ = workload?.counters.insert(key, first),
-        entry::GAUGE => _ = workload?.gauges.insert(key, first),
-        entry::TALLY => workload?.tally(&key, text, first),
-        entry::STACK_HINT => _ = workload?.stack_hints.insert(key),
+        entry::COUNTER => _ = workload?.counters.insert(key.into(), first),
+        entry::GAUGE => _ = workload?.gauges.insert(key.into(), first),
+        entry::TALLY => workload?.tally(key, text, first),
+        entry::STACK_HINT => _ = workload?.stack_hints.insert(key.into()),
         _ => {}
     }
     Ok(())

@@ -108,7 +108,7 @@ impl Workloads {
     }
 
     pub fn observe(&mut self, window: &Profile, findings: &[Finding]) {
-        let identities = || window.workloads.iter().map(|workload| &workload.identity);
+        let identities = || window.workloads.iter().map(|workload| &*workload.identity);
         let who: Vec<Who> = identities().map(|it| [value(&it.cgroup), value(&it.name)]).collect();
         add_lost(&mut self.lost, window, &who);
         let denied = window.denials.iter().filter_map(|denial| {

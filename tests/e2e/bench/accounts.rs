@@ -111,7 +111,7 @@ pub fn cpu_ns(cgroup: &Cgroup) -> f64 {
     accounts.fold(0.0, |sum, line| sum + line.split(' ').next().unwrap().parse::<f64>().unwrap())
 }
 
-/// Resident memory and BPF maps in MiB. A map that is also mapped counts twice.
+/// Resident memory, the pages of its program and libraries included, and BPF maps, in MiB.
 pub fn memory_mib(pid: u32) -> f64 {
     let field = |text: &str, name: &str| {
         let value = text.lines().find_map(|line| line.strip_prefix(name))?;
@@ -122,6 +122,8 @@ pub fn memory_mib(pid: u32) -> f64 {
     let maps =
         infos.filter_map(|it| Some((field(&it, "map_id:")? as u32, field(&it, "memlock:")?)));
     let maps: f64 = BTreeMap::from_iter(maps).values().sum();
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    field(&status, "VmRSS:").unwrap_or(0.0) / 1024.0 + maps / 1048576.0
+    let mappings = fs::read_to_string(format!("/proc/{pid}/smaps")).unwrap_or_default();
+    // Each mapping's lines end with its flags. A map that is also mapped must not count twice.
+    let others = mappings.split("VmFlags:").filter(|it| !it.contains("anon_inode:bpf-map"));
+    others.filter_map(|it| field(it, "Rss:")).sum::<f64>() / 1024.0 + maps / 1048576.0
 }
