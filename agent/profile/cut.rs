@@ -1,5 +1,7 @@
 //! The part of a profile that concerns a range of time, or a cgroup.
 
+use std::mem::take;
+
 use super::*;
 
 impl Profile {
@@ -50,52 +52,52 @@ impl Profile {
         self.keep_slices(|index, _| slices.contains(&index))
     }
 
-    /// It saves copying the workloads.
+    /// It saves the copy.
     pub fn into_part(mut self, slices: std::ops::Range<usize>) -> Profile {
         if slices == (0..self.slices.len()) {
             return self;
         }
-        let workloads = std::mem::take(&mut self.workloads);
-        self.keep_slices_with(workloads, |index, _| slices.contains(&index))
+        let cut = Cut::of(&self, |index, _| slices.contains(&index));
+        self.blame.retain(|row| cut.keeps(row.slice));
+        self.denials.retain(|row| cut.keeps(row.slice));
+        self.samples.retain(|row| cut.keeps(row.slice));
+        let (stacks, frames) = (take(&mut self.stacks), take(&mut self.frames));
+        self.close_up(&cut).with_stacks_of(&Profile { stacks, frames, ..Profile::default() })
     }
 
     fn keep_slices(&self, is_kept: impl Fn(usize, &Slice) -> bool) -> Profile {
-        self.keep_slices_with(self.workloads.clone(), is_kept)
+        let cut = Cut::of(self, is_kept);
+        let copy = Profile {
+            workloads: self.workloads.clone(),
+            blame: copies(&self.blame, |row| cut.keeps(row.slice)),
+            denials: copies(&self.denials, |row| cut.keeps(row.slice)),
+            samples: copies(&self.samples, |row| cut.keeps(row.slice)),
+            ..self.without_workloads()
+        };
+        copy.close_up(&cut).with_stacks_of(self)
     }
 
-    fn keep_slices_with(
-        &self,
-        workloads: Vec<Workload>,
-        is_kept: impl Fn(usize, &Slice) -> bool,
-    ) -> Profile {
-        let mut cut = Profile { workloads, ..self.without_workloads() };
-        cut.slices.clear();
-        let mut new_ids = Vec::new();
-        for (index, slice) in self.slices.iter().enumerate() {
-            let is_kept = is_kept(index, slice);
-            new_ids.push(is_kept.then_some(cut.slices.len() as SliceId));
-            cut.slices.extend(is_kept.then_some(slice));
+    /// Drops the slices whose rows are gone.
+    fn close_up(mut self, cut: &Cut) -> Profile {
+        let whole_ns = self.duration_ns();
+        let slices = take(&mut self.slices).into_iter().zip(&cut.new_ids);
+        self.slices = slices.filter_map(|(slice, id)| id.and(Some(slice))).collect();
+        self.renumber_slices(|id| cut.new_ids[id as usize].unwrap_or_default());
+        if self.slices.len() < cut.new_ids.len() {
+            self.prorate(whole_ns, &cut.weights);
         }
-        let kept = |slice: SliceId| new_ids[slice as usize];
-        cut.blame = (self.blame.iter())
-            .filter_map(|row| kept(row.slice).map(|slice| Blame { slice, ..row.clone() }))
-            .collect();
-        cut.denials = (self.denials.iter())
-            .filter_map(|row| kept(row.slice).map(|slice| Denial { slice, ..row.clone() }))
-            .collect();
-        cut.samples = (self.samples.iter())
-            .filter_map(|row| kept(row.slice).map(|slice| Sample { slice, ..row.clone() }))
-            .collect();
-        if cut.slices.len() < self.slices.len() {
-            cut.prorate(self);
-        }
-        cut.with_stacks_of(self)
+        self
     }
 
-    fn prorate(&mut self, whole: &Profile) {
-        let by_time = self.duration_ns() as f64 / whole.duration_ns().max(1) as f64;
-        let weights = weight_by_view(&self.samples, self.workloads.len());
-        let weights = weights.into_iter().zip(weight_by_view(&whole.samples, self.workloads.len()));
+    pub(super) fn renumber_slices(&mut self, new_id: impl Fn(SliceId) -> SliceId) {
+        self.blame.iter_mut().for_each(|row| row.slice = new_id(row.slice));
+        self.denials.iter_mut().for_each(|row| row.slice = new_id(row.slice));
+        self.samples.iter_mut().for_each(|row| row.slice = new_id(row.slice));
+    }
+
+    fn prorate(&mut self, whole_ns: u64, whole: &[Weights]) {
+        let by_time = self.duration_ns() as f64 / whole_ns.max(1) as f64;
+        let weights = weight_by_view(self).into_iter().zip(whole);
         let scale = |value: &mut u64, share: f64| *value = (*value as f64 * share).round() as u64;
         for (workload, (kept, all)) in self.workloads.iter_mut().zip(weights) {
             let share = |name: &str| {
@@ -130,22 +132,19 @@ impl Profile {
             inside[one as usize] || other.is_some_and(|id| inside[id as usize])
         };
         let mut cut = self.without_workloads();
-        let blame = self.blame.iter().filter(|row| touches(row.cause.victim, row.cause.culprit));
-        cut.blame = blame.cloned().collect();
-        let denials =
-            self.denials.iter().filter(|row| row.refusal.workloads().any(|id| inside[id as usize]));
-        cut.denials = denials.cloned().collect();
+        cut.blame = copies(&self.blame, |row| touches(row.cause.victim, row.cause.culprit));
+        cut.denials =
+            copies(&self.denials, |row| row.refusal.workloads().any(|id| inside[id as usize]));
         let mut is_culprit = vec![false; inside.len()];
         let holders = cut.denials.iter().map(|row| row.refusal.culprit);
         for culprit in cut.blame.iter().map(|row| row.cause.culprit).chain(holders).flatten() {
             is_culprit[culprit as usize] = true;
         }
         // What a culprit was busy with is the evidence against it.
-        let samples = self.samples.iter().filter(|Sample { origin, .. }| {
+        cut.samples = copies(&self.samples, |Sample { origin, .. }| {
             touches(origin.workload, origin.peer)
                 || is_culprit[origin.workload as usize] && origin.resource.is_none()
         });
-        cut.samples = samples.cloned().collect();
 
         let mut workloads = Renumbering::of(&self.workloads);
         for id in self.workload_ids().filter(|&id| inside[id as usize]) {
@@ -166,7 +165,7 @@ impl Profile {
             is_kept[id as usize] = true;
             id
         });
-        let (all, mut new_ids) = (std::mem::take(&mut self.workloads), Vec::new());
+        let (all, mut new_ids) = (take(&mut self.workloads), Vec::new());
         for (workload, is_kept) in all.into_iter().zip(is_kept) {
             new_ids.push(self.workloads.len() as WorkloadId);
             self.workloads.extend(is_kept.then_some(workload));
@@ -218,6 +217,32 @@ impl Profile {
     }
 }
 
+/// Which slices stay, and what must be known of the whole once the others are gone.
+struct Cut {
+    new_ids: Vec<Option<SliceId>>,
+    weights: Vec<Weights>,
+}
+
+impl Cut {
+    fn of(whole: &Profile, is_kept: impl Fn(usize, &Slice) -> bool) -> Cut {
+        let mut ids = 0..;
+        let slices = whole.slices.iter().enumerate();
+        let new_ids = slices.map(|(index, it)| is_kept(index, it).then(|| ids.next())?).collect();
+        Cut { new_ids, weights: weight_by_view(whole) }
+    }
+
+    fn keeps(&self, slice: SliceId) -> bool {
+        self.new_ids[slice as usize].is_some()
+    }
+}
+
+/// They are counted first, as a table that grows leaves its smaller selves behind in the heap.
+fn copies<T: Clone>(rows: &[T], is_kept: impl Fn(&&T) -> bool) -> Vec<T> {
+    let mut kept = Vec::with_capacity(rows.iter().filter(&is_kept).count());
+    kept.extend(rows.iter().filter(is_kept).cloned());
+    kept
+}
+
 /// Gives new, dense indices to the rows of a table that are still in use.
 struct Renumbering<'a, T> {
     table: &'a [T],
@@ -241,10 +266,12 @@ impl<'a, T: Clone> Renumbering<'a, T> {
 /// The views whose samples show when a counter or tally grew.
 const TELLING: [View; 3] = [View::Cpu, View::Fadvise, View::Dentry];
 
-/// For each workload, the weight in each of those.
-fn weight_by_view(samples: &[Sample], workloads: usize) -> Vec<[f64; TELLING.len()]> {
-    let mut weights = vec![[0.0; TELLING.len()]; workloads];
-    for Sample { origin, value, .. } in samples {
+/// A workload's weight in each of those.
+type Weights = [f64; TELLING.len()];
+
+fn weight_by_view(profile: &Profile) -> Vec<Weights> {
+    let mut weights = vec![Weights::default(); profile.workloads.len()];
+    for Sample { origin, value, .. } in &profile.samples {
         if let Some(view) = TELLING.iter().position(|it| *it == origin.view) {
             weights[origin.workload as usize][view] += *value as f64;
         }
@@ -283,6 +310,12 @@ mod tests {
             let (early, late) = (profile.between(0, cut), profile.between(cut, u64::MAX));
             prop_assert_eq!(sample_total(&early) + sample_total(&late), sample_total(&profile));
             prop_assert_eq!(early.blame.len() + late.blame.len(), profile.blame.len());
+        }
+
+        #[test]
+        fn a_part_is_the_same_cut_in_place(profile in any_profile(), at in any::<prop::sample::Index>()) {
+            let slices = at.index(profile.slices.len()).max(1)..profile.slices.len();
+            prop_assert_eq!(profile.part(slices.clone()), profile.into_part(slices));
         }
 
         #[test]

@@ -62,12 +62,14 @@ impl<'a> Merger<'a> {
     }
 
     pub fn add(&mut self, profile: &Profile) {
-        let held = &mut self.builder.profile;
         if profile.slices.is_empty() {
+            let held = &mut self.builder.profile;
             // It says nothing of the host or the probes, only of what is missing.
             profile.dropped.iter().for_each(|(cause, &count)| count_dropped(held, cause, count));
             return;
         }
+        self.builder.absorb(profile);
+        let held = &self.builder.profile;
         if rows(held) / 2 > self.limit.rows().max(self.fitted_rows)
             || held.slices.len() / 2 > self.limit.slices
             || held.workloads.len() / 2 > self.limit.workloads
@@ -78,7 +80,6 @@ impl<'a> Merger<'a> {
             self.fitted_rows = rows(&fitted);
             self.builder = Builder::resume(fitted);
         }
-        self.builder.absorb(profile);
     }
 
     pub fn finish(self) -> Profile {
@@ -148,11 +149,7 @@ fn join_slices(profile: &mut Profile, slice_ns: u64) -> bool {
         }
         new_ids.push(joined.len() as SliceId - 1);
     }
-    let slices = profile.blame.iter_mut().map(|row| &mut row.slice);
-    let slices = slices.chain(profile.denials.iter_mut().map(|row| &mut row.slice));
-    for slice in slices.chain(profile.samples.iter_mut().map(|row| &mut row.slice)) {
-        *slice = new_ids[*slice as usize];
-    }
+    profile.renumber_slices(|id| new_ids[id as usize]);
     std::mem::replace(&mut profile.slices, joined).len() != profile.slices.len()
 }
 

@@ -164,10 +164,9 @@ impl Tracker {
             let now = self.clock.saturating_sub(later);
             self.judge(&recent.part(start..end), now, false);
             self.is_tail_judged = true;
-            if self.short.0.values().any(|it| it.is_over(now)) {
-                self.short.gather(&recent.part(0..end));
-                updates.extend(self.short.close(now));
-            }
+            let over = self.short.0.values_mut().filter(|it| it.is_over(now));
+            over.for_each(|episode| episode.gather(&recent, end));
+            updates.extend(self.short.close(now));
         }
         self.short.gather(&recent);
         let kept = reach_back(&recent, recent.slices.len(), SPAN_NS).unwrap_or(0);
@@ -236,7 +235,7 @@ impl Tracker {
 
 impl Open {
     fn gather(&mut self, recent: &Profile) {
-        self.0.values_mut().for_each(|episode| episode.gather(recent));
+        self.0.values_mut().for_each(|episode| episode.gather(recent, recent.slices.len()));
     }
 
     fn close(&mut self, now: u64) -> Vec<Update> {
@@ -289,7 +288,8 @@ impl Episode {
         }
     }
 
-    fn gather(&mut self, recent: &Profile) {
+    /// Takes in the slices before `end` that it lacks.
+    fn gather(&mut self, recent: &Profile, end: usize) {
         self.forget_the_departed(recent);
         let is_involved: Vec<bool> =
             recent.workloads.iter().map(|it| self.cgroups.contains(&it.identity.cgroup)).collect();
@@ -298,7 +298,7 @@ impl Episode {
         let first = recent.slices.partition_point(|it| {
             it.start_unix_ns.saturating_add(it.duration_ns / 2) < known_until
         });
-        let fresh = recent.focus_on(&is_involved).into_part(first..recent.slices.len());
+        let fresh = recent.focus_on(&is_involved).into_part(first.min(end)..end);
         let lull = std::mem::take(&mut self.lull);
         let pending = if lull.slices.is_empty() { fresh } else { joined(lull, &fresh) };
         let inside = pending.slices.partition_point(|it| {
