@@ -23,7 +23,7 @@ pub struct Limits {
     /// Captures that wait to be taken.
     pub captures: usize,
     pub processes: usize,
-    /// Addresses whose names and unwind rules are remembered, at about 1 KiB each.
+    /// Addresses whose names and unwind rules are remembered, at up to 1 KiB each.
     pub sites: usize,
     /// Indexes of symbols and unwind tables, in all.
     pub table_bytes: usize,

@@ -1,10 +1,13 @@
 //! An index of `.eh_frame`. Only the index stays in memory; a function's entry is read when needed.
 
+use std::cell::RefCell;
 use std::fs::File;
+use std::rc::{Rc, Weak};
 
 use gimli::{BaseAddresses, CallFrameInstruction, CieOrFde, EhFrame, LittleEndian, UnwindSection};
+use rustc_hash::FxHashMap;
 
-use super::walker::Step;
+use super::walker::{Rules, Step, rules_in};
 use crate::stack::binary::elf::{self, Elf, Extent};
 use crate::stack::limits::KIB;
 
@@ -24,6 +27,8 @@ struct Function {
 pub struct CallFrames {
     section: Extent,
     functions: Vec<Function>,
+    /// By entry. The addresses in one function share its rules, which are most of their memory.
+    in_use: RefCell<FxHashMap<u32, Weak<Rules>>>,
 }
 
 impl CallFrames {
@@ -47,7 +52,7 @@ impl CallFrames {
         }
         functions.sort_unstable_by_key(|function| function.start);
         functions.shrink_to_fit();
-        Some(CallFrames { section, functions })
+        Some(CallFrames { section, functions, in_use: RefCell::default() })
     }
 
     pub fn bytes(&self) -> usize {
@@ -65,6 +70,17 @@ impl CallFrames {
         if function.is_signal_trampoline {
             return Some((start, Step::SignalReturn));
         }
+        let mut in_use = self.in_use.borrow_mut();
+        let known = in_use.get(&function.entry).and_then(Weak::upgrade);
+        let rules = known.or_else(|| self.read_rules(file, function).map(Rc::new))?;
+        if in_use.len() == in_use.capacity() {
+            in_use.retain(|_, rules| rules.strong_count() > 0);
+        }
+        in_use.insert(function.entry, Rc::downgrade(&rules));
+        Some((start, Step::Described(rules)))
+    }
+
+    fn read_rules(&self, file: &File, function: &Function) -> Option<Rules> {
         // A section of two entries: the function's own, after the common one that it points to.
         let entry = self.read_entry(file, function.entry)?;
         let distance = u32::from_le_bytes(*entry.get(4..)?.first_chunk()?);
@@ -79,7 +95,7 @@ impl CallFrames {
         // Placed so that the entry keeps its address, to which its pointers are relative.
         let entry_address = self.section.address.checked_add(function.entry.into())?;
         let section_address = entry_address.checked_sub(common_length as u64)?;
-        Some((start, Step::described_by(section, section_address)))
+        Some(rules_in(section, section_address))
     }
 
     fn read_entry(&self, file: &File, position: u32) -> Option<Vec<u8>> {

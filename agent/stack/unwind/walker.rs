@@ -13,7 +13,7 @@ use crate::profile::Frame;
 
 const MAX_DEPTH: usize = 512;
 
-type Rules = UnwinderNative<Vec<u8>, MayAllocateDuringUnwind>;
+pub type Rules = UnwinderNative<Vec<u8>, MayAllocateDuringUnwind>;
 
 #[derive(Clone, Copy)]
 pub struct Registers {
@@ -110,25 +110,23 @@ pub struct Site {
 
 /// How to get from a function to its caller.
 pub enum Step {
-    Described(Rules),
+    Described(Rc<Rules>),
     FramePointer,
     /// The function has put nothing on the stack.
     Frameless,
     SignalReturn,
 }
 
-impl Step {
-    /// From an `.eh_frame` section and its address in the binary.
-    pub fn described_by(section: Vec<u8>, address: u64) -> Step {
-        let sections = ExplicitModuleSectionInfo {
-            eh_frame_svma: Some(address..address.saturating_add(section.len() as u64)),
-            eh_frame: Some(section),
-            ..Default::default()
-        };
-        let mut rules = Rules::new();
-        rules.add_module(Module::new(String::new(), 0..u64::MAX, 0, sections));
-        Step::Described(rules)
-    }
+/// From an `.eh_frame` section and its address in the binary.
+pub fn rules_in(section: Vec<u8>, address: u64) -> Rules {
+    let sections = ExplicitModuleSectionInfo {
+        eh_frame_svma: Some(address..address.saturating_add(section.len() as u64)),
+        eh_frame: Some(section),
+        ..Default::default()
+    };
+    let mut rules = Rules::new();
+    rules.add_module(Module::new(String::new(), 0..u64::MAX, 0, sections));
+    rules
 }
 
 #[derive(Clone, Copy, PartialEq)]
