@@ -45,7 +45,7 @@ pub fn evaluate(profile: &Profile) -> Vec<Finding> {
     let diffuse = cases(profile, Resource::Cpu, BAR, |cause| match cause.detail {
         _ if !is_left(cause) => None,
         Detail::Steal => Some((None, Crowd::Hypervisor)),
-        Detail::RunQueue(_) => Some((None, Crowd::Workloads)),
+        Detail::RunQueue(_) | Detail::Folded => Some((None, Crowd::Workloads)),
         _ => None,
     });
     findings.extend(

@@ -239,6 +239,15 @@ fn a_drip_of_waits_for_a_cpu_is_a_warning_only_where_it_slows_the_victim_by_half
 }
 
 #[test]
+fn waits_for_a_cpu_that_lost_their_detail_are_still_crowding() {
+    let mut sketch = running(&[("/v", 1)]);
+    sketch.blame("/v", None, Resource::Cpu, 5 * SECOND);
+    sketch.profile_mut().blame[0].cause.detail = crate::profile::Detail::Folded;
+    let ids = evaluate(sketch.profile()).into_iter().map(|it| it.id);
+    assert_eq!(ids.collect::<Vec<_>>(), ["cpu-crowding"]);
+}
+
+#[test]
 fn a_stall_is_only_what_the_other_findings_leave() {
     let mut sketch = blocked(Awaited::Unknown, 3);
     sketch.blame("/v", Some("/a"), Resource::Lock, 6 * SECOND);
