@@ -83,6 +83,7 @@ struct StackQuality<'a> {
     hints: &'a BTreeSet<Arc<str>>,
 }
 
+/// An empty `Named` would serialise itself as `[]`.
 fn by_name(figures: &Named) -> BTreeMap<&str, u64> {
     figures.iter().map(|(name, &value)| (name.as_str(), value)).collect()
 }

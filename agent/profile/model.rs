@@ -94,7 +94,7 @@ pub struct Workload {
     pub stack_hints: BTreeSet<Arc<str>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
     pub cgroup: String,
     /// The best name known.

@@ -96,30 +96,29 @@ pub fn fit(profile: Profile, mut limit: SizeLimit) -> Profile {
 }
 
 /// Leaves in `raised` the length of slice that it took.
-fn fit_raising(mut profile: Profile, raised: &mut SizeLimit) -> Profile {
+fn fit_raising(profile: Profile, raised: &mut SizeLimit) -> Profile {
     let limit = *raised;
     // First, as it leaves fewer rows to weigh.
-    if join_slices(&mut profile, limit.slice_ns) {
-        profile = without_repeats(profile);
-    }
+    let mut profile = coarsened(profile, limit.slice_ns);
     let mut changed = fold_workloads(&mut profile, limit);
     changed |= fold_blame(&mut profile, limit);
     changed |= fold_denials(&mut profile, limit);
     changed |= fold_samples(&mut profile, limit);
-    let (mut slice_ns, duration_ns) = (limit.slice_ns, profile.duration_ns());
-    loop {
-        if join_slices(&mut profile, slice_ns) | take(&mut changed) {
-            profile = without_repeats(profile);
-        }
-        let fits = rows(&profile) <= limit.rows() && profile.slices.len() <= limit.slices;
-        if fits || slice_ns >= duration_ns {
-            raised.slice_ns = slice_ns;
-            return profile;
-        }
+    if changed {
+        profile = without_repeats(profile);
+    }
+    let fits = |it: &Profile| rows(it) <= limit.rows() && it.slices.len() <= limit.slices;
+    while !fits(&profile) && raised.slice_ns < profile.duration_ns() {
         // Every length is a multiple of those before it, so slices that were joined earlier pair
         // up to the same length that new ones are filled to.
-        slice_ns = slice_ns.saturating_mul(2).max(SECOND);
+        raised.slice_ns = raised.slice_ns.saturating_mul(2).max(SECOND);
+        profile = coarsened(profile, raised.slice_ns);
     }
+    profile
+}
+
+fn coarsened(mut profile: Profile, slice_ns: u64) -> Profile {
+    if join_slices(&mut profile, slice_ns) { without_repeats(profile) } else { profile }
 }
 
 /// Adds up the rows that have become alike, and drops the stacks that none refers to.

@@ -185,6 +185,6 @@ impl Registry {
             .cgroups
             .iter()
             .filter(|(_, it)| !self.selectors.is_empty() && it.removed_at_age.is_none());
-        live.map(|(&id, _)| id).filter(|&id| self.resolve(id).selected).collect()
+        live.map(|(&id, _)| id).filter(|&id| self.is_selected(id)).collect()
     }
 }
