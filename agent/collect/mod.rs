@@ -519,12 +519,15 @@ fn constants(options: &Options, registry: &Registry) -> Result<Constants> {
     // With more CPUs, each sees fewer workloads.
     let entries = ((1 << 17) / online_cpus.len().next_power_of_two() as u32).clamp(1024, 16384);
     let spared_cpus = isolation::spare(options, &online_cpus);
+    let usable_cpus = std::thread::available_parallelism().map_or(1, usize::from);
     Ok(Constants {
         possible_cpus: cpus::possible()?,
         // Attaching a hook would interrupt the CPUs that are spared.
         may_rest: options.may_rest && spared_cpus.is_empty(),
         spared_cpus,
         online_cpus,
+        // Each costs memory, and nobody waits for an agent to start.
+        loaders: if options.continuous { 1 } else { usable_cpus.min(4) },
         is_legacy: trial::needs_legacy_programs(),
         table_entries: options.ledger_entries.map_or(entries, u32::next_power_of_two),
         stack_growth_shift: if options.continuous { 2 } else { 4 },

@@ -10,6 +10,7 @@ pub mod feeds;
 pub mod host_mitigations;
 pub mod ledger;
 pub mod object;
+mod parts;
 pub mod perf;
 pub mod privileges;
 pub mod samplers;

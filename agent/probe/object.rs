@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use libbpf_rs::{ErrorKind, Link, Map, MapCore, MapType, ObjectBuilder, OpenObject, ProgramMut};
 use memmap2::{MmapOptions, MmapRaw};
 
+use super::parts::Parts;
 use super::skeleton::{LEGACY_OBJECT, OBJECT, types};
 use super::{catalog, cpus, perf, tracefs};
 
@@ -28,6 +29,8 @@ pub struct Constants {
     pub prefer_v1: bool,
     pub is_legacy: bool,
     pub may_rest: bool,
+    /// How many threads have programs verified at once.
+    pub loaders: usize,
 }
 
 impl Constants {
@@ -55,7 +58,7 @@ impl Constants {
 }
 
 pub struct Object {
-    loaded: libbpf_rs::Object,
+    parts: Parts,
     control: MmapRaw,
     pub is_legacy: bool,
 }
@@ -79,43 +82,40 @@ pub fn sections() -> Result<BTreeMap<String, String>> {
     Ok(open(false)?.progs().map(|it| (text(it.name()), text(it.section()))).collect())
 }
 
-fn map_of<'a>(object: &'a libbpf_rs::Object, name: &str) -> Result<Map<'a>> {
-    object.maps().find(|map| map.name() == name).with_context(|| format!("no map is called {name}"))
+fn size_maps(open: &mut OpenObject, constants: &Constants) -> Result<()> {
+    for mut map in open.maps_mut() {
+        match map.name().to_str() {
+            Some("kprof_ledger") => map.set_max_entries(constants.ledger_entries())?,
+            Some("kprof_cpus") => map.set_max_entries(constants.possible_cpus)?,
+            // Each CPU may keep up to 128 free entries to itself.
+            Some("kprof_tasks") if constants.is_legacy => map.set_max_entries(
+                (4 * cpus::threads().unwrap_or(0)).max(16_384) + 128 * constants.possible_cpus,
+            )?,
+            Some(".rodata.fixed") => {
+                let place =
+                    map.initial_value_mut().filter(|it| it.len() == size_of::<types::fixed>());
+                let place = place.context("the object has no constants")?.as_mut_ptr();
+                // SAFETY: the place has the structure's size, and is ours to write.
+                unsafe { place.cast::<types::fixed>().write_unaligned(constants.fixed()) };
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 impl Object {
     pub fn load(programs: &BTreeSet<&str>, constants: &Constants) -> Result<Self> {
-        let mut open = open(constants.is_legacy)?;
-        for mut program in open.progs_mut() {
-            let wanted = program.name().to_str().is_some_and(|name| programs.contains(name));
-            program.set_autoload(wanted);
-        }
-        for mut map in open.maps_mut() {
-            match map.name().to_str() {
-                Some("kprof_ledger") => map.set_max_entries(constants.ledger_entries())?,
-                Some("kprof_cpus") => map.set_max_entries(constants.possible_cpus)?,
-                // Each CPU may keep up to 128 free entries to itself.
-                Some("kprof_tasks") if constants.is_legacy => map.set_max_entries(
-                    (4 * cpus::threads().unwrap_or(0)).max(16_384) + 128 * constants.possible_cpus,
-                )?,
-                Some(".rodata.fixed") => {
-                    let place =
-                        map.initial_value_mut().filter(|it| it.len() == size_of::<types::fixed>());
-                    let place = place.context("the object has no constants")?.as_mut_ptr();
-                    // SAFETY: the place has the structure's size, and is ours to write.
-                    unsafe { place.cast::<types::fixed>().write_unaligned(constants.fixed()) };
-                }
-                _ => {}
-            }
-        }
-        let loaded = open.load()?;
-        let descriptor = map_of(&loaded, ".data.control")?.as_fd().as_raw_fd();
+        let mut whole = open(constants.is_legacy)?;
+        size_maps(&mut whole, constants)?;
+        let parts = Parts::load(whole, || open(constants.is_legacy), programs, constants.loaders)?;
+        let descriptor = parts.map(".data.control")?.as_fd().as_raw_fd();
         let control = MmapOptions::new().len(size_of::<types::control>()).map_raw(descriptor)?;
-        Ok(Object { loaded, control, is_legacy: constants.is_legacy })
+        Ok(Object { parts, control, is_legacy: constants.is_legacy })
     }
 
     pub fn map(&self, name: &str) -> Result<Map<'_>> {
-        map_of(&self.loaded, name)
+        self.parts.map(name)
     }
 
     pub fn update_control(&mut self, change: impl FnOnce(&mut types::control)) {
@@ -143,24 +143,22 @@ impl Object {
     }
 
     pub fn program(&self, name: &str) -> Result<ProgramMut<'_>> {
-        let found = self.loaded.progs_mut().find(|it| it.name() == name && it.autoload());
+        let found = self.parts.programs().find(|it| it.name() == name);
         found.with_context(|| format!("the program {name} is not loaded"))
     }
 
     /// The kernel's id for each loaded program.
     pub fn program_ids(&self) -> BTreeMap<u32, String> {
-        let loaded = self.loaded.progs().filter(|program| program.autoload());
-        let with_id = |program: libbpf_rs::Program| {
+        let with_id = |program: ProgramMut| {
             let id = libbpf_rs::Program::id_from_fd(program.as_fd()).ok()?;
             Some((id, program.name().to_string_lossy().into_owned()))
         };
-        loaded.filter_map(with_id).collect()
+        self.parts.programs().filter_map(with_id).collect()
     }
 
     /// The memory that the kernel says our maps take.
     pub fn map_bytes(&self) -> u64 {
-        let maps = self.loaded.maps();
-        maps.filter_map(|map| map.query_fdinfo().ok()?.memlock).sum()
+        self.parts.maps().filter_map(|map| map.query_fdinfo().ok()?.memlock).sum()
     }
 
     /// What task storage takes for each task, which the kernel leaves out of that.
