@@ -63,7 +63,12 @@ impl Bar {
             0.4.. => Severity::Info,
             _ => return None,
         };
-        Some(if is_host(profile, victim) { Severity::Info } else { severity })
+        Some(match victim {
+            _ if is_host(profile, victim) => Severity::Info,
+            // Its loss is the sum of many that were each too light to keep.
+            _ if is_group(profile, victim) => severity.min(Severity::Warning),
+            _ => severity,
+        })
     }
 }
 
@@ -137,7 +142,9 @@ pub fn cases<'a, L: Clone + Ord + Hash>(
     }
     let mut cases: Vec<Case<L>> = (cases.into_iter())
         .map(|((culprit, label, _), mut harms)| {
-            harms.sort_by_key(|harm| (Reverse((harm.severity, harm.total.lost_ns)), harm.victim));
+            harms.sort_by_key(|&Harm { victim, severity, ref total, .. }| {
+                (Reverse((severity, !is_group(profile, victim), total.lost_ns)), victim)
+            });
             // A warning does not take in those who were barely touched.
             let least = harms[0].severity.min(Severity::Warning);
             harms.retain(|harm| harm.severity >= least);
@@ -165,6 +172,10 @@ pub fn by_anyone_else(cause: &Cause) -> Option<Heading> {
 /// The root cgroup is whatever belongs to no workload.
 pub fn is_host(profile: &Profile, id: WorkloadId) -> bool {
     profile.workload(id).identity.cgroup == "/"
+}
+
+fn is_group(profile: &Profile, id: WorkloadId) -> bool {
+    reduce::is_group(profile.workload(id))
 }
 
 pub fn name(profile: &Profile, id: WorkloadId) -> &str {
@@ -208,8 +219,14 @@ fn most<K: Ord>(weighed: impl Iterator<Item = (K, u64)>) -> Option<K> {
     sums.into_iter().find(|&(_, sum)| sum > half).map(|(key, _)| key)
 }
 
-/// Such as `api`, or `api and 2 others`.
+/// Such as `api`, or `api and 2 others`. How many a folded group stands for is not known.
 pub fn names(profile: &Profile, ids: &[WorkloadId]) -> String {
+    if ids.iter().any(|&id| is_group(profile, id)) {
+        let first = ids.iter().find(|&&id| !is_group(profile, id));
+        return first.map_or("some minor workloads".into(), |&id| {
+            format!("{} and others", name(profile, id))
+        });
+    }
     match *ids {
         [] => "nobody".into(),
         [only] => name(profile, only).into(),

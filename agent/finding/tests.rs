@@ -248,6 +248,23 @@ fn waits_for_a_cpu_that_lost_their_detail_are_still_crowding() {
 }
 
 #[test]
+fn victims_that_were_folded_together_neither_lead_a_finding_nor_make_it_critical() {
+    use crate::profile::reduce::{SizeLimit, fit};
+    let mut sketch = running(&[("/hog", 9)]);
+    sketch.blame("/api", Some("/hog"), Resource::Cpu, 3 * SECOND);
+    for job in 0..40 {
+        sketch.blame(&format!("/jobs/{job}"), Some("/hog"), Resource::Cpu, 2 * SECOND);
+    }
+    let folded = fit(sketch.profile().clone(), SizeLimit { workloads: 8, ..SizeLimit::NONE });
+    let ([whole], [folded]) = (&evaluate(sketch.profile())[..], &evaluate(&folded)[..]) else {
+        panic!()
+    };
+    assert_eq!((whole.severity, folded.severity), (Severity::Warning, Severity::Warning));
+    assert_eq!((folded.lost_ns, &*folded.victims[0]), (whole.lost_ns, "/api"));
+    assert!(folded.summary.contains("api and others waiting"), "{}", folded.summary);
+}
+
+#[test]
 fn a_stall_is_only_what_the_other_findings_leave() {
     let mut sketch = blocked(Awaited::Unknown, 3);
     sketch.blame("/v", Some("/a"), Resource::Lock, 6 * SECOND);

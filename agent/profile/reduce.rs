@@ -43,6 +43,11 @@ impl SizeLimit<'_> {
     }
 }
 
+/// Whether it stands for workloads that were folded together.
+pub fn is_group(workload: &Workload) -> bool {
+    workload.identity.cgroup.ends_with(OTHER)
+}
+
 /// Whether something that starts at `start_ns` follows straight on from `end_ns`.
 pub fn follows(end_ns: u64, start_ns: u64) -> bool {
     end_ns.abs_diff(start_ns) <= MAX_DRIFT_NS
@@ -212,10 +217,7 @@ fn fold_workloads(profile: &mut Profile, limit: SizeLimit) -> bool {
         heaviest(used.chain(blamed).chain(denied), limit.workloads - most_groups);
     let all = take(&mut profile.workloads);
     is_kept.truncate(all.len());
-    is_kept
-        .iter_mut()
-        .zip(&all)
-        .for_each(|(is_kept, it)| *is_kept &= !it.identity.cgroup.ends_with(OTHER));
+    is_kept.iter_mut().zip(&all).for_each(|(is_kept, it)| *is_kept &= !is_group(it));
     let gone = all.iter().zip(&is_kept).filter(|(_, is_kept)| !**is_kept);
     let homes = homes_for(gone.map(|(it, _)| it.identity.cgroup.as_str()), most_groups);
     let group_in =
