@@ -36,10 +36,13 @@ fn beside_500_busy_cgroups() {
     let agent = Process::spawn(command.arg(directory.path()).stdout(Stdio::null()));
     let (pid, jobs) = (agent.0.id(), Cgroup::new("jobs"));
 
-    println!("\n| Minute | CPU, of one core | Memory with BPF maps |\n|---|---|---|");
+    println!(
+        "\n| Minute | CPU, of one core | Memory with BPF maps: median | Peak | Open files | History |"
+    );
+    println!("|---|---|---|---|---|---|");
     for minute in 1..=setting("KPROF_BENCH_MINUTES", 20) {
         let (began, cpu) = (Instant::now(), cpu_seconds(pid));
-        let mut peak = 0f64;
+        let mut memory = Vec::new();
         while began.elapsed() < Duration::from_secs(60) {
             let second = Instant::now();
             std::thread::scope(|scope| {
@@ -49,11 +52,18 @@ fn beside_500_busy_cgroups() {
                 fleet.extend([start_one(), start_one()]);
             });
             (0..10).for_each(|_| _ = stdout(jobs.command("ls").arg("/usr")));
-            peak = peak.max(memory_mib(pid));
+            memory.push(memory_mib(pid));
             std::thread::sleep(Duration::from_secs(1).saturating_sub(second.elapsed()));
         }
         let share = 100.0 * (cpu_seconds(pid) - cpu) / began.elapsed().as_secs_f64();
-        println!("| {minute} | {share:.2}% | {peak:.1} MiB |");
+        let peak = memory.iter().copied().fold(0.0, f64::max);
+        let [_, median, _] = quartiles(memory);
+        let files = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count();
+        let stored = fs::read_dir(directory.path()).unwrap().flatten().flat_map(|it| it.metadata());
+        let history = stored.map(|it| it.len()).sum::<u64>() as f64 / 1048576.0;
+        println!(
+            "| {minute} | {share:.2}% | {median:.1} MiB | {peak:.1} MiB | {files} | {history:.1} MiB |"
+        );
     }
     println!("{} cgroups were replaced", serial - CGROUPS);
     fleet.iter().for_each(|(process, _)| process.signal(libc::SIGKILL));
