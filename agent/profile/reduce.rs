@@ -80,11 +80,22 @@ impl<'a> Merger<'a> {
             || held.workloads.len() / 2 > self.limit.workloads
             || held.stacks.len() / 3 > self.limit.lines
         {
-            // What comes later is joined to the same length, so that slices stay even.
-            let fitted = fit_raising(take(&mut self.builder).finish(), &mut self.limit);
-            self.fitted_rows = rows(&fitted);
-            self.builder = Builder::resume(fitted);
+            self.refit();
         }
+    }
+
+    /// `add` lets twice the limit gather, to save time. One that is kept for long should not.
+    pub fn settle(&mut self) {
+        if rows(&self.builder.profile) > self.limit.rows().max(self.fitted_rows) {
+            self.refit();
+        }
+    }
+
+    fn refit(&mut self) {
+        // What comes later is joined to the same length, so that slices stay even.
+        let fitted = fit_raising(take(&mut self.builder).finish(), &mut self.limit);
+        self.fitted_rows = rows(&fitted);
+        self.builder = Builder::resume(fitted);
     }
 
     pub fn finish(self) -> Profile {

@@ -179,6 +179,7 @@ impl Tracker {
         let (span, length_ns) =
             self.long_span.get_or_insert_with(|| (Merger::new(LONG_SPAN_SIZE), 0));
         span.add(fresh);
+        span.settle();
         *length_ns = length_ns.saturating_add(fresh.duration_ns());
         if *length_ns >= LONG_SPAN_NS {
             self.judge_long_span(updates);
