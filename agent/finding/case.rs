@@ -175,7 +175,7 @@ pub fn is_host(profile: &Profile, id: WorkloadId) -> bool {
 }
 
 fn is_group(profile: &Profile, id: WorkloadId) -> bool {
-    reduce::is_group(profile.workload(id))
+    reduce::is_group(&profile.workload(id).identity.cgroup)
 }
 
 pub fn name(profile: &Profile, id: WorkloadId) -> &str {

@@ -265,6 +265,20 @@ fn victims_that_were_folded_together_neither_lead_a_finding_nor_make_it_critical
 }
 
 #[test]
+fn an_episode_keeps_its_victim_among_hundreds_that_were_barely_touched() {
+    let mut sketch = running(&[("/hog", 9)]);
+    sketch.blame("/api", Some("/hog"), Resource::Cpu, 2 * SECOND);
+    for job in (0..400).map(|n| format!("/jobs/{n}")) {
+        sketch.count(&job, &[(CPU_USER_NS, 5 * SECOND), (CPU_KERNEL_NS, 0)]);
+        sketch.blame(&job, Some("/hog"), Resource::Cpu, SECOND / 2);
+    }
+    let [episode] = &super::Tracker::over(sketch.profile())[..] else { panic!() };
+    assert_eq!((&episode.victims[..], episode.lost_ns), (&["/api".into()][..], Some(2 * SECOND)));
+    let sum = "in the whole episode, hog kept some minor workloads waiting";
+    assert!(episode.evidence.iter().any(|it| it.starts_with(sum)), "{:?}", episode.evidence);
+}
+
+#[test]
 fn a_stall_is_only_what_the_other_findings_leave() {
     let mut sketch = blocked(Awaited::Unknown, 3);
     sketch.blame("/v", Some("/a"), Resource::Lock, 6 * SECOND);

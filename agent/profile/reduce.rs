@@ -43,9 +43,9 @@ impl SizeLimit<'_> {
     }
 }
 
-/// Whether it stands for workloads that were folded together.
-pub fn is_group(workload: &Workload) -> bool {
-    workload.identity.cgroup.ends_with(OTHER)
+/// Whether this path stands for workloads that were folded together.
+pub fn is_group(cgroup: &str) -> bool {
+    cgroup.ends_with(OTHER)
 }
 
 /// Whether something that starts at `start_ns` follows straight on from `end_ns`.
@@ -228,7 +228,10 @@ fn fold_workloads(profile: &mut Profile, limit: SizeLimit) -> bool {
         heaviest(used.chain(blamed).chain(denied), limit.workloads - most_groups);
     let all = take(&mut profile.workloads);
     is_kept.truncate(all.len());
-    is_kept.iter_mut().zip(&all).for_each(|(is_kept, it)| *is_kept &= !is_group(it));
+    is_kept
+        .iter_mut()
+        .zip(&all)
+        .for_each(|(is_kept, it)| *is_kept &= !is_group(&it.identity.cgroup));
     let gone = all.iter().zip(&is_kept).filter(|(_, is_kept)| !**is_kept);
     let homes = homes_for(gone.map(|(it, _)| it.identity.cgroup.as_str()), most_groups);
     let group_in =

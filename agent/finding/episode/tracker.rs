@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use super::signal::{Signal, Times};
 use super::{SECOND, Topic};
 use crate::finding::{Finding, Severity, judge_with, sides, zombie_cgroups};
-use crate::profile::reduce::{self, Merger, SizeLimit, follows};
+use crate::profile::reduce::{self, Merger, SizeLimit, follows, is_group};
 use crate::profile::{Builder, Profile};
 
 const SPAN_NS: u64 = 9 * SECOND / 2;
@@ -320,12 +320,18 @@ impl Episode {
         let topic = Topic::of(&self.worst);
         let mut findings = judge_with(&self.evidence, &[zombie_cgroups::evaluate]);
         findings.retain(|it| Topic::of(it) == topic);
+        // Folding the evidence adds up losses that each raised nothing, and may hide the victim.
+        let of_groups =
+            findings.extract_if(.., |it| it.victims.first().is_some_and(|it| is_group(it)));
+        let sums =
+            Vec::from_iter(of_groups.map(|it| format!("in the whole episode, {}", it.summary)));
         let lesser = findings
             .split_off(findings.len().min(1))
             .into_iter()
             .filter(|it| it.severity > Severity::Info);
         // Lulls may have watered it down below the rule's bar.
-        let chief = findings.pop().unwrap_or_else(|| self.worst.clone());
+        let mut chief = findings.pop().unwrap_or_else(|| self.worst.clone());
+        chief.evidence.extend(sums);
         // No span need have lain exactly over it.
         if self.evidence.duration_ns() >= SPAN_NS {
             self.worst.severity = self.worst.severity.max(chief.severity);
