@@ -181,7 +181,8 @@ impl Memory {
                 reading.uses.push(memory);
             }
         }
-        self.held.retain(|&id, _| registry.path(id).is_some());
+        reading.gone.extend(self.held.keys().filter(|&&id| registry.path(id).is_none()));
+        reading.gone.iter().for_each(|id| _ = self.held.remove(id));
         self.drop_foreign_levels(hierarchy, entries);
         (reading, signs)
     }

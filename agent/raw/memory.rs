@@ -14,6 +14,8 @@ pub struct MemoryReading {
     pub host_is_short: bool,
     /// The innermost cgroups of which there is news.
     pub uses: Vec<MemoryUse>,
+    /// Those that were removed a window or more ago. Each is given once.
+    pub gone: Vec<CgroupId>,
     /// The PID and name of each process that was killed.
     pub killed: Vec<(u32, Arc<str>)>,
 }

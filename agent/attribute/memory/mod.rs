@@ -87,6 +87,9 @@ pub struct Memory {
     users: BTreeMap<CgroupId, User>,
     /// The slice in which each was last reached, and its size.
     limits: BTreeMap<Owner, (u64, u64)>,
+    /// The slice in which each removed cgroup was forgotten, and what it held. That may still be
+    /// charged, and must not pass for the root's growth.
+    left_behind: VecDeque<(u64, u64)>,
 }
 
 fn is_under(books: &Books, cgroup: CgroupId, owner: Owner) -> bool {
@@ -154,6 +157,14 @@ impl Memory {
             .into_iter()
             .filter(|&(_, lost)| lost > 0)
             .for_each(|(id, lost)| self.note_eviction(books, id, lost));
+        self.forget(&slice.memory.gone);
+    }
+
+    fn forget(&mut self, gone: &[CgroupId]) {
+        let held = gone.iter().filter_map(|id| Some(self.users.remove(id)?.held));
+        let held = crate::profile::total(held.filter(|&bytes| bytes >= LEAST_INTAKE_BYTES));
+        self.left_behind.extend((held > 0).then_some((self.slice, held)));
+        self.left_behind.retain(|&(at, _)| at + HOUR >= self.slice);
         self.limits.retain(|_, (at, _)| *at + MINUTE >= self.slice);
         self.users.retain(|_, user| {
             user.seen + HOUR >= self.slice
@@ -166,7 +177,8 @@ impl Memory {
     /// The kernel's counter for the root takes in every other cgroup.
     fn learn_of_root(&mut self, mut news: News) -> u64 {
         let others = self.users.iter().filter(|&(&id, _)| id != CgroupId::ROOT);
-        let theirs = crate::profile::total(others.map(|(_, user)| user.peak));
+        let left_behind = self.left_behind.iter().map(|&(_, bytes)| bytes);
+        let theirs = crate::profile::total(others.map(|(_, user)| user.peak).chain(left_behind));
         news.glimpses.iter_mut().for_each(|bytes| *bytes = bytes.saturating_sub(theirs));
         self.learn(CgroupId::ROOT, news)
     }

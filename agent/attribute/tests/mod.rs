@@ -1,5 +1,6 @@
 //! Attribution with no kernel: on made-up windows, and on ones that real kernels gave.
 
+mod memory;
 mod properties;
 mod replay;
 mod storage;
