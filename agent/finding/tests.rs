@@ -274,7 +274,7 @@ fn an_episode_keeps_its_victim_among_hundreds_that_were_barely_touched() {
     }
     let [episode] = &super::Tracker::over(sketch.profile())[..] else { panic!() };
     assert_eq!((&episode.victims[..], episode.lost_ns), (&["/api".into()][..], Some(2 * SECOND)));
-    let sum = "in the whole episode, hog kept some minor workloads waiting";
+    let sum = "in the whole episode, /hog kept some minor workloads waiting";
     assert!(episode.evidence.iter().any(|it| it.starts_with(sum)), "{:?}", episode.evidence);
 }
 
