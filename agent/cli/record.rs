@@ -20,6 +20,7 @@ use super::recording::Recording;
 use super::{UsageError, note, recording};
 use crate::atomic_file;
 use crate::collect::Collector;
+use crate::collect::isolation::Inheritance;
 use crate::export::{self, Format, Selection};
 use crate::profile::{Mode, Profile, file};
 
@@ -57,6 +58,7 @@ pub fn run(args: Args) -> Result<()> {
     check_output(&args.output)?;
     let interrupt = Interrupt::watch()?;
     let mut headroom = Headroom::claim()?;
+    let inheritance = Inheritance::current();
     let collector = Collector::start(&args.collect.options(false))?;
     let running = collector.probes().iter().filter(|probe| probe.mode != Mode::Off);
     let running: Vec<&str> = running.map(|probe| probe.name.as_str()).collect();
@@ -71,7 +73,7 @@ pub fn run(args: Args) -> Result<()> {
     let mut command = args
         .command
         .split_first()
-        .map(|(program, rest)| start(program, rest, owns_stdout))
+        .map(|(program, rest)| start(program, rest, owns_stdout, inheritance))
         .transpose()?;
     // After the command has started, which would inherit it. Where it is refused, nothing is lost.
     if headroom.is_none() {
@@ -139,9 +141,16 @@ fn check_output(path: &Path) -> Result<()> {
 }
 
 /// Where kprof's own stdout is for programs, the command's goes to stderr.
-fn start(program: &OsString, arguments: &[OsString], owns_stdout: bool) -> Result<Child> {
+fn start(
+    program: &OsString,
+    arguments: &[OsString],
+    owns_stdout: bool,
+    inheritance: Inheritance,
+) -> Result<Child> {
     let output = if owns_stdout { Stdio::from(stderr()) } else { Stdio::inherit() };
-    Command::new(program).args(arguments).stdout(output).spawn().map_err(|error| {
+    let mut command = Command::new(program);
+    inheritance.pass_to(&mut command);
+    command.args(arguments).stdout(output).spawn().map_err(|error| {
         anyhow!("cannot run {}: {error}; check the command after --", program.display())
     })
 }

@@ -1,9 +1,14 @@
-//! Leaves isolated CPUs alone: no timer, no kprof thread, and no patching of the kernel's code, which
-//! interrupts every CPU.
+//! Leaves isolated CPUs alone: no timer, no kprof thread, and no patching of the kernel's code or
+//! merging of huge pages, which interrupt every CPU.
 
 use std::collections::BTreeSet;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::thread::{
+    CpuSet, disable_transparent_huge_pages, sched_getaffinity, sched_setaffinity,
+    transparent_huge_pages_are_disabled,
+};
 
 use super::Options;
 use crate::probe::cpus;
@@ -15,8 +20,36 @@ pub fn spare(options: &Options, online: &[u32]) -> BTreeSet<u32> {
     if let (false, Ok(allowed)) = (isolated.is_empty(), sched_getaffinity(None)) {
         // This fails where it was given no other CPU.
         let _ = sched_setaffinity(None, &without(allowed, &isolated));
+        let _ = disable_transparent_huge_pages(true);
     }
     isolated
+}
+
+/// What `spare` changes, and a child would inherit.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Inheritance {
+    cpus: Option<CpuSet>,
+    has_huge_pages: bool,
+}
+
+impl Inheritance {
+    pub fn current() -> Self {
+        let has_huge_pages = transparent_huge_pages_are_disabled() == Ok(false);
+        Inheritance { cpus: sched_getaffinity(None).ok(), has_huge_pages }
+    }
+
+    pub fn pass_to(self, command: &mut Command) {
+        let restore = move || {
+            if self.has_huge_pages {
+                disable_transparent_huge_pages(false)?;
+            }
+            Ok(self.cpus.map_or(Ok(()), |cpus| sched_setaffinity(None, &cpus))?)
+        };
+        if self != Self::current() {
+            // SAFETY: the closure makes only system calls, which is safe between fork and exec.
+            unsafe { command.pre_exec(restore) };
+        }
+    }
 }
 
 pub fn without(mut cpus: CpuSet, spared: &BTreeSet<u32>) -> CpuSet {

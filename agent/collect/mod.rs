@@ -9,7 +9,7 @@ mod demand;
 mod devices;
 mod dying;
 mod interrupts;
-mod isolation;
+pub mod isolation;
 mod kernel_caches;
 mod memory;
 mod overhead;

@@ -89,6 +89,8 @@ fn an_isolated_cpu_is_left_alone_unless_it_runs_a_target() {
     let recorder = Recorder::start(&[]);
     sleep_seconds(1);
     let beside = over(6);
+    let status = fs::read_to_string(format!("/proc/{}/status", recorder.process.0.id())).unwrap();
+    assert!(status.contains("THP_enabled:\t0"), "merging its pages would interrupt every CPU");
     let recording = recorder.stop();
     println!("{alone} interrupts a second alone, {beside} beside kprof");
     assert!(beside <= alone + 1.0);
@@ -97,6 +99,14 @@ fn an_isolated_cpu_is_left_alone_unless_it_runs_a_target() {
     let recording = record(&["--cgroup", &cgroup.path, "-d", "2s"]);
     let ran = recording.workload(&cgroup.path)["cpu_user_ns"].as_f64().unwrap();
     assert_within(0.25, ran, recording.duration_ns(), "the target's CPU time");
+
+    let (directory, mut recorder) = (scratch(), std::process::Command::new("taskset"));
+    recorder.args(["-c", "0-4", KPROF, "record", "--probes", "cpu", "-o"]);
+    recorder.arg(directory.path().join("profile.kprof"));
+    let status = stdout(recorder.args(["--", "cat", "/proc/self/status"]));
+    for inherited in ["THP_enabled:\t1", "Cpus_allowed_list:\t0-4"] {
+        assert!(status.contains(inherited), "the command's own status: {status}");
+    }
     in_guest("echo 1 >/proc/sys/kernel/bpf_stats_enabled");
 }
 
