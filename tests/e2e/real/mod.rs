@@ -61,6 +61,9 @@ fn shares_a_cpu_and_is_set_aside(victim: &str, neighbour: &str) -> (bool, bool) 
 fn run(disk: &Disk, victim: &str, neighbour: &str) -> Pair {
     let (shares_a_cpu, is_set_aside) = shares_a_cpu_and_is_set_aside(victim, neighbour);
     let (directory, label) = (disk.filesystem.path(), format!("{victim} beside {neighbour}"));
+    let room = rustix::fs::statvfs(directory).unwrap();
+    assert!(room.f_ffree > room.f_files / 10, "{label}: the filesystem has too few inodes left");
+    assert!(room.f_bfree > room.f_blocks / 10, "{label}: the filesystem is nearly full");
     let victim = programs::victim(victim, directory, Some(0), "");
     let neighbour = programs::neighbour(neighbour, directory, Some(usize::from(!shares_a_cpu)), "");
     neighbour.cgroup.set_frozen(true);
@@ -147,11 +150,13 @@ fn accuracy() {
         let all = !list.iter().any(is_named);
         Vec::from_iter(list.iter().copied().filter(|it| all || is_named(it)))
     };
-    let (disk, mut pairs) = (Disk::prepare(), Vec::new());
+    let mut pairs = Vec::new();
     println!(
         "\n| Pair | CPU | Set aside | Slowdown | Warnings | Error |\n|---|---|---|---|---|---|"
     );
     for victim in chosen(&VICTIMS) {
+        // A program that is killed leaves its files behind.
+        let disk = Disk::prepare();
         for neighbour in chosen(&NEIGHBOURS) {
             let (_, is_set_aside) = shares_a_cpu_and_is_set_aside(victim, neighbour);
             if only == "tuning" && is_set_aside || neighbour == DISK_HOG && guest().is_none() {
