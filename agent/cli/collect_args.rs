@@ -3,6 +3,7 @@
 use clap::builder::{NonEmptyStringValueParser, RangedI64ValueParser};
 
 use crate::collect::Options;
+use crate::collect::isolation::Inheritance;
 use crate::probe::attached::Request;
 use crate::probe::catalog::{PROBES, Tier};
 use crate::probe::event::Event;
@@ -90,7 +91,7 @@ impl ProbeArgs {
             may_rest: false,
             max_overhead: self.max_overhead,
             isolated_cpus: self.isolated_cpus,
-            given_cpus: rustix::thread::sched_getaffinity(None).unwrap_or_default(),
+            given: Inheritance::current(),
             arguments: self.arguments,
             program_stats: self.program_stats,
             ledger_entries: self.ledger_entries,

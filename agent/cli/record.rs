@@ -58,8 +58,8 @@ pub fn run(args: Args) -> Result<()> {
     check_output(&args.output)?;
     let interrupt = Interrupt::watch()?;
     let mut headroom = Headroom::claim()?;
-    let inheritance = Inheritance::current();
-    let collector = Collector::start(&args.collect.options(false))?;
+    let options = args.collect.options(false);
+    let collector = Collector::start(&options)?;
     let running = collector.probes().iter().filter(|probe| probe.mode != Mode::Off);
     let running: Vec<&str> = running.map(|probe| probe.name.as_str()).collect();
     let until = match (args.duration, args.command.is_empty()) {
@@ -73,7 +73,7 @@ pub fn run(args: Args) -> Result<()> {
     let mut command = args
         .command
         .split_first()
-        .map(|(program, rest)| start(program, rest, owns_stdout, inheritance))
+        .map(|(program, rest)| start(program, rest, owns_stdout, options.given))
         .transpose()?;
     // After the command has started, which would inherit it. Where it is refused, nothing is lost.
     if headroom.is_none() {

@@ -26,16 +26,16 @@ pub fn spare(options: &Options, online: &[u32]) -> BTreeSet<u32> {
 }
 
 /// What `spare` changes, and a child would inherit.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Inheritance {
-    cpus: Option<CpuSet>,
+    pub cpus: CpuSet,
     has_huge_pages: bool,
 }
 
 impl Inheritance {
     pub fn current() -> Self {
         let has_huge_pages = transparent_huge_pages_are_disabled() == Ok(false);
-        Inheritance { cpus: sched_getaffinity(None).ok(), has_huge_pages }
+        Inheritance { cpus: sched_getaffinity(None).unwrap_or_default(), has_huge_pages }
     }
 
     pub fn pass_to(self, command: &mut Command) {
@@ -43,7 +43,7 @@ impl Inheritance {
             if self.has_huge_pages {
                 disable_transparent_huge_pages(false)?;
             }
-            Ok(self.cpus.map_or(Ok(()), |cpus| sched_setaffinity(None, &cpus))?)
+            Ok(sched_setaffinity(None, &self.cpus)?)
         };
         if self != Self::current() {
             // SAFETY: the closure makes only system calls, which is safe between fork and exec.

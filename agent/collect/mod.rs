@@ -26,7 +26,6 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result, bail};
 use libbpf_rs::{MapCore, MapFlags};
 use rustc_hash::FxHashSet;
-use rustix::thread::CpuSet;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::probe::attached::{Attached, Request};
@@ -67,8 +66,8 @@ pub struct Options {
     pub max_overhead: Option<f64>,
     /// Watches isolated CPUs like any other.
     pub isolated_cpus: bool,
-    /// Those on which kprof was started, before it narrowed them itself.
-    pub given_cpus: CpuSet,
+    /// What kprof was started with, before it gave up any of it.
+    pub given: isolation::Inheritance,
     /// Keeps the kernel's run-time statistics on throughout, not just now and then.
     pub program_stats: bool,
     /// Records command lines, which may hold secrets.
@@ -142,7 +141,7 @@ impl Collector {
             dentry_gauge: DentryGauge::new(),
             kernel_caches: KernelCaches::default(),
             devices: Devices::default(),
-            interrupt_cost: InterruptCost::new(isolation::without(options.given_cpus, spared)),
+            interrupt_cost: InterruptCost::new(isolation::without(options.given.cpus, spared)),
             demand: Demand::default(),
             rest: None,
             signs: Vec::new(),
