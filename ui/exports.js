@@ -100,6 +100,7 @@ function markdown({ span, selection, info }) {
       [...parties(it), ...it.evidence].map((line) => `    ${printable(line)}`).join("\n"),
       `**Fix:** ${plain(it.fix)}`,
       it.command && `    ${printable(it.command)}`,
+      it.undo && `**Undo:**\n\n    ${printable(it.undo)}`,
     ]),
     info.mode === "export" ? "" : `<${lastingLink(selection, info)}>`,
   ];

@@ -58,6 +58,8 @@ export function findingCard(finding, { from, isOpen }) {
     lines.length > 0 && h("pre", {}, lines.join("\n")),
     h("p", {}, h("b", {}, "Fix: "), printable(fix)),
     finding.command && h("pre", { class: "command" }, printable(finding.command)),
+    finding.undo && h("p", {}, h("b", {}, "Undo:")),
+    finding.undo && h("pre", { class: "command" }, printable(finding.undo)),
   );
   const target = from && targetOf(finding, from);
   return h(

@@ -56,6 +56,7 @@ import { printable } from "./format.js";
  * @property {{summary: string}[]} chain
  * @property {string | null} object
  * @property {string | null} command
+ * @property {string | null} undo
  * @property {Process[]} processes
  */
 
@@ -63,7 +64,7 @@ import { printable } from "./format.js";
  * @typedef {object} Report
  * @property {number} duration_ns
  * @property {{name: string, kernel: string, cpus: number}} host
- * @property {"calm" | "losses" | "gaps" | "trouble"} outlook
+ * @property {"calm" | "losses" | "gaps" | "partial" | "trouble"} outlook
  * @property {{cgroup: string, badly_hit: boolean}[]} sufferers
  * @property {{start_unix_ns: number, end_unix_ns: number, probe: string | null}[]} gaps
  * @property {Finding[]} findings

@@ -123,18 +123,18 @@ export function exportQuery(selection, info, format) {
   if (isDiff && info.mode === "agent" && selection.earlier)
     source.earlier = String(selection.earlier);
   const time = { ...source, format, range, compare: flag(isDiff), versus };
-  if (format === "html") {
-    const state = new URLSearchParams(location.hash.slice(1));
-    ["file", "last", "from", "to", "earlier"].forEach((key) => state.delete(key));
-    state.set("tab", tab);
-    return { ...time, state: String(state) };
-  }
   const parties = {
     cgroup: workload,
     own: flag(workload && !selection.below),
     victim: victims.join("\n"),
     culprit,
   };
+  if (format === "html") {
+    const state = new URLSearchParams(location.hash.slice(1));
+    ["file", "last", "from", "to", "earlier"].forEach((key) => state.delete(key));
+    state.set("tab", tab);
+    return { ...time, ...parties, state: String(state) };
+  }
   const zoom = isDiff || selection.function ? "" : get("zoom");
   // On the blame screen a zoom is into one side only.
   const shape = {

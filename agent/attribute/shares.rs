@@ -1,6 +1,6 @@
 //! Who has lately done how much of what, for the losses whose culprit no hook shows.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use crate::profile::{DeviceNumber, Lock};
 use crate::raw::{Blocked, CgroupId, Entry, Event, Party};
@@ -9,6 +9,8 @@ use crate::raw::{Blocked, CgroupId, Entry, Event, Party};
 const LEAST_SHARE: f64 = 0.1;
 /// Less than a page, or a few microseconds, is forgotten.
 const LEAST_AMOUNT: u64 = 4096;
+/// An open wait keeps what led to it for this many slices. A task can be stuck for days.
+const LONGEST_HOLD: u32 = 600;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Activity {
@@ -27,7 +29,18 @@ pub enum Activity {
 /// Each slice keeps three quarters of the earlier ones' weight, since a commit or a shortage follows
 /// its cause by a few seconds.
 #[derive(Default)]
-pub struct Shares(BTreeMap<Activity, BTreeMap<Option<CgroupId>, u64>>);
+pub struct Shares {
+    amounts: BTreeMap<Activity, BTreeMap<Option<CgroupId>, Amount>>,
+    /// For how many slices in a row someone has been waiting for each.
+    awaited: BTreeMap<Activity, u32>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Amount {
+    value: u64,
+    /// What it was as an open wait began, and does not fade below.
+    kept: u64,
+}
 
 impl Shares {
     pub fn advance(&mut self, entries: &[Entry]) {
@@ -39,12 +52,19 @@ impl Shares {
             Event::Lock(wait) if wait.still_open => Some(Activity::Advising),
             _ => None,
         });
-        let awaited: BTreeSet<Activity> = awaited.collect();
-        self.0.retain(|activity, amounts| {
-            if !awaited.contains(activity) {
-                amounts.values_mut().for_each(|amount| *amount -= *amount / 4);
-                amounts.retain(|_, amount| *amount >= LEAST_AMOUNT);
-            }
+        let age = |it: &Activity| self.awaited.get(it).map_or(1, |age| age.saturating_add(1));
+        self.awaited = awaited.map(|it| (age(&it), it)).map(|(age, it)| (it, age)).collect();
+        self.amounts.retain(|activity, amounts| {
+            let age = self.awaited.get(activity);
+            amounts.retain(|_, amount| {
+                amount.kept = match age {
+                    Some(1) => amount.value,
+                    Some(2..=LONGEST_HOLD) => amount.kept,
+                    _ => 0,
+                };
+                amount.value = amount.kept.max(amount.value - amount.value / 4);
+                amount.value >= LEAST_AMOUNT
+            });
             !amounts.is_empty()
         });
         for &Entry { cgroup, event, amount, count } in entries {
@@ -64,20 +84,23 @@ impl Shares {
     }
 
     pub fn add(&mut self, activity: Activity, doer: Option<CgroupId>, amount: u64) {
-        let total = self.0.entry(activity).or_default().entry(doer).or_default();
-        *total = total.saturating_add(amount);
+        let total = self.amounts.entry(activity).or_default().entry(doer).or_default();
+        total.value = total.value.saturating_add(amount);
     }
 
     pub fn amount(&self, activity: &Activity, doer: CgroupId) -> u64 {
-        self.0.get(activity).and_then(|amounts| amounts.get(&Some(doer))).copied().unwrap_or(0)
+        self.amounts
+            .get(activity)
+            .and_then(|amounts| amounts.get(&Some(doer)))
+            .map_or(0, |it| it.value)
     }
 
     pub fn includes(&self, activity: &Activity, doer: CgroupId) -> bool {
-        self.0.get(activity).is_some_and(|amounts| amounts.contains_key(&Some(doer)))
+        self.amounts.get(activity).is_some_and(|amounts| amounts.contains_key(&Some(doer)))
     }
 
     pub fn cgroups(&self) -> impl Iterator<Item = CgroupId> {
-        self.0.values().flat_map(|amounts| amounts.keys().flatten().copied())
+        self.amounts.values().flat_map(|amounts| amounts.keys().flatten().copied())
     }
 
     pub fn of(&self, activity: &Activity) -> Vec<(Option<CgroupId>, u64)> {
@@ -90,7 +113,12 @@ impl Shares {
         activity: &Activity,
         counts: impl Fn(CgroupId) -> bool,
     ) -> Vec<(Option<CgroupId>, u64)> {
-        let all = self.0.get(activity).into_iter().flatten().map(|(&doer, &amount)| (doer, amount));
+        let all = self
+            .amounts
+            .get(activity)
+            .into_iter()
+            .flatten()
+            .map(|(&doer, amount)| (doer, amount.value));
         main_contributors(all.filter(|(doer, _)| doer.is_none_or(&counts)).collect())
     }
 }
@@ -120,6 +148,19 @@ pub fn main_contributors<T>(mut parts: Vec<(Option<T>, u64)>) -> Vec<(Option<T>,
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_task_that_is_stuck_for_good_keeps_no_writer_for_good() {
+        let (filesystem, mut shares) = (DeviceNumber(1), Shares::default());
+        let (kind, length) = (crate::raw::WaitKind::Io, crate::raw::Length(30));
+        let stuck = Event::Blocked(Blocked { kind, device: filesystem, length, still_open: true });
+        let entry = |id, event| Entry { cgroup: CgroupId(id), event, amount: 1 << 20, count: 0 };
+        for job in 2..2000 {
+            shares.advance(&[entry(1, stuck), entry(job, Event::Dirtied { filesystem })]);
+        }
+        assert!(shares.cgroups().count() < 60);
+        assert!(shares.includes(&Activity::Dirtying(filesystem), CgroupId(1990)));
+    }
 
     #[test]
     fn small_contributors_are_not_named() {

@@ -28,6 +28,21 @@ pub fn book(books: &mut Books) {
     }
     estimate_lookups(books, slices);
     grade_stacks(books, slices);
+    for workload in &mut books.builder.profile.workloads {
+        if let Some(controls) = books.window.controls.get(&workload.identity.cgroup) {
+            note_controls(workload, controls);
+        }
+    }
+}
+
+fn note_controls(Workload { gauges, .. }: &mut Workload, controls: &Controls) {
+    let weights = controls.cpu_weights.iter().enumerate();
+    gauges.extend(weights.filter_map(|(up, &weight)| Some((gauge::cpu_weight(up), weight?))));
+    gauges.extend(controls.memory_max.map(|bytes| (gauge::MEMORY_MAX_BYTES.into(), bytes)));
+    if let Some(limits) = &controls.io_max {
+        gauges.insert(gauge::IO_LIMITS.into(), limits.len() as u64);
+        gauges.extend(limits.iter().map(|&(disk, it)| (gauge::io_max(disk, it).into(), it.value)));
+    }
 }
 
 fn entries(slices: &[RawSlice]) -> impl Iterator<Item = &Entry> {

@@ -34,7 +34,7 @@ pub fn of_waiters(
     paths.into_iter().flat_map(|path| caps_on(path, io)).collect()
 }
 
-fn caps_on(cgroup: &str, io: &Hierarchy) -> Vec<Cap> {
+pub fn caps_on(cgroup: &str, io: &Hierarchy) -> Vec<Cap> {
     let read = |file: &str| fs::read_to_string(io.directory(cgroup).join(file)).unwrap_or_default();
     let v2 = (io.number == 0).then(|| read("io.max"));
     let limits = IoLimit::of_each_kind(0).into_iter().flat_map(|kind| match &v2 {

@@ -16,6 +16,7 @@ mod overhead;
 mod rest;
 mod samples;
 mod scripts;
+mod settings;
 mod tables;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -50,6 +51,7 @@ use memory::Memory;
 use overhead::OverheadLimit;
 use rest::{Rest, Sighting};
 use samples::{ClosedSlice, DepartureWeight, Samples};
+use settings::Settings;
 use tables::Tables;
 
 const SLICE: Duration = Duration::from_secs(1);
@@ -87,6 +89,7 @@ pub struct Collector {
     dentry_gauge: DentryGauge,
     kernel_caches: KernelCaches,
     devices: Devices,
+    settings: Settings,
     interrupt_cost: InterruptCost,
     demand: Demand,
     rest: Option<Rest>,
@@ -141,6 +144,7 @@ impl Collector {
             dentry_gauge: DentryGauge::new(),
             kernel_caches: KernelCaches::default(),
             devices: Devices::default(),
+            settings: Settings::default(),
             interrupt_cost: InterruptCost::new(isolation::without(options.given.cpus, spared)),
             demand: Demand::default(),
             rest: None,
@@ -452,6 +456,7 @@ impl Collector {
         let mut slices = self.samples.place(batch.captures, std::mem::take(&mut self.slices));
         let notes: Vec<String> = batch
             .kernel_names_missing
+            .clone()
             .into_iter()
             .chain(self.overhead.note())
             .chain(self.isolation_note())
@@ -469,6 +474,7 @@ impl Collector {
         }
 
         let mut host = self.host.clone();
+        host.facts.extend(batch.kernel_names_missing.map(|it| (fact::NO_KERNEL_NAMES.into(), it)));
         host.tables = self.tables.fullest.clone();
         host.dentry_table = self.attached.hooks_of("dentry").and_then(|_| self.dentry_gauge.read());
         if self.attached.hooks_of("mitigation").is_some() {
@@ -484,12 +490,11 @@ impl Collector {
         self.registry.expire();
         let entries = slices.iter().flat_map(|slice| &slice.entries);
         let mut devices: BTreeSet<_> = entries.filter_map(|it| it.event.device()).collect();
-        let io = self
-            .registry
-            .layout
-            .with_controller("blkio")
-            .filter(|_| self.attached.hooks_of("disk").is_some());
-        let caps = io.map(|io| caps::of_waiters(&slices, &cgroups, io)).unwrap_or_default();
+        let (layout, is_agent) = (&self.registry.layout, self.options.continuous);
+        let controls = self.settings.of_window((&slices, &cgroups), layout, is_agent);
+        let io = layout.with_controller("blkio");
+        let caps = io.filter(|_| self.attached.hooks_of("disk").is_some());
+        let caps = caps.map(|io| caps::of_waiters(&slices, &cgroups, io)).unwrap_or_default();
         devices.extend(caps.iter().map(|cap| cap.device));
         let storage = self.devices.describe(devices);
         host.facts.extend(io.map(|io| {
@@ -504,6 +509,7 @@ impl Collector {
             dying_cgroups,
             storage,
             caps,
+            controls,
             sample_period_ns: 1_000_000_000 / u64::from(self.options.request.frequency),
             interrupt_ns: self.interrupt_cost.ns(),
             continuous: self.options.continuous,

@@ -92,8 +92,7 @@ impl<'a> Report<'a> {
     pub fn without_ledger(excerpt: &'a Excerpt) -> Self {
         let profile = &*excerpt.profile;
         let Host { name, kernel, cpus, facts, dentry_table, .. } = &profile.host;
-        let losses = Losses::of(profile);
-        let workloads = profile.workload_ids().zip(&losses).zip(MitigationSamples::of(profile));
+        let mitigations = MitigationSamples::of(excerpt.whole);
         let estimated = profile.measured.iter().filter(|(_, it)| **it == Precision::Estimate);
         let dropped = profile.dropped.iter().map(|(cause, &count)| (cause.as_str(), count));
         Report {
@@ -108,13 +107,16 @@ impl<'a> Report<'a> {
                 dentry_table: *dentry_table,
                 tables: denials::tables(&profile.host),
             },
-            outlook: Outlook::of(profile, &excerpt.findings, &losses),
-            sufferers: sufferers(profile, &losses),
+            outlook: excerpt.outlook(),
+            sufferers: sufferers(excerpt),
             findings: &excerpt.findings,
             blame: Vec::new(),
             denials: denials::lines(profile),
-            workloads: workloads
-                .map(|((id, losses), cpu)| workload(profile, id, losses, &cpu))
+            workloads: (0..)
+                .zip(&excerpt.ids)
+                .map(|(id, &in_whole)| {
+                    workload(profile, id, excerpt.losses_of(id), &mitigations[in_whole as usize])
+                })
                 .collect(),
             estimated_counters: estimated.map(|(name, _)| name.as_str()).collect(),
             probes: &profile.probes,

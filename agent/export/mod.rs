@@ -108,7 +108,7 @@ pub fn write(
         Format::Pprof => pprof::write(&[(profile, selection, 1.0)], out),
         Format::Svg => svg::write(Paths::of(profile, selection), selection, out),
         Format::Html => html::write(&[excerpt()], &html::state_of(profile, selection), out),
-        Format::Kprof => file::encode(&selection.narrow(profile), out),
+        Format::Kprof => file::encode(&excerpt().profile, out),
         Format::Ui => json::write_compact(&ui::Data::of(&excerpt()), out),
     }
 }

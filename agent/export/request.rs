@@ -22,7 +22,7 @@ pub struct Request {
     pub compare: bool,
     /// The workload that stands in for the selected one on the earlier side.
     pub versus: Option<String>,
-    /// The fragment at which a page opens. It then holds all workloads.
+    /// The fragment at which a page opens.
     pub state: Option<String>,
 }
 
@@ -93,11 +93,19 @@ impl Request {
         if let (Format::Html, Some(state)) = (self.format, &self.state) {
             // The page needs the rest too, to hold the range against it.
             let shown = if self.compare && baseline.is_none() { whole } else { &part };
-            let excerpts: Vec<Excerpt> = baseline
-                .into_iter()
-                .chain([shown])
-                .map(|it| Excerpt::of(it, &Selection::default()))
-                .collect();
+            // The page narrows by itself, but must not hold more workloads than it shows.
+            let Selection { cgroup, own, victims, culprit, .. } = self.selection.clone();
+            let parties = Selection { cgroup, own, victims, culprit, ..Selection::default() };
+            let excerpts = match (baseline, &self.versus) {
+                (_, Some(rival)) => {
+                    let both = Selection { rival: Some(rival.clone()), ..parties };
+                    baseline.into_iter().chain([shown]).map(|it| Excerpt::of(it, &both)).collect()
+                }
+                (Some(baseline), _) => {
+                    Vec::from(Comparison::new(baseline, shown, &parties)?.excerpts())
+                }
+                _ => vec![Excerpt::of(shown, &parties)],
+            };
             return html::write(&excerpts, state, out);
         }
         let before = match (baseline, &self.versus, self.range) {

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 use serde::de::{DeserializeOwned, IntoDeserializer};
 
-use crate::finding::{self, Finding};
+use crate::finding::{self, Finding, Outlook};
 use crate::profile::counter::tally;
 use crate::profile::*;
 use crate::text::{self, printable};
@@ -22,6 +22,8 @@ pub struct Selection {
     pub cgroup: Option<String>,
     /// Leaves its descendants out.
     pub own: bool,
+    /// A second cgroup, for a page that compares the two.
+    pub rival: Option<String>,
     pub victims: Vec<String>,
     /// With no victims, what it lost to itself is left out.
     pub culprit: Option<String>,
@@ -105,17 +107,24 @@ impl Selection {
         Some(path_of(profile, self.cgroup.as_ref()?))
     }
 
+    fn paths_in(&self, profile: &Profile) -> Vec<String> {
+        let typed = self.cgroup.iter().flat_map(|it| [it].into_iter().chain(&self.rival));
+        typed.map(|it| path_of(profile, it)).collect()
+    }
+
+    fn is_inside(&self, paths: &[String], cgroup: &str) -> bool {
+        let holds =
+            |path: &String| path == cgroup || !self.own && cgroup_path::is_within(cgroup, path);
+        paths.is_empty() || paths.iter().any(holds)
+    }
+
     fn parties(&self, profile: &Profile) -> Parties<'_> {
         let id = |typed: &String| {
             profile.workload_at(typed).or_else(|| profile.workload_at(&path_of(profile, typed)))
         };
-        let inside = match self.path_in(profile) {
-            Some(path) if self.own => {
-                profile.workloads.iter().map(|it| it.identity.cgroup == path).collect()
-            }
-            Some(path) => profile.workloads_within(&path),
-            None => vec![true; profile.workloads.len()],
-        };
+        let paths = self.paths_in(profile);
+        let is_inside = |it: &Workload| self.is_inside(&paths, &it.identity.cgroup);
+        let inside = profile.workloads.iter().map(is_inside).collect();
         let culprit = self
             .culprit
             .as_ref()
@@ -140,10 +149,11 @@ impl Selection {
         self.cgroup.is_some() || self.picks_lines()
     }
 
-    pub(super) fn narrow<'a>(&self, profile: &'a Profile) -> Cow<'a, Profile> {
-        let mut narrowed = Cow::Borrowed(profile);
+    /// `findings` are the selection's own. Of other workloads, only their evidence stays.
+    fn narrow<'a>(&self, profile: &'a Profile, findings: &[Finding]) -> Cow<'a, Profile> {
+        let (parties, mut narrowed) = (self.parties(profile), Cow::Borrowed(profile));
         if self.picks_lines() || self.function.is_some() || !self.zoom.is_empty() {
-            let (parties, cut) = (self.parties(profile), narrowed.to_mut());
+            let cut = narrowed.to_mut();
             cut.blame.retain(|Blame { cause, .. }| {
                 parties.has_line(cause.victim, cause.culprit, Some(cause.resource))
                     && self.table.is_none()
@@ -157,12 +167,11 @@ impl Selection {
                     && (origin.view != self.view || self.has_path(profile, origin))
             });
         }
-        if let Some(path) = self.path_in(profile) {
-            let mut cut = narrowed.focus_on(&self.inside(profile));
-            cut.episodes.iter_mut().for_each(|all| all.retain(|it| it.involves(&path)));
-            narrowed = Cow::Owned(cut);
-        }
-        narrowed
+        let Some(subjects) = parties.subjects() else { return narrowed };
+        let mut cut = narrowed.focus_on(&subjects);
+        cut.keep_only_evidence(subjects.iter().filter(|&&it| it).count(), findings);
+        cut.episodes.iter_mut().for_each(|all| all.retain(|it| self.has_finding(profile, it)));
+        Cow::Owned(cut)
     }
 
     /// The samples of the view whose stacks ran in the cgroup.
@@ -203,11 +212,8 @@ impl Selection {
     }
 
     fn has_finding(&self, profile: &Profile, finding: &Finding) -> bool {
-        let has_path = |path: String| {
-            if self.own { finding.cgroups().any(|it| *it == path) } else { finding.involves(&path) }
-        };
-        let path = |typed: &String| path_of(profile, typed);
-        self.path_in(profile).is_none_or(has_path)
+        let (paths, path) = (self.paths_in(profile), |typed: &String| path_of(profile, typed));
+        (paths.is_empty() || finding.cgroups().any(|it| self.is_inside(&paths, it)))
             && (self.victims.is_empty()
                 || self.victims.iter().any(|it| finding.victims.contains(&path(it))))
             && self
@@ -220,6 +226,16 @@ impl Selection {
 }
 
 impl Parties<'_> {
+    /// For each workload, whether the selection is about it. `None` where it is about the host.
+    fn subjects(&self) -> Option<Vec<bool>> {
+        let named: Vec<_> = self.victims.iter().copied().chain(self.culprit).flatten().collect();
+        match self.selection.cgroup {
+            Some(_) => Some(self.inside.clone()),
+            None if named.is_empty() => None,
+            None => Some((0..).zip(&self.inside).map(|(id, _)| named.contains(&id)).collect()),
+        }
+    }
+
     fn has_line(
         &self,
         victim: WorkloadId,
@@ -313,6 +329,12 @@ fn check_workload(profile: &Profile, path: &str) -> Result<()> {
 /// A profile narrowed to a selection, with the findings that involve it.
 pub struct Excerpt<'a> {
     pub profile: Cow<'a, Profile>,
+    /// What it was cut from. A workload's figures come from here, so that no filter changes one.
+    pub whole: &'a Profile,
+    /// Of the whole's workloads.
+    pub losses: Vec<Losses>,
+    /// For each of its workloads, the id in the whole.
+    pub ids: Vec<WorkloadId>,
     pub findings: Vec<Finding>,
     /// The same, with one for each time that it happened.
     pub occurrences: Vec<Finding>,
@@ -325,12 +347,34 @@ impl<'a> Excerpt<'a> {
         let mut occurrences = finding::occurrences(profile);
         occurrences.retain(|finding| selection.has_finding(profile, finding));
         let findings = finding::stories(occurrences.clone());
+        let narrowed = selection.narrow(profile, &occurrences);
+        let ids = profile.workloads_at(narrowed.workloads.iter().map(|it| &it.identity.cgroup));
         Excerpt {
-            profile: selection.narrow(profile),
+            profile: narrowed,
+            whole: profile,
+            losses: Losses::of(profile),
+            ids,
             findings,
             occurrences,
             is_narrowed: selection.narrows(),
         }
+    }
+
+    pub fn losses_of(&self, id: WorkloadId) -> &Losses {
+        &self.losses[self.ids[id as usize] as usize]
+    }
+
+    /// Its targets, by their ids in the whole.
+    pub fn targets(&self) -> impl Iterator<Item = WorkloadId> {
+        self.profile.workloads.iter().zip(&self.ids).filter(|it| it.0.selected).map(|it| *it.1)
+    }
+
+    pub fn outlook(&self) -> Outlook {
+        Outlook::of(
+            self.whole,
+            &self.findings,
+            self.targets().map(|id| (id, &self.losses[id as usize])),
+        )
     }
 }
 

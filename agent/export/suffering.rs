@@ -6,7 +6,7 @@ use std::io::Write;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::columns;
+use super::{Excerpt, columns};
 use crate::finding::is_large_loss;
 use crate::profile::*;
 use crate::text::{count, duration, percent};
@@ -43,10 +43,10 @@ struct Part<'a> {
 }
 
 /// Worst first.
-pub fn sufferers<'a>(profile: &'a Profile, losses: &[Losses]) -> Vec<Sufferer<'a>> {
+pub fn sufferers<'a>(excerpt: &Excerpt<'a>) -> Vec<Sufferer<'a>> {
+    let profile = excerpt.whole;
     let is_watched = Resource::ALL.iter().any(|&resource| profile.measures(resource));
-    let targets =
-        profile.workload_ids().zip(losses).filter(|&(id, _)| profile.workload(id).selected);
+    let targets = excerpt.targets().map(|id| (id, &excerpt.losses[id as usize]));
     let mut ranked: Vec<_> = targets
         .map(|(id, losses)| (is_large_loss(profile, id, losses.suffered_ns()), id, losses))
         .filter(|&(_, id, losses)| {

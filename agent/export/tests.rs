@@ -89,3 +89,63 @@ fn hostile_names_stay_text() {
     assert!(!svg.contains("<img") && !svg.contains('\u{ffff}') && svg.contains("all (30 samples"));
     assert!(!export(Format::Html).contains("<img"));
 }
+
+#[test]
+fn what_is_saved_for_one_workload_has_of_others_only_the_evidence() {
+    use crate::profile::{Resource, counter::tally};
+    let mut profile = incident();
+    // The hog stood in its way for a moment, and the culprit has other things to do as well.
+    let (mut line, mut stack) = (profile.blame[0].clone(), profile.samples[4].clone());
+    (line.cause.culprit, line.cause.resource, line.lost_ns) = (Some(2), Resource::Cpu, 1000);
+    profile.blame.push(line);
+    profile.samples.push(crate::profile::Sample {
+        origin: crate::profile::Origin { workload: 1, ..stack.origin.clone() },
+        ..stack.clone()
+    });
+    let origin = &mut stack.origin;
+    (origin.view, origin.peer, origin.resource) = (View::Cause, Some(0), Some(Resource::Cpu));
+    profile.samples.push(stack);
+    profile.workloads[1].tally(tally::DISK_FILES, "/payroll", 1);
+    profile.workloads[2].tally(tally::PROCESSES, "7 miner", 1);
+
+    for (parameter, format) in [("cgroup", "html"), ("victim", "html"), ("cgroup", "kprof")] {
+        let (mut request, mut saved) = (Request::default(), Vec::new());
+        for (name, value) in [(parameter, "api"), ("format", format), ("state", "tab=stacks")] {
+            request.set(name, value).unwrap();
+        }
+        request.answer(None, &profile, &mut saved).unwrap();
+        let saved = match format {
+            "kprof" => format!("{:?}", file::decode(&saved).unwrap()),
+            _ => String::from_utf8(saved).unwrap(),
+        };
+        assert!(saved.contains("create_upload") && saved.contains("scan_spool"), "{format}");
+        for private in ["\"spin\"", "/payroll", "7 miner"] {
+            assert!(!saved.contains(private), "{private} in {format} by {parameter}");
+        }
+    }
+}
+
+#[test]
+fn a_probe_that_was_left_out_or_shed_and_heavy_drops_make_it_partial() {
+    use crate::profile::{Gap, Mode, ProbeState, counter::fact};
+    type Change = fn(&mut Profile);
+    let changes: [(&str, Change); 4] = [
+        ("--probes left out lock", |it| {
+            (it.probes[0].mode, it.probes[0].reason) =
+                (Mode::Off, Some(ProbeState::NOT_CHOSEN.into()));
+        }),
+        ("the sched probe was shed", |it| {
+            it.add_gap(Gap { start_unix_ns: 0, end_unix_ns: 9, probe: Some("sched".into()) });
+        }),
+        ("ledger_overflow", |it| _ = it.dropped.insert("ledger_overflow".into(), 1 << 20)),
+        ("not told apart", |it| _ = it.host.facts.insert(fact::NO_KERNEL_NAMES.into(), "x".into())),
+    ];
+    for (words, change) in changes {
+        let mut profile = incident();
+        change(&mut profile);
+        let [text, json] =
+            [Format::Text, Format::Json].map(|it| export(&profile, it, View::Cpu, Some("/hog")));
+        assert!(text.lines().next().unwrap().contains(words), "{text}");
+        assert_eq!(serde_json::from_str::<Value>(&json).unwrap()["outlook"], "partial");
+    }
+}

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::{Excerpt, Selection, columns, denials, functions, suffering};
-use crate::finding::{Finding, Outlook};
+use crate::finding::Finding;
 use crate::profile::*;
 use crate::text::{bytes, count, duration, percent, printable};
 use crate::time::{moment, moment_after};
@@ -17,28 +17,25 @@ const UNKNOWN: &str = "-";
 
 pub fn write(excerpt: &Excerpt, selection: &Selection, out: &mut dyn Write) -> Result<()> {
     let profile = &*excerpt.profile;
-    let losses = Losses::of(profile);
-    head(excerpt, &losses, out)?;
+    head(excerpt, out)?;
     denials::write(profile, out)?;
     ledger(profile, out)?;
-    workloads(profile, &losses, out)?;
+    workloads(excerpt, out)?;
     top_functions(profile, selection, out)?;
     recording(profile, out)
 }
 
 /// The report up to its findings.
 pub fn verdict(profile: &Profile, selection: &Selection, out: &mut dyn Write) -> Result<()> {
-    let excerpt = Excerpt::of(profile, selection);
-    head(&excerpt, &Losses::of(&excerpt.profile), out)
+    head(&Excerpt::of(profile, selection), out)
 }
 
-fn head(excerpt: &Excerpt, losses: &[Losses], out: &mut dyn Write) -> Result<()> {
-    let profile = &*excerpt.profile;
-    let outlook = Outlook::of(profile, &excerpt.findings, losses).in_words(profile);
+fn head(excerpt: &Excerpt, out: &mut dyn Write) -> Result<()> {
+    let outlook = excerpt.outlook().in_words(excerpt.whole);
     if !outlook.is_empty() {
         writeln!(out, "{}\n", outlook.join("\n"))?;
     }
-    suffering::write(&suffering::sufferers(profile, losses), out)?;
+    suffering::write(&suffering::sufferers(excerpt), out)?;
     excerpt.findings.iter().try_for_each(|it| finding(it, out))
 }
 
@@ -52,6 +49,9 @@ pub fn finding(finding: &Finding, out: &mut dyn Write) -> Result<()> {
     writeln!(out, "{:<9} Fix: {}", "", printable(&finding.fix))?;
     if let Some(command) = &finding.particulars.command {
         writeln!(out, "{:<9} $ {}", "", printable(command))?;
+    }
+    if let Some(undo) = &finding.particulars.undo {
+        writeln!(out, "{:<9} Undo: {}", "", printable(undo))?;
     }
     Ok(writeln!(out)?)
 }
@@ -117,11 +117,12 @@ fn ledger(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     Ok(writeln!(out)?)
 }
 
-fn workloads(profile: &Profile, losses: &[Losses], out: &mut dyn Write) -> Result<()> {
+fn workloads(excerpt: &Excerpt, out: &mut dyn Write) -> Result<()> {
+    let profile = &*excerpt.profile;
     let mut ids: Vec<WorkloadId> = profile.workload_ids().collect();
-    ids.retain(|&id| profile.workload(id).selected || losses[id as usize].is_culprit());
+    ids.retain(|&id| profile.workload(id).selected || excerpt.losses_of(id).is_culprit());
     ids.sort_by_cached_key(|&id| {
-        let losses = &losses[id as usize];
+        let losses = excerpt.losses_of(id);
         let weight = total([profile.cpu_ns(id).unwrap_or(0), losses.lost_ns(), losses.caused_ns]);
         std::cmp::Reverse((profile.workload(id).selected, weight))
     });
@@ -130,7 +131,7 @@ fn workloads(profile: &Profile, losses: &[Losses], out: &mut dyn Write) -> Resul
     }
     let (shown, rest) = ids.split_at(ids.len().min(WORKLOAD_LINES));
     let mut cells: Vec<_> =
-        shown.iter().map(|&id| workload_cells(profile, id, &losses[id as usize])).collect();
+        shown.iter().map(|&id| workload_cells(profile, id, excerpt.losses_of(id))).collect();
     // A column that is unknown for all stays empty, and so is left out.
     for column in 0..cells[0].len() {
         if cells.iter().any(|row| row[column].is_some()) {

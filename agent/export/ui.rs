@@ -144,9 +144,11 @@ impl<'a> Data<'a> {
             is_narrowed: excerpt.is_narrowed,
             work: whole
                 .workload_ids()
-                .zip(Losses::of(whole))
-                .map(|(id, losses)| {
-                    [losses.running_ns(whole, id), whole.counter(id, counter::DISK_SERVICE_NS)]
+                .map(|id| {
+                    [
+                        excerpt.losses_of(id).running_ns(whole, id),
+                        whole.counter(id, counter::DISK_SERVICE_NS),
+                    ]
                 })
                 .collect(),
             matches: whole.match_keys(),

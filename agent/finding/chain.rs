@@ -57,7 +57,7 @@ pub fn follow(profile: &Profile, finding: &mut Finding) {
         // Limiting one that is at its own limit would make it worse.
         finding.fix =
             if resource == Resource::Eviction { fix } else { format!("{fix} {}", finding.fix) };
-        finding.particulars.command = None;
+        (finding.particulars.command, finding.particulars.undo) = (None, None);
         involved.push(workload);
         (workload, harm) = (culprit.unwrap_or(workload), resource);
     }

@@ -10,7 +10,7 @@ use crate::text::{bytes, count};
 const FLOOD_FIX: &str = "Stop the look-ups of missing names, or give the workload a memory limit that \
     counts kernel memory. Removing the directory, or the container, frees what it has made.";
 const BLOAT_FIX: &str = "Remove the directory or container that holds them, or reclaim its memory. \
-    `echo 2 > /proc/sys/vm/drop_caches` frees them too, along with every useful dentry.";
+    Dropping the kernel's caches frees them too, along with every useful dentry.";
 
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {
     let Some(table) = profile.host.dentry_table else { return Vec::new() };

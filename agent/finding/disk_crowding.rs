@@ -1,8 +1,9 @@
 //! `disk-crowding`: a workload's requests are late for another's, for a limit or for a slow device.
 
 use super::case::{Bar, Case, MAX_CASES, cases, most_tallied, name, time_lost};
+use super::command::{self, Change};
 use super::io_advice::{Load, setting};
-use super::{Finding, Severity};
+use super::{Finding, Severity, remedy};
 use crate::profile::counter::{DISK_LATE_NS, DISK_SERVICE_NS, tally};
 use crate::profile::*;
 use crate::text::duration;
@@ -43,7 +44,7 @@ fn describe(case: &Case<(DeviceNumber, Late)>) -> Option<Finding> {
         ),
         (Late::AtLimit(limit), _) if case.is_own_doing() => (
             format!("{victims} lost {lost} at its own I/O limit, {limit} on {disk}"),
-            format!("Raise the limit, for one to {}.", setting(profile, number, IoLimit { value: limit.value.saturating_mul(2), ..limit })),
+            format!("Raise the limit, for example to {}.", setting(profile, number, IoLimit { value: limit.value.saturating_mul(2), ..limit })),
         ),
         (Late::AtLimit(limit), _) => (
             format!("{culprit} uses up an I/O limit that it shares, {limit} on {disk}, and {victims} lost {lost}"),
@@ -62,16 +63,18 @@ fn describe(case: &Case<(DeviceNumber, Late)>) -> Option<Finding> {
         ),
     };
     let mut finding = case.finding(ID, ("waits in", "does I/O in"), summary, fix);
-    let limit = match late {
-        Late::AtLimit(limit) => case
-            .is_own_doing()
-            .then(|| (number, IoLimit { value: limit.value.saturating_mul(2), ..limit })),
-        _ => load.as_ref().map(|(_, load)| load.halved(profile)),
-    };
     finding.particulars.object = Some(disk.to_string());
-    finding.particulars.command = case.culprit.zip(limit).and_then(|(id, (disk, limit))| {
-        super::remedy::command(profile, id, super::remedy::Change::Io(disk, limit))
-    });
+    let change = match late {
+        Late::AtLimit(limit) => case.is_own_doing().then(|| Change::Io {
+            disk: number,
+            from: Some(limit.value),
+            to: IoLimit { value: limit.value.saturating_mul(2), ..limit },
+        }),
+        _ => load.as_ref().and_then(|(id, load)| remedy::slower_io(profile, *id, load)),
+    };
+    if let Some((id, change)) = case.culprit.zip(change) {
+        command::attach(profile, &mut finding, id, change);
+    }
     finding.evidence.extend(load.map(|(id, load)| load.in_words(profile, id)));
     let victim = case.harms[0].victim;
     let late_ns =

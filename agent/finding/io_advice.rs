@@ -51,6 +51,10 @@ impl Load {
 
     /// Such as `limit backup to half its rate, with "8:0 wbps=16000000" in its io.max`.
     pub fn limit(&self, profile: &Profile, id: WorkloadId) -> String {
+        if super::remedy::is_vital(profile, id) {
+            return "find out what has it do so much I/O; a limit on it could stall the node"
+                .into();
+        }
         let (disk, limit) = self.halved(profile);
         format!(
             "limit {} to half its rate, with {}",

@@ -6,6 +6,7 @@ mod cache_eviction;
 mod case;
 mod chain;
 mod combined;
+mod command;
 mod cpu_crowding;
 mod dentry_flood;
 mod disk_crowding;

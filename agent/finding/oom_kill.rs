@@ -95,16 +95,8 @@ fn describe(
     }));
     evidence
         .extend(culprit.zip(figures.held).map(|(id, held)| against_allowance(profile, id, held)));
-    let limit = if is_own {
-        figures.capacity.filter(|_| at_own_limit).map(|it| it.saturating_mul(2))
-    } else {
-        figures.held.map(|it| it / 2)
-    };
-    let command = culprit.zip(limit).and_then(|(id, bytes)| {
-        super::remedy::command(profile, id, super::remedy::Change::Memory(bytes))
-    });
     let path = |id: WorkloadId| profile.workload(id).identity.cgroup.clone();
-    Finding {
+    let mut finding = Finding {
         id: "oom-kill".into(),
         severity: if is_own { Severity::Warning } else { Severity::Critical },
         culprit: culprit.map(path),
@@ -116,12 +108,17 @@ fn describe(
         basis,
         lost_ns: None,
         particulars: Particulars {
-            command,
             table: Some(Table::Memory),
             denied: Some(events),
             ..Particulars::default()
         },
+    };
+    if let Some((id, limit)) = culprit.zip(figures.capacity).filter(|_| at_own_limit)
+        && let Some(change) = super::remedy::more_memory(profile, id, limit)
+    {
+        super::command::attach(profile, &mut finding, id, change);
     }
+    finding
 }
 
 fn against_allowance(profile: &Profile, id: WorkloadId, held: u64) -> String {

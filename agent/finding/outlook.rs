@@ -5,8 +5,19 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{Finding, Severity, is_large_loss};
+use crate::profile::counter::fact;
 use crate::profile::{Losses, Profile, Resource, WorkloadId};
-use crate::text::{printable, rough_duration};
+use crate::text::{count, printable, rough_duration};
+
+/// Drops that take waits or whole windows with them, and how many a second could hide a warning.
+const BLINDING_DROPS: [(&str, f64); 6] = [
+    ("ledger_overflow", 1000.0),
+    ("untracked_waits", 1000.0),
+    ("backlogged_windows", 0.0),
+    ("unencodable_windows", 0.0),
+    ("unreadable_spans", 0.0),
+    ("episodes", 0.0),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -15,19 +26,26 @@ pub enum Outlook {
     Calm,
     /// No warning, but a target lost much: to itself, or in ways that the rules excuse.
     Losses,
-    /// It would be calm, but part of the time was not watched.
+    /// It would be calm, but part of the time was not recorded.
     Gaps,
+    /// No warning, but one could hide in what was not watched.
+    Partial,
     Trouble,
 }
 
 impl Outlook {
-    pub fn of(profile: &Profile, findings: &[Finding], losses: &[Losses]) -> Outlook {
+    pub fn of<'a>(
+        profile: &Profile,
+        findings: &[Finding],
+        mut losses: impl Iterator<Item = (WorkloadId, &'a Losses)>,
+    ) -> Outlook {
         let is_hit = |(id, losses): (WorkloadId, &Losses)| {
             profile.workload(id).selected && is_large_loss(profile, id, losses.suffered_ns())
         };
         match () {
             _ if findings.iter().any(|it| it.severity > Severity::Info) => Outlook::Trouble,
-            _ if profile.workload_ids().zip(losses).any(is_hit) => Outlook::Losses,
+            _ if blind_spots(profile).is_some() => Outlook::Partial,
+            _ if losses.any(is_hit) => Outlook::Losses,
             _ if !profile.all_gaps().is_empty() => Outlook::Gaps,
             _ => Outlook::Calm,
         }
@@ -36,42 +54,65 @@ impl Outlook {
     /// A sentence on the whole where there is no warning, and some on what was not watched.
     pub fn in_words(self, profile: &Profile) -> Vec<String> {
         let time = crate::text::duration(profile.duration_ns());
-        let unwatched = Resource::ALL.iter().filter(|&&resource| !profile.measures(resource));
-        let unwatched: Vec<&str> = unwatched.map(|resource| resource.name()).collect();
+        let (blind, unrecorded) = (blind_spots(profile), unrecorded(profile));
         let whole = match self {
-            Outlook::Trouble => return Vec::from_iter(gaps_in_words(profile)),
+            Outlook::Trouble => {
+                let blind = blind.map(|it| format!("kprof could not see everything: {it}."));
+                return blind.into_iter().chain(unrecorded).collect();
+            }
             _ if profile.slices.is_empty() => {
                 return vec!["Nothing was recorded in this time.".into()];
             }
+            Outlook::Partial => format!(
+                "No warnings in these {time}, but kprof could not see everything: {}.",
+                blind.unwrap_or_default()
+            ),
             Outlook::Losses => format!("No warnings in these {time}, but much time was lost."),
             Outlook::Gaps => format!("No warnings in the {time} that were recorded."),
             Outlook::Calm => format!("No problems found in these {time}."),
         };
+        let whole = [whole].into_iter().chain(unrecorded).collect::<Vec<_>>().join(" ");
+        let unwatched = Resource::ALL.iter().filter(|&&resource| !profile.measures(resource));
+        let unwatched: Vec<&str> = unwatched.map(|resource| resource.name()).collect();
         let off =
             (!unwatched.is_empty()).then(|| format!("Not measured: {}.", unwatched.join(", ")));
         let rested = (!profile.rests.is_empty())
             .then(|| "While hooks were at rest, small losses went unseen.".into());
         let never = "Never watched: the network, user-space locks and shared CPU caches.".into();
-        [Some(whole), gaps_in_words(profile), rested, off, Some(never)]
-            .into_iter()
-            .flatten()
-            .collect()
+        [Some(whole), rested, off, Some(never)].into_iter().flatten().collect()
     }
 }
 
-fn gaps_in_words(profile: &Profile) -> Option<String> {
+/// What this kernel could have shown and did not, in words.
+fn blind_spots(profile: &Profile) -> Option<String> {
+    let left_out = profile.probes.iter().filter(|it| it.was_left_out());
+    let left_out: Vec<_> = left_out.map(|it| printable(&it.name)).collect();
+    let off = (!left_out.is_empty()).then(|| format!("--probes left out {}", left_out.join(", ")));
+    let shed = gap_lengths(profile).into_iter().filter_map(|(probe, ns)| {
+        Some(format!("the {} probe was shed for {}", printable(&probe?), rough_duration(ns)))
+    });
+    let dropped = BLINDING_DROPS.into_iter().filter_map(|(cause, least_rate)| {
+        let lost =
+            *profile.dropped.get(cause).filter(|&&it| profile.per_second(it) > least_rate)?;
+        Some(format!("{} were dropped as {cause}", count(lost)))
+    });
+    let nameless = profile.host.facts.get(fact::NO_KERNEL_NAMES).map(|reason| {
+        format!("{}, so waits for storage, memory and locks are not told apart", printable(reason))
+    });
+    let all: Vec<String> = off.into_iter().chain(shed).chain(dropped).chain(nameless).collect();
+    (!all.is_empty()).then(|| all.join("; "))
+}
+
+fn gap_lengths(profile: &Profile) -> BTreeMap<Option<std::sync::Arc<str>>, u64> {
     let mut lengths = BTreeMap::<_, u64>::new();
     for gap in profile.all_gaps() {
         let length = lengths.entry(gap.probe).or_default();
         *length = length.saturating_add(gap.end_unix_ns.saturating_sub(gap.start_unix_ns));
     }
-    let parts = lengths.into_iter().map(|(probe, ns)| {
-        let what = probe.map_or("nothing was recorded".into(), |probe| {
-            format!("the {} probe was shed", printable(&probe))
-        });
-        format!("{what} for {}", rough_duration(ns))
-    });
-    Some(parts.collect::<Vec<_>>().join("; "))
-        .filter(|it| !it.is_empty())
-        .map(|it| format!("Gaps: {it}."))
+    lengths
+}
+
+fn unrecorded(profile: &Profile) -> Option<String> {
+    let length = *gap_lengths(profile).get(&None)?;
+    Some(format!("Gaps: nothing was recorded for {}.", rough_duration(length)))
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use super::brief::{self, Side};
 use super::case::{MAX_CASES, is_host, name, names};
+use super::command::{self, Change};
 use super::{Finding, Particulars, Severity};
 use crate::profile::*;
 use crate::text::{count, percent};
@@ -121,18 +122,8 @@ fn describe(
 
     let path = |id: WorkloadId| profile.workload(id).identity.cgroup.clone();
     let is_alone = culprit.is_some_and(|id| victims == [id]);
-    let tasks = if is_alone {
-        figures.capacity.filter(|_| limit == Limit::CgroupPids).map(|it| it.saturating_mul(2))
-    } else {
-        figures.held.map(|it| it / 2)
-    };
-    let tasks = culprit.zip(tasks).filter(|_| about.table == Table::Pids);
-    let command = tasks.and_then(|(id, most)| {
-        super::remedy::command(profile, id, super::remedy::Change::Tasks(most))
-    });
     let raise = raising(limit, sharers, figures.capacity.unwrap_or(0));
-    let command = command.or_else(|| raise.find("sysctl -w").map(|start| raise[start..].into()));
-    Finding {
+    let mut finding = Finding {
         id: "table-full".into(),
         severity: match events {
             0 => Severity::Info,
@@ -160,13 +151,25 @@ fn describe(
         },
         lost_ns: None,
         particulars: Particulars {
-            command,
             table: Some(about.table),
             object: Some(about.setting.into()),
             denied: Some(events),
             ..Particulars::default()
         },
+    };
+    if let Some(from) = figures.capacity.filter(|_| events > 0) {
+        let to = from.saturating_mul(2);
+        match (limit, sharers) {
+            (Limit::CgroupPids, Sharers::Cgroup(path)) if is_alone => {
+                if let Some(id) = profile.workload_at(path) {
+                    command::attach(profile, &mut finding, id, Change::Tasks { from, to });
+                }
+            }
+            (Limit::UserProcesses | Limit::TcpMemory, _) | (_, Sharers::Cgroup(_)) => {}
+            _ => command::attach_sysctl(&mut finding, about.setting, from, to),
+        }
     }
+    finding
 }
 
 fn times(events: u64) -> String {
@@ -185,11 +188,13 @@ fn whose(sharers: &Sharers) -> String {
 fn raising(limit: Limit, sharers: &Sharers, capacity: u64) -> String {
     let (setting, doubled) = (limit.about().setting, capacity.saturating_mul(2));
     match (limit, sharers) {
-        (_, Sharers::Cgroup(path)) => format!("raise {setting} of {path}, for one to {doubled}"),
+        (_, Sharers::Cgroup(path)) => {
+            format!("raise {setting} of {path}, for example to {doubled}")
+        }
         (Limit::UserProcesses, _) => format!(
-            "raise {setting}, for one with --ulimit nproc={doubled} or LimitNPROC={doubled}"
+            "raise {setting}, for example with --ulimit nproc={doubled} or LimitNPROC={doubled}"
         ),
         (Limit::TcpMemory, _) => format!("double the three numbers of the sysctl {setting}"),
-        _ => format!("raise the limit: sysctl -w {setting}={doubled}"),
+        _ => format!("raise the sysctl {setting}, for example to {doubled}"),
     }
 }

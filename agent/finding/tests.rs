@@ -170,7 +170,7 @@ fn bloat_names_a_holder_only_if_files_cannot_explain_its_memory() {
 
 fn outlook(sketch: &Sketch) -> Outlook {
     let profile = sketch.profile();
-    Outlook::of(profile, &evaluate(profile), &Losses::of(profile))
+    Outlook::of(profile, &evaluate(profile), (0..).zip(&Losses::of(profile)))
 }
 
 fn blocked(on: Awaited, seconds: u64) -> Sketch {

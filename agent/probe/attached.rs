@@ -94,7 +94,7 @@ impl Attached {
         let off = |probe: &Probe| ProbeState {
             name: probe.name.into(),
             mode: Mode::Off,
-            reason: Some("not among --probes".into()),
+            reason: Some(ProbeState::NOT_CHOSEN.into()),
         };
         let mut attached = Attached {
             links: BTreeMap::new(),

@@ -101,6 +101,8 @@ pub mod tally {
 pub mod fact {
     /// `v1` where I/O is limited with `blkio.throttle` files, and otherwise `v2`.
     pub const IO_CONTROLLER: &str = "cgroup.io";
+    /// Why the kernel's functions have no names. Absent where they do.
+    pub const NO_KERNEL_NAMES: &str = "kernel.no_names";
 }
 
 pub mod gauge {
@@ -118,4 +120,21 @@ pub mod gauge {
     pub const MANY_DYING_CGROUPS: u64 = 500;
     /// Reclaimable kernel memory charged to it, read only when the dentry table is bloated.
     pub const KERNEL_CACHE_BYTES: &str = "kernel_cache_bytes";
+    /// Its `memory.max`, where it has one.
+    pub const MEMORY_MAX_BYTES: &str = "memory_max_bytes";
+    /// How many I/O limits it has. Absent without the I/O controller.
+    pub const IO_LIMITS: &str = "io_limits";
+
+    /// One of those, such as `io_max 8:0 wbps`.
+    pub fn io_max(disk: crate::profile::DeviceNumber, kind: crate::profile::IoLimit) -> String {
+        format!("io_max {disk} {}", kind.key())
+    }
+
+    /// Its `cpu.weight`, or an ancestor's. It is 0 under `cpu.idle`.
+    pub fn cpu_weight(levels_up: usize) -> compact_str::CompactString {
+        match levels_up {
+            0 => "cpu_weight".into(),
+            _ => compact_str::format_compact!("cpu_weight_{levels_up}_up"),
+        }
+    }
 }

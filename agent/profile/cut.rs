@@ -61,8 +61,12 @@ impl Profile {
         self.blame.retain(|row| cut.keeps(row.slice));
         self.denials.retain(|row| cut.keeps(row.slice));
         self.samples.retain(|row| cut.keeps(row.slice));
+        self.close_up(&cut).without_unused_stacks()
+    }
+
+    pub(super) fn without_unused_stacks(mut self) -> Profile {
         let (stacks, frames) = (take(&mut self.stacks), take(&mut self.frames));
-        self.close_up(&cut).with_stacks_of(&Profile { stacks, frames, ..Profile::default() })
+        self.with_stacks_of(&Profile { stacks, frames, ..Profile::default() })
     }
 
     fn keep_slices(&self, is_kept: impl Fn(usize, &Slice) -> bool) -> Profile {
@@ -126,7 +130,7 @@ impl Profile {
         cut
     }
 
-    /// The same for any workloads.
+    /// The same for any workloads. They come first.
     pub fn focus_on(&self, inside: &[bool]) -> Profile {
         let touches = |one: WorkloadId, other: Option<WorkloadId>| {
             inside[one as usize] || other.is_some_and(|id| inside[id as usize])

@@ -97,8 +97,8 @@ impl Losses {
 
     /// `None` where nothing measured this resource for this workload.
     pub fn on(&self, profile: &Profile, id: WorkloadId, resource: Resource) -> Option<u64> {
-        let is_watched = profile.workload(id).selected && profile.measures(resource);
-        self.by_resource.get(&resource).copied().or(is_watched.then_some(0))
+        let lost = self.by_resource.get(&resource).copied();
+        lost.or(profile.measures(resource).then_some(0)).filter(|_| profile.workload(id).selected)
     }
 }
 

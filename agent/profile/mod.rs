@@ -9,6 +9,7 @@ mod denial;
 mod dentries;
 mod detail;
 mod device;
+mod evidence;
 pub mod file;
 mod gap;
 mod losses;

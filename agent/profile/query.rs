@@ -101,6 +101,24 @@ impl Profile {
     }
 }
 
+impl Host {
+    pub fn has_cgroup_v2(&self) -> bool {
+        self.facts.get(counter::fact::IO_CONTROLLER).is_some_and(|it| it == "v2")
+    }
+}
+
+impl ProbeState {
+    /// The reason of a probe that was not asked for. Files store it.
+    pub const NOT_CHOSEN: &str = "not among --probes";
+
+    /// Whether it could have shown a loss, and was not asked to. Perf counters show none.
+    pub fn was_left_out(&self) -> bool {
+        self.mode == Mode::Off
+            && self.reason.as_deref() == Some(Self::NOT_CHOSEN)
+            && self.name != "counters"
+    }
+}
+
 impl Slice {
     pub fn end_unix_ns(&self) -> u64 {
         self.start_unix_ns.saturating_add(self.duration_ns)
@@ -131,6 +149,11 @@ impl Workload {
     #[cfg(test)]
     pub fn identity_mut(&mut self) -> &mut Identity {
         Arc::make_mut(&mut self.identity)
+    }
+
+    /// Its own, or that of the ancestor so many levels up. `None` without the CPU controller.
+    pub fn cpu_weight(&self, levels_up: usize) -> Option<u64> {
+        self.gauges.get(counter::gauge::cpu_weight(levels_up).as_str()).copied()
     }
 
     pub fn count(&mut self, counter: &str, value: u64) {

@@ -43,6 +43,8 @@ pub struct Particulars {
     pub object: Option<String>,
     /// The fix, to paste into a shell.
     pub command: Option<String>,
+    /// Takes `command` back. One is never there without the other.
+    pub undo: Option<String>,
     pub table: Option<Table>,
     /// How often the victims were refused or killed.
     pub denied: Option<u64>,
@@ -158,6 +160,10 @@ impl Severity {
 impl Finding {
     pub fn cgroups(&self) -> impl Iterator<Item = &String> {
         self.victims.iter().chain(&self.culprit)
+    }
+
+    pub fn resources(&self) -> impl Iterator<Item = Resource> {
+        self.resource.into_iter()
     }
 
     /// A pod that is its own culprit is a victim.

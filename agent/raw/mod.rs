@@ -11,7 +11,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::profile::{
-    CALL_STORM_RATE, Cost, Coverage, DeviceNumber, Frame, FrameKind, Host, Identity, Slice,
+    CALL_STORM_RATE, Cost, Coverage, DeviceNumber, Frame, FrameKind, Host, Identity, IoLimit, Slice,
 };
 pub use event::*;
 pub use memory::*;
@@ -34,6 +34,8 @@ pub struct Window {
     pub storage: BTreeMap<DeviceNumber, Storage>,
     /// Those on the cgroups that waited for a disk, and on their ancestors.
     pub caps: Vec<Cap>,
+    /// By a workload's path, for those whose settings were read lately.
+    pub controls: BTreeMap<String, Controls>,
     pub sample_period_ns: u64,
     /// What an empty cross-CPU call costs its receiver in all. It is measured in a storm of them.
     pub interrupt_ns: Option<u64>,
@@ -69,6 +71,20 @@ pub struct Cgroup {
     pub identity: Arc<Identity>,
     /// Within the targets.
     pub selected: bool,
+}
+
+/// A cgroup's weights and limits.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Controls {
+    /// Its own `cpu.weight`, then each ancestor's: 0 under `cpu.idle`, `None` without the controller.
+    pub cpu_weights: Vec<Option<u64>>,
+    pub memory_max: Option<u64>,
+    /// `None` without the controller.
+    pub io_max: Option<Vec<(DeviceNumber, IoLimit)>>,
+}
+
+impl Controls {
+    pub const DEFAULT_WEIGHT: u64 = 100;
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -241,7 +241,10 @@ fn downtime_is_a_gap_wherever_the_range_cuts_it() {
             (gap.start_unix_ns / SECOND - START, gap.end_unix_ns / SECOND - START),
             expected
         );
-        assert_eq!(crate::finding::Outlook::of(&profile, &[], &[]), crate::finding::Outlook::Gaps);
+        assert_eq!(
+            crate::finding::Outlook::of(&profile, &[], [].into_iter()),
+            crate::finding::Outlook::Gaps
+        );
     }
 }
 

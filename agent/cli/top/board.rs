@@ -54,7 +54,7 @@ impl Board {
     }
 
     pub fn outlook(&self) -> Outlook {
-        Outlook::of(&self.profile, &self.findings, &self.losses)
+        Outlook::of(&self.profile, &self.findings, (0..).zip(&self.losses))
     }
 
     /// The resources on which anything was lost, dearest first.

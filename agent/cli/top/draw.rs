@@ -36,7 +36,7 @@ pub fn screen(frame: &mut Frame, screen: &Screen) {
     let mut lines = finding_lines(&board.findings);
     match outlook {
         Outlook::Calm => lines.insert(0, headline.green()),
-        Outlook::Losses | Outlook::Gaps => lines.push(headline),
+        Outlook::Losses | Outlook::Gaps | Outlook::Partial => lines.insert(0, headline),
         Outlook::Trouble => {}
     }
     lines.push(plain(&format!("kprof top: {}", board.heading())).bold());

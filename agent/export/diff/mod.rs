@@ -100,7 +100,7 @@ impl<'a> Comparison<'a> {
         self.selections[side].inside(self.profiles[side])
     }
 
-    fn excerpts(&self) -> [Excerpt<'a>; 2] {
+    pub(super) fn excerpts(&self) -> [Excerpt<'a>; 2] {
         [0, 1].map(|side| Excerpt::of(self.profiles[side], &self.selections[side]))
     }
 

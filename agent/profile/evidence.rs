@@ -1,0 +1,50 @@
+//! What a profile that is saved for some workloads may show of the others.
+
+use rustc_hash::FxHashSet;
+
+use super::counter::tally;
+use super::*;
+
+/// The tallies behind a finding's processes. The others name files that it need not have touched.
+const OF_PROCESSES: [&str; 4] =
+    [tally::PROCESSES, tally::INNER_PIDS, tally::PARENTS, tally::ARGUMENTS];
+
+impl Profile {
+    /// The first `subjects` workloads stay whole. The others keep their names and totals, and the
+    /// stacks that one of the findings rests on.
+    pub fn keep_only_evidence(&mut self, subjects: usize, findings: &[Finding]) {
+        let mut evidence = FxHashSet::default();
+        for finding in findings {
+            for id in self.workloads_at(finding.cgroups()) {
+                evidence.extend(finding.resources().map(|it| (id, Some(it))));
+                evidence.extend(finding.particulars.table.map(|_| (id, None)));
+            }
+        }
+        let resource_of = |origin: &Origin| match &origin.view {
+            View::Wait | View::Cause => Some(origin.resource),
+            View::Denied | View::Growth => Some(None),
+            view => Resource::ALL
+                .iter()
+                .find(|it| it.about().culprit_view == view.name())
+                .map(|&it| Some(it)),
+        };
+        self.samples.retain(|Sample { origin, .. }| {
+            (origin.workload as usize) < subjects
+                || resource_of(origin).is_some_and(|it| evidence.contains(&(origin.workload, it)))
+        });
+        let parties: FxHashSet<WorkloadId> = evidence.iter().map(|&(id, _)| id).collect();
+        for (id, workload) in (0..).zip(&mut self.workloads).skip(subjects) {
+            let is_party = parties.contains(&id);
+            workload.tallies.retain(|name, _| is_party && OF_PROCESSES.contains(&name.as_str()));
+            workload.stack_hints.clear();
+        }
+        // What a neighbour waited for is its own business, unless a finding says so.
+        for Blame { cause, .. } in &mut self.blame {
+            let is_told = evidence.contains(&(cause.victim, Some(cause.resource)));
+            if cause.victim as usize >= subjects && !is_told {
+                cause.detail = Detail::Folded;
+            }
+        }
+        *self = std::mem::take(self).without_unused_stacks();
+    }
+}
