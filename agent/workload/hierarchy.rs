@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::identify;
+use super::shape::claim;
 use crate::profile::Kind;
 use crate::text::distinct_name;
 
@@ -186,12 +186,12 @@ impl Layout {
     /// Older runtimes on hybrid hosts leave every container in their daemon's v2 cgroup.
     fn v2_lumps_containers(&self) -> bool {
         let Some(v1) = &self.v1 else { return false };
-        let containers = v1.walk().into_iter().map(|(_, path)| (identify(&path), path));
+        let containers = v1.walk().into_iter().map(|(_, path)| (claim(&path), path));
         let mut containers =
             containers.filter(|(identity, _)| identity.kind == Kind::Container).take(32);
         containers.any(|(identity, path)| {
             let in_v2 = v1.members(&path).first().and_then(|&pid| listed_path(pid, 0));
-            in_v2.is_some_and(|it| it != "/" && identify(&it).container_id != identity.container_id)
+            in_v2.is_some_and(|it| it != "/" && claim(&it).container_id != identity.container_id)
         })
     }
 }

@@ -3,6 +3,7 @@
 mod hierarchy;
 mod mounts;
 mod names;
+mod node;
 mod registry;
 mod shape;
 mod target;
@@ -11,5 +12,5 @@ pub use hierarchy::{Hierarchy, Layout, sum_of};
 pub use mounts::Mount;
 pub use names::Names;
 pub use registry::Registry;
-pub use shape::identify;
+pub use shape::{identify, identify_in};
 pub use target::Target;

@@ -1,19 +1,23 @@
 //! Every cgroup's path and workload by its id, kept for a while after the cgroup is removed.
 
+use std::cell::OnceCell;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use rustc_hash::FxHashMap;
 
+use super::node::Node;
+use super::shape::{Delegation, Place};
 use super::target::Selector;
-use super::{Layout, Names, Target, identify};
+use super::{Hierarchy, Layout, Names, Target};
 use crate::raw::{self, CgroupId};
 
 const RESCAN_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Registry {
     pub layout: Layout,
+    node: Node,
     names: Names,
     selectors: Vec<Selector>,
     cgroups: FxHashMap<CgroupId, Cgroup>,
@@ -25,6 +29,14 @@ pub struct Registry {
 struct Cgroup {
     path: String,
     removed_at_age: Option<u32>,
+    /// Looked up when first needed, by when a runtime has set its owner.
+    delegation: OnceCell<Option<Delegation>>,
+}
+
+impl Cgroup {
+    fn at(path: String) -> Cgroup {
+        Cgroup { path, removed_at_age: None, delegation: OnceCell::new() }
+    }
 }
 
 impl Registry {
@@ -40,6 +52,7 @@ impl Registry {
             layout.prefer_v1 = true;
         }
         let mut registry = Registry {
+            node: Node::new(&layout),
             layout,
             names: Names::new(),
             selectors: Vec::new(),
@@ -55,15 +68,17 @@ impl Registry {
 
     fn select(&mut self, targets: &[Target], may_wait: bool) -> Result<()> {
         self.scan();
-        let mut identities: Vec<_> =
-            self.cgroups.values().map(|it| (it.path.as_str(), identify(&it.path))).collect();
+        let identify_all = || {
+            let identify = |(&id, it)| self.names.enrich(self.place(id, it));
+            Vec::from_iter(self.cgroups.iter().map(|it| (it.1.path.as_str(), identify(it))))
+        };
         if targets.iter().any(|target| matches!(target, Target::Container(_) | Target::Pod(_))) {
             // The first round asks the sources, and the second reads their answers.
-            for _ in 0..2 {
-                self.names.ready();
-                identities.iter_mut().for_each(|(_, identity)| self.names.enrich(identity));
-            }
+            self.names.ready();
+            identify_all();
+            self.names.ready();
         }
+        let identities = identify_all();
         let known: Vec<_> = identities.iter().map(|(path, identity)| (*path, identity)).collect();
         let resolve = |target: &Target| target.resolve(&self.layout, &known, may_wait);
         self.selectors = targets.iter().map(resolve).collect::<Result<_>>()?;
@@ -82,13 +97,11 @@ impl Registry {
         for hierarchy in hierarchies {
             for (id, path) in hierarchy.walk() {
                 let id = CgroupId::new(hierarchy.number, id);
-                self.cgroups.entry(id).or_insert(Cgroup { path, removed_at_age: None });
+                self.cgroups.entry(id).or_insert(Cgroup::at(path));
             }
         }
         // A host with no v2 mount still has its root, which is where unnamed tasks are.
-        self.cgroups
-            .entry(CgroupId::new(0, 1))
-            .or_insert(Cgroup { path: "/".into(), removed_at_age: None });
+        self.cgroups.entry(CgroupId::new(0, 1)).or_insert(Cgroup::at("/".into()));
         self.scanned_at = Instant::now();
     }
 
@@ -106,8 +119,11 @@ impl Registry {
 
     /// A cgroup has a new path, or none any more.
     pub fn update(&mut self, id: CgroupId, path: Option<String>) {
+        if let Some((path, hierarchy)) = path.as_ref().zip(hierarchy_of(&self.layout, id)) {
+            self.node.meet(hierarchy, |inode| CgroupId::new(hierarchy.number, inode) == id, path);
+        }
         match (path, self.cgroups.get_mut(&id)) {
-            (Some(path), _) => _ = self.cgroups.insert(id, Cgroup { path, removed_at_age: None }),
+            (Some(path), _) => _ = self.cgroups.insert(id, Cgroup::at(path)),
             (None, Some(cgroup)) => cgroup.removed_at_age = Some(self.age),
             (None, None) => {}
         }
@@ -143,7 +159,7 @@ impl Registry {
 
     fn has_no_better_name(&self, id: CgroupId) -> bool {
         let is_there =
-            |it: &&super::Hierarchy| self.path(id).is_some_and(|path| it.directory(path).exists());
+            |it: &&Hierarchy| self.path(id).is_some_and(|path| it.directory(path).exists());
         self.layout
             .identifying()
             .into_iter()
@@ -151,7 +167,7 @@ impl Registry {
             .is_some_and(|it| it.number == id.hierarchy())
     }
 
-    pub fn live_in(&self, hierarchy: &super::Hierarchy) -> usize {
+    pub fn live_in(&self, hierarchy: &Hierarchy) -> usize {
         self.cgroups
             .iter()
             .filter(|(id, it)| id.hierarchy() == hierarchy.number && it.removed_at_age.is_none())
@@ -168,11 +184,19 @@ impl Registry {
             CgroupId::OVERFLOW => "/[overflow]".into(),
             CgroupId(number) => format!("/[cgroup {number}]"),
         });
-        let mut identity = identify(&shown);
-        self.names.enrich(&mut identity);
+        let place = self.cgroups.get(&id).map(|it| self.place(id, it));
+        let identity = self.names.enrich(place.unwrap_or_else(|| self.node.place(&shown, None)));
         let matches = |selector: &Selector| selector.matches(&shown, &identity);
         let selected = self.selectors.is_empty() || self.selectors.iter().any(matches);
         raw::Cgroup { path, identity: identity.into(), selected }
+    }
+
+    fn place(&self, id: CgroupId, Cgroup { path, delegation, .. }: &Cgroup) -> Place {
+        let look_up = || match hierarchy_of(&self.layout, id) {
+            Some(hierarchy) => self.node.delegation(hierarchy, path),
+            None => Delegation::by_name(path),
+        };
+        self.node.place(path, *delegation.get_or_init(look_up))
     }
 
     pub fn is_selected(&self, id: CgroupId) -> bool {
@@ -187,4 +211,8 @@ impl Registry {
             .filter(|(_, it)| !self.selectors.is_empty() && it.removed_at_age.is_none());
         live.map(|(&id, _)| id).filter(|&id| self.is_selected(id)).collect()
     }
+}
+
+fn hierarchy_of(layout: &Layout, id: CgroupId) -> Option<&Hierarchy> {
+    layout.all.iter().find(|it| it.number == id.hierarchy())
 }

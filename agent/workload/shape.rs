@@ -1,6 +1,9 @@
 //! What a cgroup's path alone says about it, in the layouts that runtimes and systemd create.
 
-use crate::profile::{Identity, Kind};
+use crate::profile::{Finding, Identity, InPod, Kind, cgroup_path};
+
+/// In a name, between a workload and what it made inside itself.
+pub(super) const WITHIN: &str = " > ";
 
 /// Directory name prefixes that come before a container's id.
 const CONTAINER_PREFIXES: [(&str, &str); 6] = [
@@ -16,9 +19,104 @@ const CONTAINER_PREFIXES: [(&str, &str); 6] = [
 const MONITOR_PREFIXES: [(&str, &str); 3] =
     [("crio-conmon-", "cri-o"), ("libpod-conmon-", "podman"), ("lxc.monitor.", "lxc")];
 
-/// The workload that a cgroup belongs to. The innermost container or machine wins and takes in
-/// its sub-cgroups. Any other cgroup keeps its own path.
-pub fn identify(cgroup_path: &str) -> Identity {
+/// A cgroup whose subtree a user other than root may arrange.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Delegation {
+    /// The length of its path.
+    pub end: usize,
+    pub uid: u32,
+}
+
+impl Delegation {
+    /// systemd hands `user@UID.service` to that user.
+    pub fn by_name(path: &str) -> Option<Delegation> {
+        ancestors(path).find_map(|above| {
+            let uid = above.rsplit_once("/user@")?.1.strip_suffix(".service")?.parse().ok()?;
+            Some(Delegation { end: above.len(), uid })
+        })
+    }
+}
+
+/// Those above it but for the root, outermost first.
+pub(super) fn ancestors(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('/').map(|(end, _)| &path[..end]).filter(|it| !it.is_empty())
+}
+
+/// A cgroup's workload, in two parts. Whoever may make cgroups can call them anything, so only the
+/// first says which pod, container or unit it is.
+pub(super) struct Place {
+    /// What the node's own runtime made, with the workload's cgroup.
+    pub outer: Identity,
+    /// What the path claims, where a workload or a user made the rest of it.
+    pub inner: Option<Identity>,
+    /// Where that was a user.
+    pub uid: Option<u32>,
+}
+
+impl Place {
+    /// A container that holds one of `anchors` is the node itself, as with kind.
+    pub fn of(path: &str, anchors: &[String], delegation: Option<Delegation>) -> Place {
+        let claimed = claim(path);
+        let is_node = |above: &str| anchors.iter().any(|it| cgroup_path::is_within(it, above));
+        let enclosure = ancestors(&claimed.cgroup).find_map(|above| {
+            let found = claim(above);
+            let encloses = matches!(found.kind, Kind::Container | Kind::Machine);
+            (encloses && found.cgroup == above && !is_node(above)).then_some(found)
+        });
+        let delegation = delegation.filter(|it| {
+            it.end < enclosure.as_ref().unwrap_or(&claimed).cgroup.len()
+                && claimed.kind != Kind::Cgroup
+        });
+        let Some(outer) = delegation.map(|it| claim(&path[..it.end])).or(enclosure) else {
+            return Place { outer: claimed, inner: None, uid: None };
+        };
+        let kind = match claimed.kind {
+            Kind::Container | Kind::Machine => claimed.kind,
+            _ => Kind::Cgroup,
+        };
+        let outer = Identity { cgroup: claimed.cgroup.clone(), kind, ..outer };
+        Place { outer, inner: Some(claimed), uid: delegation.map(|it| it.uid) }
+    }
+
+    pub fn into_identity(self) -> Identity {
+        let Some(inner) = self.inner else { return self.outer };
+        Identity { name: format!("{}{WITHIN}{}", self.outer.name, inner.name), ..self.outer }
+    }
+}
+
+/// The workload that a cgroup belongs to, by its path alone.
+pub fn identify(path: &str) -> Identity {
+    Place::of(path, &[], Delegation::by_name(path)).into_identity()
+}
+
+/// The same for a party to a finding, which knows its pod.
+pub fn identify_in(finding: &Finding, cgroup: &str) -> Identity {
+    let by_path = identify(cgroup);
+    let Some(InPod { namespace, pod, uid, container, owner, .. }) =
+        finding.particulars.pods.iter().find(|it| it.cgroup == cgroup).cloned()
+    else {
+        return Identity { cgroup: cgroup.into(), ..by_path };
+    };
+    Identity {
+        cgroup: cgroup.into(),
+        name: [&namespace, &pod]
+            .into_iter()
+            .chain(&container)
+            .cloned()
+            .collect::<Vec<_>>()
+            .join("/"),
+        namespace: Some(namespace),
+        pod: Some(pod),
+        pod_uid: uid,
+        container,
+        owner,
+        ..by_path
+    }
+}
+
+/// What a path says, whoever made it. The innermost container or machine wins and takes in its
+/// sub-cgroups. Any other cgroup keeps its own path.
+pub(super) fn claim(cgroup_path: &str) -> Identity {
     let mut enclosure: Option<Identity> = None;
     let mut pod: Option<Pod> = None;
     let (mut parent, mut last) = ("", "");
@@ -200,8 +298,17 @@ mod tests {
         /kubepods-podUNIT.slice/cri-containerd-ID.scope  Container SHORT containerd ID UUID guaranteed
         /kubepods-burstable-podUNIT.slice/crio-conmon-ID.scope  Pod pod-01234567 cri-o - UUID burstable
         /c.service/kubepods-burstable-podUNIT.slice:cri-containerd:ID  Container SHORT containerd ID UUID burstable
-        /docker/OUTER/kubepods/podUUID/ID  Container SHORT - ID UUID guaranteed
-        /docker/OUTER/kubelet-kubepods-podUNIT.slice  Pod pod-01234567 - - UUID guaranteed
+        /docker/OUTER/kubepods/podUUID/ID  Container eeeeeeeeeeee>SHORT docker OUTER - -
+        /docker/OUTER/kubelet-kubepods-podUNIT.slice  Cgroup eeeeeeeeeeee>pod-01234567 docker OUTER - -
+        /kubepods/podHASH/OUTER/podUUID/ID|/a  Container eeeeeeeeeeee>SHORT - OUTER HASH guaranteed
+        /lxc/mail/docker/OUTER/docker/ID  Container mail>SHORT lxc mail - -
+        /machine.slice/machine-ci.scope/docker-ID.scope  Container ci>SHORT - - - -
+        /user.slice/user@7.service  Service user@7.service - - - -
+        /user.slice/user@7.service/app.slice/a.scope  Cgroup a.scope - - - -
+        /user.slice/user@7.service/app.slice/sshd.service  Cgroup user@7.service>sshd.service - - - -
+        /user.slice/user@7.service/user.slice/docker-ID.scope  Container user@7.service>SHORT - - - -
+        /user.slice/user@7.service/kubepods/podUUID/ID  Container user@7.service>SHORT - - - -
+        /docker/ID|/user@7.service/a.service  Container SHORT docker ID - -
         /ecs/HASH/ID  Container SHORT - ID - -
         /ecs/HASH/HASH-42  Container HASH-42 - HASH-42 - -
         /lxc/mail|/init.scope  Container mail lxc mail - -
@@ -224,7 +331,10 @@ mod tests {
     fn columns(identity: Identity) -> Vec<String> {
         let optional = [identity.runtime, identity.container_id, identity.pod_uid, identity.qos];
         let optional = optional.map(|field| field.unwrap_or("-".into()));
-        [format!("{:?}", identity.kind), identity.name].into_iter().chain(optional).collect()
+        [format!("{:?}", identity.kind), identity.name.replace(WITHIN, ">")]
+            .into_iter()
+            .chain(optional)
+            .collect()
     }
 
     #[test]
@@ -234,6 +344,24 @@ mod tests {
             let identity = identify(&fields[0].replace('|', ""));
             assert_eq!(identity.cgroup, fields[0].split('|').next().unwrap());
             assert_eq!(columns(identity), fields[1..], "{line}");
+        }
+    }
+
+    #[test]
+    fn the_pods_of_a_node_that_is_a_container_are_its_agents_own() {
+        let anchors = [expand("/docker/OUTER/kubepods/podHASH/agent")];
+        let read =
+            |path| columns(Place::of(&expand(path), &anchors, None).into_identity()).join(" ");
+        for (path, expected) in [
+            ("/docker/OUTER/kubepods/podUUID/ID", "Container SHORT - ID UUID guaranteed"),
+            (
+                "/docker/OUTER/kubelet-kubepods-podUNIT.slice",
+                "Pod pod-01234567 - - UUID guaranteed",
+            ),
+            ("/docker/OUTER/podUUID/ID/podHASH/OUTER", "Container SHORT>eeeeeeeeeeee - ID UUID -"),
+            ("/docker/ID/podUUID/OUTER", "Container SHORT>eeeeeeeeeeee docker ID - -"),
+        ] {
+            assert_eq!(read(path), expand(expected));
         }
     }
 

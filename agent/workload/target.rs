@@ -6,6 +6,7 @@ use std::fs;
 use anyhow::{Context, Result, bail};
 
 use super::hierarchy::Layout;
+use super::shape::WITHIN;
 use crate::profile::{Identity, cgroup_path};
 
 /// A choice of victims, as the user gave it.
@@ -68,7 +69,9 @@ impl Selector {
         match self {
             Selector::Beneath(ancestor) => cgroup_path::is_within(path, ancestor),
             Selector::ContainerName(name) => {
-                identity.name == *name || is(&identity.container, name)
+                identity.name == *name
+                    || outer_name(identity) == name
+                    || is(&identity.container, name)
             }
             Selector::ContainerId(prefix) => {
                 identity.container_id.as_ref().is_some_and(|id| id.starts_with(prefix))
@@ -93,6 +96,11 @@ impl Selector {
     }
 }
 
+/// A container takes in those that it made inside itself.
+fn outer_name(identity: &Identity) -> &str {
+    identity.name.split_once(WITHIN).map_or(&identity.name, |(outer, _)| outer)
+}
+
 /// A thread's id stands for its process.
 fn process_of(id: u32) -> Option<u32> {
     let status = fs::read(format!("/proc/{id}/status")).ok()?;
@@ -115,8 +123,8 @@ fn resolve_container(typed: &str, known: &[(&str, &Identity)], may_wait: bool) -
     // Kubernetes prints `containerd://ID`, and Docker a name with a slash before it.
     let text = typed.trim().rsplit("://").next().unwrap_or_default().trim_start_matches('/');
     let label = |identity: &Identity| match &identity.container_id {
-        Some(id) if !id.starts_with(&identity.name) => {
-            Some(format!("{} ({id:.12})", identity.name))
+        Some(id) if !id.starts_with(outer_name(identity)) => {
+            Some(format!("{} ({id:.12})", outer_name(identity)))
         }
         Some(id) => Some(id.clone()),
         None => Some(identity.cgroup.clone()),
@@ -143,7 +151,7 @@ fn resolve_container(typed: &str, known: &[(&str, &Identity)], may_wait: bool) -
         return Ok(order[0].clone());
     }
     let containers = known.iter().filter(|(_, identity)| identity.container_id.is_some());
-    let names = containers.map(|(_, identity)| identity.name.as_str());
+    let names = containers.map(|(_, identity)| outer_name(identity));
     bail!(
         "no running container has the id or name {text}; {}",
         suggest(text, names, "try --pid or --cgroup")
@@ -213,7 +221,8 @@ mod tests {
     #[test]
     fn containers_and_pods_resolve_as_people_paste_them() {
         let (shop, blog) = (pod("shop", "ab12cd"), pod("blog", "ab34ef"));
-        let known = [("/ab12cd", &shop), ("/ab34ef", &blog)];
+        let inner = Identity { name: format!("{}{WITHIN}ab34ef", shop.name), ..shop.clone() };
+        let known = [("/ab12cd", &shop), ("/ab34ef", &blog), ("/ab12cd/ab34ef", &inner)];
         let container = |text| resolve_container(text, &known, false).map_err(|it| it.to_string());
         assert_eq!(container(" containerd://AB12\n"), Ok(Selector::ContainerId("ab12".into())));
         assert_eq!(

@@ -9,6 +9,7 @@ mod guests;
 mod kubectl;
 mod memory;
 mod mitigations;
+mod nested;
 mod nodes;
 mod probes;
 mod real;

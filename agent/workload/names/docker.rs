@@ -14,6 +14,8 @@ use crate::workload::shape::is_container_id;
 pub struct Docker {
     /// Names by state file, so that only files that changed are parsed again.
     parsed: HashMap<PathBuf, (SystemTime, String)>,
+    /// The same from the reading before.
+    previous: HashMap<PathBuf, (SystemTime, String)>,
 }
 
 #[derive(Deserialize)]
@@ -29,14 +31,27 @@ struct Container {
 }
 
 impl Docker {
-    pub fn read(&mut self, root: &Path, homes: &[PathBuf]) -> Labels {
-        let mut previous = std::mem::take(&mut self.parsed);
+    pub fn read(&mut self, root: &Path) -> Labels {
+        self.read_stores([root.join("var/snap/docker/common/var-lib-docker"), data_root(root)])
+    }
+
+    pub fn read_rootless(&mut self, root: &Path, home: &Path) -> Labels {
+        let store = configured(root, &home.join(".config/docker/daemon.json"));
+        self.read_stores([store.unwrap_or_else(|| home.join(".local/share/docker"))])
+    }
+
+    /// Call after each reading of all stores.
+    pub fn forget_unread(&mut self) {
+        self.previous = std::mem::take(&mut self.parsed);
+    }
+
+    fn read_stores(&mut self, stores: impl IntoIterator<Item = PathBuf>) -> Labels {
         let mut labels = Labels::new();
-        for store in data_roots(root, homes).into_iter().flat_map(with_remapped) {
+        for store in stores.into_iter().flat_map(with_remapped) {
             let directory = store.join("containers");
             for id in state_file::file_names(&directory).filter(|id| is_container_id(id)) {
                 let path = directory.join(&id).join("config.v2.json");
-                if let Some((modified, name)) = name(&path, previous.remove(&path)) {
+                if let Some((modified, name)) = name(&path, self.previous.remove(&path)) {
                     labels.push((id, Label::container(&name)));
                     self.parsed.insert(path, (modified, name));
                 }
@@ -46,17 +61,11 @@ impl Docker {
     }
 }
 
-/// Users' own come first, so that the system's names win.
-fn data_roots(root: &Path, homes: &[PathBuf]) -> Vec<PathBuf> {
-    let configured = |file: PathBuf| {
-        state_file::json::<Daemon>(&file).map(|it| state_file::beneath(root, &it.data_root))
-    };
-    let or_default = |base: &Path, file: &str, default: &str| {
-        configured(base.join(file)).unwrap_or_else(|| base.join(default))
-    };
-    let rootless = homes
-        .iter()
-        .map(|home| or_default(home, ".config/docker/daemon.json", ".local/share/docker"));
+fn configured(root: &Path, file: &Path) -> Option<PathBuf> {
+    state_file::json::<Daemon>(file).map(|it| state_file::beneath(root, &it.data_root))
+}
+
+fn data_root(root: &Path) -> PathBuf {
     let arguments = daemon_arguments(root);
     let flag = |name: &str| {
         arguments
@@ -65,9 +74,10 @@ fn data_roots(root: &Path, homes: &[PathBuf]) -> Vec<PathBuf> {
             .nth(1)
             .map(|path| state_file::beneath(root, path))
     };
-    let own = flag("--data-root").or_else(|| configured(flag("--config-file")?));
-    let own = own.unwrap_or_else(|| or_default(root, "etc/docker/daemon.json", "var/lib/docker"));
-    rootless.chain([root.join("var/snap/docker/common/var-lib-docker"), own]).collect()
+    flag("--data-root")
+        .or_else(|| configured(root, &flag("--config-file")?))
+        .or_else(|| configured(root, &root.join("etc/docker/daemon.json")))
+        .unwrap_or_else(|| root.join("var/lib/docker"))
 }
 
 fn daemon_arguments(root: &Path) -> String {

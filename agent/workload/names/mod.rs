@@ -15,8 +15,8 @@ use std::time::{Duration, Instant};
 
 use lru::LruCache;
 
-use super::shape::{is_container_id, short_id};
-use crate::profile::{Identity, Kind};
+use super::shape::{Place, is_container_id, short_id};
+use crate::profile::Identity;
 
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 const FIRST_LOAD_WAIT: Duration = Duration::from_secs(1);
@@ -80,7 +80,20 @@ impl Names {
     }
 
     /// Adds what is known by now, and has the rest looked up for a later call.
-    pub fn enrich(&self, identity: &mut Identity) {
+    pub(super) fn enrich(&self, mut place: Place) -> Identity {
+        self.name(&mut place.outer);
+        // Only its user's own store names an inner container, whose id may be another's.
+        if let (Some(inner), Some(uid)) = (&mut place.inner, place.uid)
+            && let Some(id) = &inner.container_id
+        {
+            let mut label = Label::default();
+            self.look_up(&users_key(uid, id), &mut label, |label| label.container.is_none());
+            label.apply(inner);
+        }
+        place.into_identity()
+    }
+
+    fn name(&self, identity: &mut Identity) {
         let mut label = Label::default();
         if let Some(id) = &identity.container_id {
             self.look_up(key_of(id), &mut label, |label| label.container.is_none());
@@ -109,12 +122,22 @@ fn key_of(id: &str) -> &str {
     if is_container_id(id) { short_id(id, LEAST_ID_CHARS) } else { id }
 }
 
+/// A user writes their own store, so it names only the containers that they made.
+fn users_key(uid: u32, id: &str) -> String {
+    format!("{uid}:{id}")
+}
+
 fn read_files(root: &Path, docker: &mut docker::Docker) -> Labels {
-    let homes = state_file::homes(root);
-    // Later labels win, and rootless stores are written by users.
-    let mut labels = podman::read(root, &homes);
-    labels.extend(docker.read(root, &homes));
+    let mut labels = Labels::new();
+    for (uid, home) in state_file::homes(root) {
+        let own = podman::read_rootless(&home).into_iter().chain(docker.read_rootless(root, &home));
+        labels.extend(own.map(|(id, label)| (users_key(uid, &id), label)));
+    }
+    // Later labels win.
+    labels.extend(podman::read(root));
+    labels.extend(docker.read(root));
     labels.extend(kubelet::read(root));
+    docker.forget_unread();
     labels
 }
 
@@ -220,7 +243,7 @@ impl Label {
             return;
         }
         // A pod's sandbox has no name, so its id stands in.
-        let id = identity.container_id.as_deref().filter(|_| identity.kind == Kind::Container);
+        let id = identity.container_id.as_deref();
         let container = self.container.as_deref().or(id.map(|id| short_id(id, 12)));
         let parts = [self.namespace.as_deref(), self.pod.as_deref(), container];
         identity.name = parts.into_iter().flatten().collect::<Vec<_>>().join("/");

@@ -1,6 +1,6 @@
 //! Container names from the index of Podman's storage.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::Deserialize;
 
@@ -15,10 +15,12 @@ struct Container {
     names: Vec<String>,
 }
 
-pub fn read(root: &Path, homes: &[PathBuf]) -> Labels {
-    let rootless = homes.iter().map(|home| home.join(".local/share/containers/storage"));
-    let stores = rootless.chain([root.join("var/lib/containers/storage")]);
-    stores.flat_map(|store| read_store(&store)).collect()
+pub fn read(root: &Path) -> Labels {
+    read_store(&root.join("var/lib/containers/storage"))
+}
+
+pub fn read_rootless(home: &Path) -> Labels {
+    read_store(&home.join(".local/share/containers/storage"))
 }
 
 fn read_store(store: &Path) -> Labels {

@@ -25,8 +25,8 @@ pub fn json<T: DeserializeOwned>(path: &Path) -> Option<T> {
     serde_json::from_reader(BufReader::new(file.take(MAX_FILE_BYTES))).ok()
 }
 
-/// The homes of users who have a session, and so may be running rootless containers.
-pub fn homes(root: &Path) -> Vec<PathBuf> {
+/// The ids and homes of users who have a session, and so may be running rootless containers.
+pub fn homes(root: &Path) -> Vec<(u32, PathBuf)> {
     let active: Vec<String> = file_names(&root.join("run/user")).collect();
     if active.is_empty() {
         return Vec::new();
@@ -35,7 +35,7 @@ pub fn homes(root: &Path) -> Vec<PathBuf> {
     let home = |account: &str| {
         let fields: Vec<&str> = account.split(':').collect();
         let (uid, home) = (fields.get(2)?, fields.get(5)?);
-        active.iter().any(|active| active == uid).then(|| beneath(root, home))
+        Some((active.iter().find(|active| active == uid)?.parse().ok()?, beneath(root, home)))
     };
     accounts.lines().filter_map(home).collect()
 }

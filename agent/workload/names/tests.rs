@@ -1,7 +1,7 @@
 use std::fs;
 
 use super::*;
-use crate::workload::identify;
+use crate::workload::shape::Delegation;
 
 const UID: &str = "01234567-89ab-4def-8123-456789abcdef";
 
@@ -23,9 +23,11 @@ fn load(root: &Path) -> Names {
 }
 
 fn named(names: &Names, cgroup: &str) -> Identity {
-    let mut identity = identify(cgroup);
-    names.enrich(&mut identity);
-    identity
+    names.enrich(Place::of(cgroup, &[], Delegation::by_name(cgroup)))
+}
+
+fn rootless(names: &Names, uid: u32, digit: char) -> String {
+    named(names, &format!("/user@{uid}.service/{}", id(digit))).name
 }
 
 #[test]
@@ -43,6 +45,14 @@ fn pods_are_named_by_the_kubelets_logs() {
     assert_eq!(named(&names, &format!("/kubepods/pod{UID}")).name, "shop/web-0");
     let sandbox = named(&names, &format!("/kubepods/pod{UID}/{}", id('b')));
     assert_eq!((sandbox.name.as_str(), sandbox.container), ("shop/web-0/bbbbbbbbbbbb", None));
+
+    let forged = named(&names, &format!("/docker/{}/kubepods/pod{UID}/{}", id('c'), id('a')));
+    assert_eq!((forged.name.as_str(), forged.pod), ("cccccccccccc > aaaaaaaaaaaa", None));
+    let inner = named(&names, &format!("/kubepods/pod{UID}/{}/docker/{}", id('a'), id('c')));
+    assert_eq!(
+        (inner.name.as_str(), inner.container_id),
+        ("shop/web-0/my-app > cccccccccccc", Some(id('a')))
+    );
 }
 
 #[test]
@@ -65,7 +75,15 @@ fn docker_and_podman_name_their_containers_and_bad_state_leaves_the_id() {
     );
     let names = load(root);
     let found = ['a', 'b', 'c', 'd'].map(|digit| named(&names, &format!("/x/{}", id(digit))).name);
-    assert_eq!(found, ["redis", "bbbbbbbbbbbb", "cccccccccccc", "blog"]);
+    assert_eq!(found, ["redis", "bbbbbbbbbbbb", "cccccccccccc", "dddddddddddd"]);
+    assert_eq!(
+        [(1000, 'd'), (1001, 'd'), (1000, 'a')].map(|(uid, digit)| rootless(&names, uid, digit)),
+        [
+            "user@1000.service > blog",
+            "user@1001.service > dddddddddddd",
+            "user@1000.service > aaaaaaaaaaaa"
+        ]
+    );
 }
 
 #[test]
@@ -121,6 +139,7 @@ fn docker_is_found_wherever_it_keeps_its_data() {
     let names = load(root);
     assert_eq!(
         stores.map(|(digit, _)| named(&names, &format!("/x/{}", id(digit))).name),
-        ["a", "b", "c", "d"]
+        ["a", "b", "cccccccccccc", "d"]
     );
+    assert_eq!(rootless(&names, 1000, 'c'), "user@1000.service > c");
 }
