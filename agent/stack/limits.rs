@@ -33,9 +33,11 @@ pub struct Limits {
     pub indexing_share: f64,
     /// Entries of all perf maps.
     pub jit_symbols: usize,
-    /// Helper processes that read DWARF, the memory of each, and the largest `.debug_info`.
+    /// Helper processes that read DWARF, the memory of each and of all, and the largest
+    /// `.debug_info`.
     pub dwarf_readers: usize,
     pub dwarf_reader_bytes: usize,
+    pub dwarf_bytes: usize,
     pub debug_info_bytes: u64,
     /// How long stacks wait for debuginfod, in all.
     pub download_wait: Duration,
@@ -67,6 +69,7 @@ impl Limits {
                 jit_symbols: 150_000,
                 dwarf_readers: 2,
                 dwarf_reader_bytes: 16 * MIB,
+                dwarf_bytes: 32 * MIB,
                 debug_info_bytes: 1 << 20,
                 download_wait: Duration::ZERO,
                 script_functions: 4096,
@@ -90,8 +93,9 @@ impl Limits {
                 indexing_share: 0.25,
                 jit_symbols: 2_000_000,
                 dwarf_readers: 24,
-                dwarf_reader_bytes: 1024 * MIB,
-                debug_info_bytes: 512 << 20,
+                dwarf_reader_bytes: 128 * MIB,
+                dwarf_bytes: 256 * MIB,
+                debug_info_bytes: 64 << 20,
                 download_wait: Duration::from_secs(4),
                 script_functions: 32_768,
                 meets_every_script: true,

@@ -52,6 +52,8 @@ pub struct Elf {
     pub entry: u64,
     /// It is from the host's own debug directory, so the other files that it names may be opened.
     pub is_trusted: bool,
+    /// The size of all DWARF sections, as they are in the file.
+    pub dwarf_bytes: u64,
     code: Vec<Extent>,
     sections: Vec<(&'static str, Extent)>,
 }
@@ -85,8 +87,15 @@ impl Elf {
 
         let names = sections.get(usize::from(header.e_shstrndx.get(LE).0));
         let names = names.and_then(|names| read_extent(&file, of_section(names), 64 * KIB));
+        let name_of = |section: &SectionHeader64<LE>| {
+            Some(from_kernel(names.as_ref()?.get(section.sh_name.get(LE) as usize..)?))
+        };
+        let dwarf = sections.iter().filter(|section| {
+            name_of(section)
+                .is_some_and(|it| it.starts_with(".debug_") || it.starts_with(".zdebug_"))
+        });
         let wanted = sections.iter().filter_map(|section| {
-            let name = from_kernel(names.as_ref()?.get(section.sh_name.get(LE) as usize..)?);
+            let name = name_of(section)?;
             let name = WANTED.into_iter().find(|&wanted| wanted == name)?;
             (section.sh_type.get(LE) != elf::SHT_NOBITS || name == ".bss")
                 .then(|| (name, of_section(section)))
@@ -102,6 +111,7 @@ impl Elf {
             symtab: symbols(elf::SHT_SYMTAB),
             dynsym: symbols(elf::SHT_DYNSYM),
             is_trusted: false,
+            dwarf_bytes: dwarf.fold(0, |sum, it| sum.saturating_add(it.sh_size.get(LE))),
             entry: header.e_entry.get(LE),
             code: code.map(of_segment).take(16).collect(),
             sections: wanted.take(WANTED.len()).collect(),

@@ -59,6 +59,10 @@ impl Helper {
     pub fn id(&self) -> Option<u32> {
         self.0.as_ref().map(Child::id)
     }
+
+    pub fn private_bytes(&self) -> Option<u64> {
+        LiveProcess::find(self.id()?)?.private_bytes()
+    }
 }
 
 impl Drop for Helper {

@@ -20,6 +20,8 @@ use crate::stack::process::helper::{self, Helper};
 
 const PATIENCE: Duration = Duration::from_secs(4);
 const IDLE_LIMIT: Duration = Duration::from_secs(30);
+/// An answer that comes sooner has parsed nothing new.
+const QUICK_ANSWER: Duration = Duration::from_micros(500);
 const MAX_INLINE_DEPTH: usize = 64;
 const MAX_TEXT_CHARS: usize = 1024;
 
@@ -34,6 +36,8 @@ pub struct Position {
 struct Reader {
     socket: BufReader<UnixStream>,
     used: Instant,
+    /// Its memory after its last slow answer.
+    bytes: u64,
     helper: Helper,
 }
 
@@ -43,7 +47,7 @@ impl Reader {
         let task: &[&str] = if elf.is_trusted { &["dwarf", "--follow-links"] } else { &["dwarf"] };
         let (input, output) = (elf.file.try_clone()?.into(), OwnedFd::from(theirs).into());
         let helper = Helper::spawn(task, memory_bytes, input, output)?;
-        Ok(Reader { socket: BufReader::new(ours), used: Instant::now(), helper })
+        Ok(Reader { socket: BufReader::new(ours), used: Instant::now(), bytes: 0, helper })
     }
 
     fn ask(&mut self, address: u64) -> Option<Vec<Position>> {
@@ -57,6 +61,9 @@ impl Reader {
         self.socket.get_ref().set_read_timeout(Some(PATIENCE)).ok()?;
         let mut line = String::new();
         self.socket.by_ref().take(MIB as u64).read_line(&mut line).ok()?;
+        if self.used.elapsed() > QUICK_ANSWER {
+            self.bytes = self.helper.private_bytes().unwrap_or(self.bytes);
+        }
         serde_json::from_str(&line).ok()
     }
 }
@@ -74,6 +81,8 @@ impl Dwarf {
     /// Outermost first. `None` if the file cannot be read within the limits.
     pub fn find(&mut self, id: u64, elf: &Elf, address: u64) -> Option<Vec<Position>> {
         (elf.debug_info()?.size <= self.limits.debug_info_bytes).then_some(())?;
+        // The helper maps the sections, which its memory limit does not count.
+        (elf.dwarf_bytes <= self.limits.dwarf_reader_bytes as u64).then_some(())?;
         let start = || Reader::start(elf, self.limits.dwarf_reader_bytes).ok();
         let mut reader = self.readers.pop(&id).or_else(start)?;
         if self.readers.len() >= self.limits.dwarf_readers {
@@ -81,6 +90,11 @@ impl Dwarf {
         }
         let positions = reader.ask(address)?;
         self.readers.put(id, reader);
+        while self.readers.iter().map(|(_, it)| it.bytes).sum::<u64>()
+            > self.limits.dwarf_bytes as u64
+        {
+            self.readers.pop_lru();
+        }
         Some(positions)
     }
 

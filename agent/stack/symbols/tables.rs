@@ -14,7 +14,7 @@ enum Home {
     Binary,
     DebugFile,
     /// The small ELF file that some distributions compress into `.gnu_debugdata`.
-    Embedded(Elf),
+    Embedded(Box<Elf>),
 }
 
 pub struct Tables {
@@ -41,7 +41,7 @@ impl Tables {
                 let table = full(&embedded)?;
                 // It holds a descriptor too, which must not come cheap.
                 bytes += image.len().max(limit / 128);
-                Some((table, Home::Embedded(embedded)))
+                Some((table, Home::Embedded(embedded.into())))
             });
         // Exported names come first: in a full table, internal aliases stand beside them.
         let exported = elf.dynsym.and_then(|dynsym| SymbolTable::index(&elf.file, dynsym, limit));

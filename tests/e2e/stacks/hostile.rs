@@ -104,3 +104,29 @@ fn debug_links_do_not_lead_out_of_a_container() {
     assert_eq!(share(&[";app;", "hot_loop"]), 0.0);
     assert!(trap.0.try_wait().unwrap().is_none());
 }
+
+#[test]
+fn dwarf_that_would_take_much_memory_gives_way_to_the_symbol_table() {
+    let directory = scratch();
+    build_hot(&directory.path().join("small"), &["-g"]);
+    shell(
+        directory.path(),
+        "objcopy --dump-section .debug_str=strings small; truncate -s 200M strings
+         objcopy --update-section .debug_str=strings small large
+         objcopy --compress-debug-sections=zlib large packed",
+    );
+    let cgroups = ["small", "large", "packed"].map(|name| (Cgroup::new(name), name));
+    let _running = Vec::from_iter(cgroups.iter().map(|(cgroup, name)| {
+        started(cgroup.command(directory.path().join(name)).args(["spin", UNTIL_KILLED]))
+    }));
+    let recording = record_cpu(1.5);
+    for (cgroup, name) in &cgroups {
+        assert_share(&recording, cgroup, &HOT_CHAIN, 0.9);
+        let hints = hints(&recording, cgroup);
+        assert_eq!(
+            hints.contains(&format!("{name} shows no source lines")),
+            *name != "small",
+            "{hints}"
+        );
+    }
+}
