@@ -22,6 +22,7 @@ mod svg;
 mod tests;
 mod text;
 mod ui;
+pub mod unseen;
 
 use std::io::Write;
 

@@ -6,6 +6,7 @@ mod directory;
 mod episodes;
 mod read;
 mod retention;
+mod survey;
 #[cfg(test)]
 mod tests;
 
@@ -21,6 +22,7 @@ use crate::finding::Update;
 use crate::profile::reduce::{self, SizeLimit};
 use crate::profile::{Profile, Slice, file};
 use database::{Database, Span};
+pub use episodes::Episodes;
 use episodes::Judge;
 pub use read::{Latest, Range, RangeTooLong};
 
@@ -76,6 +78,8 @@ pub struct Store {
     status: Mutex<Status>,
     /// Only the thread that appends takes it, before the state.
     judge: Mutex<Judge>,
+    /// Only readers take it, before the state.
+    sights: Mutex<Vec<Arc<survey::Sight>>>,
 }
 
 impl Store {
@@ -83,6 +87,7 @@ impl Store {
     pub fn open(directory: &Path, limits: Limits) -> Result<Store> {
         let store = Store {
             judge: Mutex::default(),
+            sights: Mutex::default(),
             directory: directory.to_owned(),
             limits,
             state: Mutex::new(State {
@@ -119,9 +124,14 @@ impl Store {
         Ok(news)
     }
 
+    /// The recording is over. Returns the episodes that were still open.
+    pub fn end_episodes(&self) -> Vec<Update> {
+        self.track(None)
+    }
+
     /// Fails if windows are left that could not be written.
     pub fn close(&self) -> Result<()> {
-        self.track(None);
+        self.end_episodes();
         self.save().with_context(|| {
             let lost = self.lock().unsaved.len();
             format!("the last {lost} windows could not be written to {}", self.directory.display())

@@ -34,7 +34,7 @@ pub struct Range {
 }
 
 impl Range {
-    fn overlaps(&self, span: &Span) -> bool {
+    pub(super) fn overlaps(&self, span: &Span) -> bool {
         span.start_unix_ns < self.to_unix_ns && span.end_unix_ns > self.from_unix_ns
     }
 
@@ -51,7 +51,7 @@ pub struct Latest {
 }
 
 /// A span, with its file if that is not on disk yet.
-type Part = (Span, Option<Arc<[u8]>>);
+pub(super) type Part = (Span, Option<Arc<[u8]>>);
 
 impl Store {
     /// `None` where nothing was recorded. If detail has to go, that of `favoured` goes last.
@@ -91,11 +91,8 @@ impl Store {
             parts = self.plan(range)?;
             merger.add(&known);
         }
-        for (span, unsaved) in &parts {
-            let profile = match unsaved {
-                Some(file) => decode(file),
-                None => self.load(span)?,
-            };
+        for part @ (span, _) in &parts {
+            let profile = self.load_part(part)?;
             if range.cuts(span) && !(range.whole_windows && span.level == 0) {
                 merger.add(&profile.between(range.from_unix_ns, range.to_unix_ns));
             } else {
@@ -146,12 +143,25 @@ impl Store {
         Ok(Some(profile))
     }
 
+    pub(super) fn load_part(&self, (span, unsaved): &Part) -> Result<Profile> {
+        unsaved.as_ref().map_or_else(|| self.load(span), |file| Ok(decode(file)))
+    }
+
     /// What to read, oldest first.
     fn plan(&self, range: Range) -> Result<Vec<Part>> {
+        self.parts(range, |database| choose(database, range))
+    }
+
+    /// The spans that `pick` takes from the disk, and the range's windows that are not there yet.
+    pub(super) fn parts(
+        &self,
+        range: Range,
+        pick: impl Fn(&mut Database) -> database::Result<Vec<Span>>,
+    ) -> Result<Vec<Part>> {
         // One lock for both, or a window that is being saved could be missed or counted twice.
         let mut state = self.lock();
         let saved = match state.database {
-            Some(_) => self.run(&mut state, |database| choose(database, range))?,
+            Some(_) => self.run(&mut state, pick)?,
             None => Vec::new(),
         };
         let unsaved = state.unsaved.iter().filter(|window| range.overlaps(&window.span));

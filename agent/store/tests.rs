@@ -249,6 +249,35 @@ fn downtime_is_a_gap_wherever_the_range_cuts_it() {
 }
 
 #[test]
+fn what_history_lacks_is_known_without_reading_a_range_whole() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = open(directory.path());
+    let gap = |from, to, probe: Option<&str>| crate::profile::Gap {
+        start_unix_ns: (START + from) * SECOND,
+        end_unix_ns: (START + to) * SECOND,
+        probe: probe.map(Into::into),
+    };
+    let (stall, shed) = (gap(21, 30, None), gap(40, 50, Some("lock")));
+    for at in (0..200).chain(260..900).step_by(10) {
+        let mut window = spell(START + at, 10, |_| false);
+        window.gaps.extend(
+            [(20, &stall), (40, &shed)].iter().filter(|it| it.0 == at).map(|it| it.1.clone()),
+        );
+        store.append(window).unwrap();
+        // Asked all along, so that what it remembers is rolled up under it.
+        store.unseen(ALL).unwrap();
+    }
+    let gaps = |range| store.unseen(range).unwrap().gaps;
+    assert_eq!(gaps(ALL), [stall, shed, gap(200, 260, None)]);
+    assert_eq!(gaps(ALL), store.read(ALL, None).unwrap().unwrap().all_gaps());
+    assert_eq!(gaps(range(210, 220)), [gap(210, 220, None)]);
+    assert_eq!(gaps(range(25, 35)), [gap(25, 30, None)]);
+    assert_eq!(gaps(range(260, 2000)), []);
+    let unwatched = store.unseen(ALL).unwrap().unwatched;
+    assert!(unwatched.contains("disk") && !unwatched.contains("lock"), "{unwatched:?}");
+}
+
+#[test]
 fn a_moving_range_gives_what_a_fresh_reading_does() {
     let directory = tempfile::tempdir().unwrap();
     let (store, mut latest) = (open(directory.path()), Latest::default());

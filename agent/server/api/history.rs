@@ -1,5 +1,7 @@
 //! The routes that answer from history, and the limits on what they may cost.
 
+mod named;
+
 use std::io::Write;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant, UNIX_EPOCH};
@@ -12,9 +14,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::query::{self, Question};
 use super::{Api, Failure};
-use crate::export::{Format, Listing, Request, offenders};
+use crate::export::unseen::{Unseen, WithUnseen};
+use crate::export::{Format, Listing, Request, Selection, offenders};
 use crate::finding::{self, Finding};
-use crate::profile::{Profile, cgroup_path};
+use crate::profile::{Gap, Profile, cgroup_path};
 use crate::store::{Range, RangeTooLong, Store};
 use crate::workload::Layout;
 
@@ -23,6 +26,8 @@ pub const CONCURRENT_QUERIES: usize = 2;
 const SHARE_OF_A_CPU: f64 = 0.25;
 const SAVINGS: Duration = Duration::from_secs(240);
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(15);
+/// A window that is this late is not coming: the agent was down, or its collection hangs.
+const OVERDUE: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: usize = 48 << 20;
 /// All the answers that clients have yet to read.
 const MAX_UNSENT_BYTES: usize = 64 << 20;
@@ -97,18 +102,21 @@ pub async fn episodes(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response,
         question.range.from_unix_ns = 0;
     }
     let body = in_turn(api, move |api| {
-        let cgroup = path_asked_for(&api.store, &question);
-        let mut found =
-            api.store.episodes(question.range, cgroup.as_deref()).map_err(unreadable)?;
+        let mut found = named::episodes(&api.store, question.range, &question.request.selection)?;
         cut_to_range(&api.store, &mut found.findings, question.range);
         found.findings.sort_by_key(|it| std::cmp::Reverse(it.particulars.start_unix_ns));
-        let (oldest_unix_ns, newest_unix_ns) = api.store.status().extent.unzip();
+        let (extent, unseen) = (api.store.status().extent, unseen(api, &question)?);
+        let Range { from_unix_ns, to_unix_ns, .. } = question.range;
+        let is_recorded =
+            extent.is_some_and(|(oldest, newest)| oldest < to_unix_ns && newest > from_unix_ns);
+        let (oldest_unix_ns, newest_unix_ns) = extent.unzip();
         let answer = Listing {
             episodes: found.findings,
-            complete: found.is_whole && found.is_judged,
+            complete: found.is_whole && found.is_judged && is_recorded && unseen.gaps.is_empty(),
             oldest_unix_ns,
             newest_unix_ns,
         };
+        let answer = WithUnseen { answer, unseen };
         api.capacity.hold(serde_json::to_vec(&answer).map_err(Failure::internal)?)
     });
     Ok(([(header::CONTENT_TYPE, Format::Json.content_type())], body.await?).into_response())
@@ -117,31 +125,41 @@ pub async fn episodes(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response,
 pub async fn offenders(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response, Failure> {
     let question = question(&api, &uri)?;
     let body = in_turn(api, move |api| {
-        let profile = checked(&api.store, api.store.read(question.range, None), &question)?;
+        let profile = checked(api, api.store.read(question.range, None), &question)?;
         let episodes = profile.episodes.clone().unwrap_or_else(|| finding::occurrences(&profile));
         let layout = Layout::discover();
         let answer = offenders::of(&profile, &episodes, |cgroup| {
             layout.with_controller("memory")?.memory_used(cgroup)
         });
+        let answer = WithUnseen { answer, unseen: unseen(api, &question)? };
         api.capacity.hold(serde_json::to_vec(&answer).map_err(Failure::internal)?)
     });
     Ok(([(header::CONTENT_TYPE, Format::Json.content_type())], body.await?).into_response())
 }
 
-/// Episodes are indexed by path, so a name is looked up in the last minute of the range.
-fn path_asked_for(store: &Store, Question { request, range, .. }: &Question) -> Option<String> {
-    let typed = request.selection.cgroup.as_deref()?;
-    let by_name = || {
-        let end = range.to_unix_ns.min(store.status().extent?.1);
-        let recent = store
-            .read(
-                Range { from_unix_ns: end.saturating_sub(60 * crate::store::SECOND), ..*range },
-                None,
-            )
-            .ok()??;
-        request.selection.path_in(&recent)
-    };
-    (!typed.starts_with('/')).then(by_name).flatten().or(Some(cgroup_path::normalize(typed)))
+/// The time since the newest window, once the next is overdue.
+fn overdue(api: &Api, question: &Question) -> Option<Gap> {
+    let (now, newest) = (crate::time::now_unix_ns(), api.store.status().extent?.1);
+    let is_overdue = Duration::from_nanos(now.saturating_sub(newest)) > api.window + OVERDUE;
+    // Whoever asks for the last minute means the one up to now.
+    let end_unix_ns = question.last_ns.map_or(question.range.to_unix_ns.min(now), |_| now);
+    let start_unix_ns = newest.max(question.range.from_unix_ns);
+    (is_overdue && start_unix_ns < end_unix_ns && question.request.range.is_none()).then_some(Gap {
+        start_unix_ns,
+        end_unix_ns,
+        probe: None,
+    })
+}
+
+fn with_overdue(api: &Api, question: &Question, mut profile: Profile) -> Profile {
+    profile.gaps.extend(overdue(api, question));
+    profile
+}
+
+fn unseen(api: &Api, question: &Question) -> Result<Unseen, Failure> {
+    let mut unseen = api.store.unseen(question.range).map_err(unreadable)?;
+    unseen.gaps.extend(overdue(api, question));
+    Ok(unseen)
 }
 
 /// Only the time of those that the range cuts is read, to give them their figures within it.
@@ -210,7 +228,7 @@ fn answer_live(api: &Api, question: &Question, length_ns: u64) -> Result<Bytes, 
         || {
             live.refresh(length_ns, |feed| {
                 let profile = checked(
-                    &api.store,
+                    api,
                     api.store.read_latest(question.range, &mut feed.latest),
                     question,
                 )?;
@@ -231,7 +249,7 @@ async fn answer(api: Arc<Api>, question: Question) -> Result<Response, Failure> 
         .and_then(|length| api.live.try_lock().ok()?.standing(length, question.range.to_unix_ns));
     let work = move |api: &Api| match live_ns {
         Some(length_ns) => answer_live(api, &question, length_ns),
-        None => api.capacity.hold(read_and_render(&api.store, &question)?),
+        None => api.capacity.hold(read_and_render(api, &question)?),
     };
     let body = match standing {
         Some(body) => body,
@@ -250,8 +268,8 @@ async fn answer(api: Arc<Api>, question: Question) -> Result<Response, Failure> 
     Ok((content_type, [(header::CONTENT_DISPOSITION, disposition)], body).into_response())
 }
 
-fn read_and_render(store: &Store, question: &Question) -> Result<Vec<u8>, Failure> {
-    let (request, whole) = (&question.request, question.range);
+fn read_and_render(api: &Api, question: &Question) -> Result<Vec<u8>, Failure> {
+    let (store, request, whole) = (&api.store, &question.request, question.range);
     let favoured = request.selection.cgroup.as_deref().map(cgroup_path::normalize);
     // Less time is read in more detail. Only a comparison with the rest needs it all.
     let needs_the_rest =
@@ -263,8 +281,8 @@ fn read_and_render(store: &Store, question: &Question) -> Result<Vec<u8>, Failur
     let profile = match store.read(range, favoured.as_deref()) {
         Ok(None) if request.range.is_some() => Profile::default(),
         // The workload may be only in the baseline.
-        Ok(Some(profile)) if question.earlier_ns.is_some() => profile,
-        read => checked(store, read, question)?,
+        Ok(Some(profile)) if question.earlier_ns.is_some() => with_overdue(api, question, profile),
+        read => checked(api, read, question)?,
     };
     let baseline = question.earlier_ns.map(|ns| {
         let earlier = Range {
@@ -285,23 +303,28 @@ fn unreadable(error: anyhow::Error) -> Failure {
 }
 
 fn checked(
-    store: &Store,
+    api: &Api,
     read: anyhow::Result<Option<Profile>>,
     question: &Question,
 ) -> Result<Profile, Failure> {
     match read {
         Ok(Some(profile)) => match question.request.selection.check(&profile) {
-            Ok(()) => Ok(profile),
+            Ok(()) => Ok(with_overdue(api, question, profile)),
             Err(error) => Err(Failure::new(StatusCode::NOT_FOUND, error)),
         },
         // The first window is still open.
-        Ok(None) if !question.is_dated && question.request.format == Format::Json => {
-            Ok(Profile::default())
+        Ok(None)
+            if !question.is_dated
+                && question.request.format == Format::Json
+                && !names_a_workload(&question.request.selection) =>
+        {
+            Ok(with_overdue(api, question, Profile::default()))
         }
         Ok(None) => {
-            let history = store.status().extent.map_or("is still empty".into(), |(from, to)| {
-                format!("runs from {} to {}", timestamp(from), timestamp(to))
-            });
+            let history =
+                api.store.status().extent.map_or("is still empty".into(), |(from, to)| {
+                    format!("runs from {} to {}", timestamp(from), timestamp(to))
+                });
             let message = format!("nothing was recorded in that range; the history {history}");
             Err(Failure::new(StatusCode::NOT_FOUND, message))
         }
@@ -310,6 +333,10 @@ fn checked(
         }
         Err(error) => Err(unreadable(error)),
     }
+}
+
+fn names_a_workload(selection: &Selection) -> bool {
+    selection.cgroup.is_some() || selection.culprit.is_some() || !selection.victims.is_empty()
 }
 
 fn timestamp(unix_ns: u64) -> String {
