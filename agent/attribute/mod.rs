@@ -121,7 +121,7 @@ fn outline(window: &Window) -> Profile {
 }
 
 /// Splits `total` in proportion to the weights, with nothing lost to rounding.
-fn apportion<T>(total: u64, weighted: impl IntoIterator<Item = (T, u64)>) -> Vec<(T, u64)> {
+pub fn apportion<T>(total: u64, weighted: impl IntoIterator<Item = (T, u64)>) -> Vec<(T, u64)> {
     let mut parts: Vec<(T, u64)> = weighted.into_iter().collect();
     let whole: u128 = parts.iter().map(|(_, weight)| u128::from(*weight)).sum();
     let (mut weight_so_far, mut given) = (0, 0);

@@ -1,6 +1,6 @@
 //! Tells of an episode's start in Kubernetes Events, on the pods of both sides.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -8,10 +8,10 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::Sink;
+use super::notice::News;
 use super::outbox::{self, Destination, Fate, Outbox, Parcel, Request, complaint};
 use crate::cluster::{self, ApiServer};
-use crate::finding::Update;
-use crate::profile::{Finding, InPod, Role};
+use crate::profile::{InPod, Role};
 use crate::server::api::Api;
 use crate::text::printable;
 
@@ -45,17 +45,26 @@ impl Events {
 }
 
 impl Sink for Events {
-    fn news(&mut self, news: &[Update]) -> Result<()> {
-        for finding in news.iter().filter(|it| it.is_new).filter_map(|it| it.findings.first()) {
+    fn wants_news(&self) -> bool {
+        true
+    }
+
+    fn news(&mut self, news: &[News]) -> Result<()> {
+        // A pod with several containers, or several locks, is told once.
+        let mut topics = BTreeSet::new();
+        for News { finding, notices, .. } in news.iter().filter(|it| it.is_new) {
+            let mut pods = Vec::from_iter(
+                notices.iter().filter_map(|it| Some((it.role?, InPod::of(&it.to)?, &it.message))),
+            );
             // The culprit first, so that a crowd of victims does not use up the ration.
-            let mut pods = Vec::from_iter(finding.pods());
-            pods.sort_by_key(|(role, _)| *role == Role::Victim);
-            for (role, pod) in pods {
-                if self.ration.grants(
-                    format!("{}/{} {} {role:?}", pod.namespace, pod.pod, finding.id),
-                    Instant::now(),
-                ) {
-                    self.outbox.post(event(finding, role, pod));
+            pods.sort_by_key(|(role, ..)| *role == Role::Victim);
+            for (role, pod, message) in pods {
+                let topic = format!("{}/{} {} {role:?}", pod.namespace, pod.pod, finding.id);
+                if !topics.insert(topic.clone()) {
+                    continue;
+                }
+                if self.ration.grants(topic, Instant::now()) {
+                    self.outbox.post(event(&finding.id, message, role, &pod));
                 } else {
                     self.outbox.count_dropped();
                 }
@@ -63,17 +72,21 @@ impl Sink for Events {
         }
         Ok(())
     }
+
+    fn outboxes(&self) -> Vec<&Outbox> {
+        vec![&self.outbox]
+    }
 }
 
-fn event(finding: &Finding, role: Role, pod: &InPod) -> Parcel {
+fn event(id: &str, message: &str, role: Role, pod: &InPod) -> Parcel {
     let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-    let summary: String = printable(&finding.summary).chars().take(MAX_MESSAGE_CHARS).collect();
+    let summary: String = printable(message).chars().take(MAX_MESSAGE_CHARS).collect();
     let event = json!({
         "metadata": {"generateName": "kprof-"},
         "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.pod, "uid": pod.uid},
         "type": "Warning",
         "reason": if role == Role::Victim { "Harmed" } else { "HarmsOthers" },
-        "message": format!("{summary} ({}). More: kubectl kprof why {}/{}", finding.id, pod.namespace, pod.pod),
+        "message": format!("{summary} ({id}). More: kubectl kprof why {}/{}", pod.namespace, pod.pod),
         "source": {"component": "kprof", "host": cluster::host_name()},
         "firstTimestamp": now,
         "lastTimestamp": now,

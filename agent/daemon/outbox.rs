@@ -1,8 +1,7 @@
 //! Delivers requests to another system on a thread of its own, and waits while that is away.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -15,8 +14,8 @@ use crate::text::printable;
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_QUEUED_BYTES: usize = 4 << 20;
-/// Room for what arrives while one request runs to its timeout.
-const MAX_ARRIVALS: usize = 64;
+/// Between tries while the agent is ending.
+const CLOSING_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(600);
 const MAX_DOUBTFUL_TRIES: u32 = 5;
@@ -57,78 +56,140 @@ pub fn complaint(status: u16, said: &str) -> String {
     format!("it answers {status} {}", printable(&said)).trim_end().into()
 }
 
-pub struct Outbox {
-    parcels: SyncSender<Parcel>,
+pub struct Outbox(Arc<Shared>);
+
+struct Shared {
+    queue: Mutex<Queue>,
+    changed: Condvar,
     counted_as: &'static str,
+    action: &'static str,
     api: Arc<Api>,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// Oldest first, each with its doubtful tries so far.
+    parcels: VecDeque<(Parcel, u32)>,
+    is_sending: bool,
+    is_closing: bool,
+}
+
+impl Queue {
+    fn unsent(&self) -> usize {
+        self.parcels.len() + usize::from(self.is_sending)
+    }
 }
 
 impl Outbox {
     pub fn start(destination: impl Destination, api: &Arc<Api>) -> Result<Outbox> {
-        let (parcels, arrivals) = mpsc::sync_channel(MAX_ARRIVALS);
-        let (counted_as, worker) = (destination.counted_as(), Arc::clone(api));
+        let shared = Arc::new(Shared {
+            queue: Mutex::default(),
+            changed: Condvar::new(),
+            counted_as: destination.counted_as(),
+            action: destination.action(),
+            api: Arc::clone(api),
+        });
+        let worker = Arc::clone(&shared);
         let thread = std::thread::Builder::new().name("kprof-push".into());
-        thread.spawn(move || deliver(&destination, &arrivals, &worker))?;
-        Ok(Outbox { parcels, counted_as, api: Arc::clone(api) })
+        thread.spawn(move || deliver(&destination, &worker))?;
+        Ok(Outbox(shared))
     }
 
     pub fn post(&self, parcel: Parcel) {
-        if self.parcels.try_send(parcel).is_err() {
-            self.count_dropped();
-        }
+        self.0.change(|queue| queue.parcels.push_back((parcel, 0)));
     }
 
     pub fn count_dropped(&self) {
-        self.api.metrics.count_dropped(self.counted_as, 1);
+        self.0.count_dropped(1);
     }
 }
 
-/// Oldest first. While the server is away, the oldest make room for the newest.
-fn deliver(destination: &impl Destination, arrivals: &Receiver<Parcel>, api: &Api) {
-    let count_dropped = || api.metrics.count_dropped(destination.counted_as(), 1);
-    let mut queue: VecDeque<(Parcel, u32)> = VecDeque::new();
-    let (mut failures, mut next_try, mut is_failing) = (0, Instant::now(), false);
-    loop {
-        let wait = queue.front().map_or(LONGEST_PAUSE, |_| next_try.duration_since(Instant::now()));
-        match arrivals.recv_timeout(wait) {
-            Ok(parcel) => queue.push_back((parcel, 0)),
-            Err(RecvTimeoutError::Disconnected) => return,
-            Err(RecvTimeoutError::Timeout) => {
-                let Some((parcel, doubts)) = queue.pop_front() else { continue };
-                let (fate, asked_pause) = send(destination, &parcel)
-                    .unwrap_or_else(|error| (Fate::Away(explain(&error)), None));
-                match (&fate, std::mem::replace(&mut is_failing, fate != Fate::Accepted)) {
-                    (Fate::Refused(why) | Fate::Away(why) | Fate::Doubtful(why), false) => {
-                        warn!("cannot {}: {why}; {}", destination.action(), destination.advice());
-                    }
-                    (Fate::Accepted, true) => info!("can {} again", destination.action()),
-                    _ => {}
-                }
-                failures = if matches!(fate, Fate::Accepted | Fate::Refused(_)) {
-                    0
-                } else {
-                    failures + 1
-                };
-                if failures > 0 {
-                    next_try = Instant::now()
-                        + back_off(failures, LONGEST_PAUSE)
-                            .max(asked_pause.unwrap_or_default().min(LONGEST_ASKED_PAUSE));
-                }
-                match fate {
-                    Fate::Accepted => api.metrics.count_sent(destination.counted_as()),
-                    Fate::Away(_) => queue.push_front((parcel, doubts)),
-                    Fate::Doubtful(_) if doubts + 1 < MAX_DOUBTFUL_TRIES => {
-                        queue.push_back((parcel, doubts + 1))
-                    }
-                    _ => count_dropped(),
-                }
-            }
+/// Sends what is queued, all at once and until `deadline`. What is left is counted and logged.
+pub fn flush(outboxes: &[&Outbox], deadline: Instant) {
+    outboxes.iter().for_each(|it| it.0.change(|queue| queue.is_closing = true));
+    for Outbox(shared) in outboxes {
+        let left = shared.wait_until(deadline, |queue| queue.unsent() == 0).unsent();
+        if left > 0 {
+            shared.count_dropped(left);
+            warn!("cannot {} before the end: {left} left unsent", shared.action);
         }
-        while queue.len() > 1
-            && queue.iter().map(|(parcel, _)| parcel.body.len()).sum::<usize>() > MAX_QUEUED_BYTES
-        {
-            queue.pop_front();
-            count_dropped();
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// While the server is away, the oldest make room for the newest.
+    fn change(&self, change: impl FnOnce(&mut Queue)) {
+        let mut queue = self.lock();
+        change(&mut queue);
+        let mut bytes: usize = queue.parcels.iter().map(|(parcel, _)| parcel.body.len()).sum();
+        while queue.parcels.len() > 1 && bytes > MAX_QUEUED_BYTES {
+            bytes -= queue.parcels.pop_front().map_or(0, |(parcel, _)| parcel.body.len());
+            self.count_dropped(1);
+        }
+        self.changed.notify_all();
+    }
+
+    fn wait_until(
+        &self,
+        deadline: Instant,
+        is_met: impl Fn(&Queue) -> bool,
+    ) -> MutexGuard<'_, Queue> {
+        let time = deadline.duration_since(Instant::now());
+        let waited = self.changed.wait_timeout_while(self.lock(), time, |queue| !is_met(queue));
+        waited.unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    fn next(&self) -> Option<(Parcel, u32)> {
+        let mut queue =
+            self.wait_until(Instant::now() + LONGEST_PAUSE, |it| !it.parcels.is_empty());
+        queue.is_sending = !queue.parcels.is_empty();
+        queue.parcels.pop_front()
+    }
+
+    /// The end of the agent cuts a long one short, since there will be no later try.
+    fn pause(&self, length: Duration) {
+        let began = Instant::now();
+        drop(self.wait_until(began + length, |queue| queue.is_closing));
+        std::thread::sleep(length.min(CLOSING_PAUSE).saturating_sub(began.elapsed()));
+    }
+
+    fn count_dropped(&self, parcels: usize) {
+        self.api.metrics.count_dropped(self.counted_as, parcels as u64);
+    }
+}
+
+fn deliver(destination: &impl Destination, shared: &Shared) {
+    let (mut failures, mut is_failing) = (0, false);
+    loop {
+        let Some((parcel, doubts)) = shared.next() else { continue };
+        let (fate, asked_pause) =
+            send(destination, &parcel).unwrap_or_else(|error| (Fate::Away(explain(&error)), None));
+        match (&fate, std::mem::replace(&mut is_failing, fate != Fate::Accepted)) {
+            (Fate::Refused(why) | Fate::Away(why) | Fate::Doubtful(why), false) => {
+                warn!("cannot {}: {why}; {}", destination.action(), destination.advice());
+            }
+            (Fate::Accepted, true) => info!("can {} again", destination.action()),
+            _ => {}
+        }
+        failures = if matches!(fate, Fate::Accepted | Fate::Refused(_)) { 0 } else { failures + 1 };
+        shared.change(|queue| {
+            queue.is_sending = false;
+            match fate {
+                Fate::Accepted => shared.api.metrics.count_sent(shared.counted_as),
+                Fate::Away(_) => queue.parcels.push_front((parcel, doubts)),
+                Fate::Doubtful(_) if doubts + 1 < MAX_DOUBTFUL_TRIES => {
+                    queue.parcels.push_back((parcel, doubts + 1))
+                }
+                _ => shared.count_dropped(1),
+            }
+        });
+        if failures > 0 {
+            let asked_pause = asked_pause.unwrap_or_default().min(LONGEST_ASKED_PAUSE);
+            shared.pause(back_off(failures, LONGEST_PAUSE).max(asked_pause));
         }
     }
 }

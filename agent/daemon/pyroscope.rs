@@ -57,6 +57,10 @@ impl Sink for Pyroscope {
         }
         Ok(())
     }
+
+    fn outboxes(&self) -> Vec<&Outbox> {
+        vec![&self.0]
+    }
 }
 
 /// The lightest stacks are folded together until it fits. Totals stay.

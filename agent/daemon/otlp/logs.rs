@@ -1,4 +1,4 @@
-//! An episode's start or end as a log record of each victim.
+//! An episode's start or end as a log record of each party.
 
 use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceRequest;
 use opentelemetry_proto::tonic::common::v1::AnyValue;
@@ -6,27 +6,19 @@ use opentelemetry_proto::tonic::common::v1::any_value::Value;
 use opentelemetry_proto::tonic::logs::v1::{LogRecord, ResourceLogs, ScopeLogs, SeverityNumber};
 
 use super::{attributes, resource, scope, text};
-use crate::finding::Update;
-use crate::profile::{Finding, Identity, InPod, Process, Role, Severity};
+use crate::daemon::notice::{self, News, Notice};
+use crate::profile::{Finding, Role, Severity};
 
-/// The worst hit stand for a crowd.
-const MAX_VICTIMS: usize = 10;
-
-pub fn request(news: &[Update], host: &str) -> ExportLogsServiceRequest {
+pub fn request(news: &[News], host: &str) -> ExportLogsServiceRequest {
     let mut resource_logs = Vec::new();
-    for update in news {
-        let Some(finding) = update.findings.first() else { continue };
-        let edges = [update.is_new.then_some(false), update.is_over.then_some(true)];
-        let records: Vec<LogRecord> =
-            edges.into_iter().flatten().map(|is_end| record(finding, is_end)).collect();
-        // Harm to the whole host is told of its culprit, or else of the root cgroup.
-        let whole_host = [finding.culprit.clone().unwrap_or("/".into())];
-        let subjects = if finding.victims.is_empty() { &whole_host[..] } else { &finding.victims };
-        resource_logs.extend(subjects.iter().take(MAX_VICTIMS).map(|cgroup| ResourceLogs {
-            resource: resource(&identity(finding, cgroup), host),
+    for News { is_new, is_over, finding, notices } in news {
+        let edges = [is_new.then_some(false), is_over.then_some(true)];
+        resource_logs.extend(notices.iter().map(|notice| ResourceLogs {
+            resource: resource(&notice.to, host),
             scope_logs: vec![ScopeLogs {
                 scope: scope(),
-                log_records: records.clone(),
+                log_records:
+                    edges.iter().flatten().map(|&is_end| record(finding, notice, is_end)).collect(),
                 ..ScopeLogs::default()
             }],
             ..ResourceLogs::default()
@@ -35,41 +27,32 @@ pub fn request(news: &[Update], host: &str) -> ExportLogsServiceRequest {
     ExportLogsServiceRequest { resource_logs }
 }
 
-fn identity(finding: &Finding, cgroup: &str) -> Identity {
-    let by_path = crate::workload::identify(cgroup);
-    match finding.particulars.pods.iter().find(|it| it.cgroup == cgroup).cloned() {
-        Some(InPod { namespace, pod, container, owner, .. }) => Identity {
-            name: format!("{namespace}/{pod}"),
-            namespace: Some(namespace),
-            pod: Some(pod),
-            container,
-            owner,
-            ..by_path
-        },
-        None => by_path,
-    }
-}
-
-fn record(finding: &Finding, is_end: bool) -> LogRecord {
+fn record(finding: &Finding, notice: &Notice, is_end: bool) -> LogRecord {
     let about = &finding.particulars;
     let number =
         |it: u64| AnyValue { value: Some(Value::IntValue(it.try_into().unwrap_or(i64::MAX))) };
-    let code = |role| finding.processes(role).next().and_then(Process::place);
+    let role = match notice.role {
+        Some(Role::Victim) => "victim",
+        Some(Role::Culprit) => "culprit",
+        None => "host",
+    };
     let texts = [
         ("kprof.finding", Some(finding.id.to_string())),
+        ("kprof.role", Some(role.into())),
         ("kprof.resource", finding.resource.map(|it| it.name().into())),
         ("kprof.table", about.table.map(|it| it.name().into())),
         ("kprof.basis", Some(finding.basis.name().into())),
         ("kprof.culprit", finding.culprit.clone()),
-        ("kprof.culprit.name", finding.culprit.as_ref().map(|it| identity(finding, it).name)),
-        ("kprof.culprit.code", code(Role::Culprit)),
-        ("kprof.victim.code", code(Role::Victim)),
-        ("kprof.object", about.object.clone()),
-        ("kprof.fix", Some(finding.fix.clone())),
+        ("kprof.culprit.name", notice.culprit.as_deref().map(notice::name)),
+        ("kprof.culprit.code", notice.culprit_code.clone()),
+        ("kprof.victim.code", notice.victim_code.clone()),
+        ("kprof.object", notice.object.clone()),
+        ("kprof.fix", notice.fix.clone()),
     ];
+    // Only an end has the figures, so that a sum over all records counts each once.
     let numbers = [
-        ("kprof.lost_ns", finding.lost_ns),
-        ("kprof.denied", about.denied),
+        ("kprof.lost_ns", notice.lost_ns.filter(|_| is_end)),
+        ("kprof.denied", notice.denied.filter(|_| is_end)),
         ("kprof.start_unix_ns", Some(about.start_unix_ns)),
     ];
     let texts = texts.map(|(key, it)| (key, it.as_deref().and_then(text)));
@@ -84,10 +67,30 @@ fn record(finding: &Finding, is_end: bool) -> LogRecord {
         severity_number: severity.into(),
         severity_text: finding.severity.name().into(),
         event_name: if is_end { "kprof.episode.end" } else { "kprof.episode.start" }.into(),
-        body: text(&finding.summary),
+        body: text(&notice.message),
         attributes: attributes(
             texts.into_iter().chain(numbers.map(|(key, it)| (key, it.map(number)))),
         ),
         ..LogRecord::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::daemon::notice::tests::{LOST_NS, two_victims};
+
+    #[test]
+    fn the_records_add_up_to_the_loss_of_all_an_episodes_findings() {
+        let (mut update, profile) = two_victims();
+        update.findings.push(Finding { lost_ns: Some(7), ..update.findings[0].clone() });
+        let request = request(&notice::news(&[update], &profile), "node");
+        let records = request.resource_logs.iter().flat_map(|it| &it.scope_logs[0].log_records);
+        let figures = records.flat_map(|it| &it.attributes).filter(|it| it.key == "kprof.lost_ns");
+        let figures = figures.map(|it| match it.value.as_ref().unwrap().value {
+            Some(Value::IntValue(ns)) => ns as u64,
+            _ => panic!("{it:?}"),
+        });
+        assert_eq!(figures.sum::<u64>(), LOST_NS + 7);
     }
 }

@@ -15,9 +15,9 @@ use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, Key
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use prost::Message;
 
+use super::notice::News;
 use super::outbox::{self, Destination, Fate, Outbox, Parcel, Request, complaint};
 use super::{Endpoint, Sink};
-use crate::finding::Update;
 use crate::profile::{Identity, Profile};
 use crate::server::api::Api;
 use crate::text::printable;
@@ -61,18 +61,23 @@ impl Otlp {
 impl Sink for Otlp {
     fn window(&mut self, window: &Profile) -> Result<()> {
         self.host.clone_from(&window.host.name);
-        let request = profiles::request(window);
-        if !request.resource_profiles.is_empty() {
+        for request in profiles::requests(window) {
             self.profiles.post(parcel(PROFILES_PATH, &request)?);
         }
         Ok(())
     }
 
-    fn news(&mut self, news: &[Update]) -> Result<()> {
-        if !news.is_empty() {
-            self.logs.post(parcel(LOGS_PATH, &logs::request(news, &self.host))?);
-        }
+    fn wants_news(&self) -> bool {
+        true
+    }
+
+    fn news(&mut self, news: &[News]) -> Result<()> {
+        self.logs.post(parcel(LOGS_PATH, &logs::request(news, &self.host))?);
         Ok(())
+    }
+
+    fn outboxes(&self) -> Vec<&Outbox> {
+        vec![&self.logs, &self.profiles]
     }
 }
 

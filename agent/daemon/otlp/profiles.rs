@@ -1,4 +1,4 @@
-//! A window as one profile for each workload and view, over a shared dictionary.
+//! A window as one profile for each workload and view, over a dictionary for each namespace.
 
 use std::collections::BTreeMap;
 use std::hash::Hash;
@@ -44,16 +44,26 @@ struct Dictionary {
     location_of_frame: FxHashMap<u32, i32>,
 }
 
-pub fn request(window: &Profile) -> ExportProfilesServiceRequest {
-    let mut totals = BTreeMap::<WorkloadId, BTreeMap<&View, FxHashMap<&Origin, u64>>>::new();
+type Totals<'a> = BTreeMap<WorkloadId, BTreeMap<&'a View, FxHashMap<&'a Origin, u64>>>;
+
+/// One for each namespace. A request's dictionary has the functions and paths of all its profiles,
+/// and goes along with each of them where a collector routes them to tenants.
+pub fn requests(window: &Profile) -> impl Iterator<Item = ExportProfilesServiceRequest> {
+    let mut namespaces = BTreeMap::<&Option<String>, Totals>::new();
     for sample in window.samples.iter().filter(|it| SENT_VIEWS.contains(&it.origin.view)) {
         let origin = &sample.origin;
+        let namespace = &window.workload(origin.workload).identity.namespace;
+        let totals = namespaces.entry(namespace).or_default();
         add(
             totals.entry(origin.workload).or_default().entry(&origin.view).or_default(),
             origin,
             sample.value,
         );
     }
+    namespaces.into_values().map(|totals| request(window, totals))
+}
+
+fn request(window: &Profile, totals: Totals) -> ExportProfilesServiceRequest {
     let (mut dictionary, period_ns) = (Dictionary::default(), window.sample_period_ns());
     let resource_profiles = totals.into_iter().map(|(id, views)| {
         let profiles = views.into_iter().map(|(view, origins)| {
@@ -188,5 +198,23 @@ impl Dictionary {
             stack_table: self.stacks.entries,
             link_table: vec![wire::Link::default()],
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_namespaces_request_has_no_code_of_another() {
+        let (_, window) = crate::daemon::notice::tests::two_victims();
+        let has = |request: ExportProfilesServiceRequest| {
+            let all = format!("{request:?}");
+            ["api-ns", "create_upload", "scan_spool", "spin"].map(|it| all.contains(it))
+        };
+        assert_eq!(
+            Vec::from_iter(requests(&window).map(has)),
+            [[true, true, false, false], [false, false, false, true], [false, false, true, false]]
+        );
     }
 }

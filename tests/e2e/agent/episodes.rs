@@ -152,3 +152,50 @@ fn cgroups_that_differ_only_far_along_or_outside_utf_8_stay_apart() {
         assert_eq!(beneath.count(), 2, "{}", recording.report(&[]));
     }
 }
+
+#[test]
+fn time_in_which_it_was_paused_or_down_is_a_gap_in_every_answer() {
+    let directory = scratch();
+    let start = || Agent::start(directory.path(), &["--probes", "cpu"]);
+    let agent = start();
+    agent.await_seconds(2);
+    let whole = agent.json("/api/v1/episodes");
+    assert!(whole["complete"] == true && whole["gaps"] == serde_json::json!([]), "{whole}");
+    assert_eq!(agent.json("/api/v1/episodes?from=1&to=2")["complete"], false);
+    for route in ["episodes", "report", "profile", "offenders"] {
+        for name in ["cgroup=no-such-name", "cgroup=/no/such", "victim=no-such-name"] {
+            assert_eq!(agent.get(&format!("/api/v1/{route}?{name}")).status, 404, "{route}?{name}");
+        }
+    }
+
+    let paused = now();
+    agent.process.signal(libc::SIGSTOP);
+    sleep_seconds(7);
+    agent.process.signal(libc::SIGCONT);
+    let resumed = now();
+    assert_eq!(agent.json("/api/v1/episodes")["complete"], false);
+    wait_until("it records again", || {
+        agent.json("/api/v1/info")["newest_unix"].as_f64().unwrap() > resumed + 1.0
+    });
+    let stopped = now();
+    agent.stop();
+    sleep_seconds(3);
+    let agent = start();
+    let restarted = now();
+    agent.await_seconds(2);
+
+    assert_eq!(agent.json("/api/v1/episodes")["complete"], false);
+    for route in ["episodes", "report", "offenders"] {
+        let answer = agent.json(&format!("/api/v1/{route}?from=-1h"));
+        let gaps = answer["gaps"].as_array().unwrap().iter();
+        let ends = gaps.flat_map(|it| {
+            ["start_unix_ns", "end_unix_ns"].map(|end| it[end].as_f64().unwrap() / 1e9)
+        });
+        let (ends, truth) = (Vec::from_iter(ends), [paused, resumed, stopped, restarted]);
+        assert!(
+            ends.len() == 4 && ends.iter().zip(truth).all(|(end, truth)| (end - truth).abs() < 1.5),
+            "{route} has {ends:?} for {truth:?}"
+        );
+    }
+    assert_eq!(agent.json(&format!("/api/v1/episodes?from={}", restarted + 0.5))["complete"], true);
+}

@@ -1,13 +1,19 @@
-//! Against a real OpenTelemetry Collector, which writes what it understood as JSON.
+//! Against a real OpenTelemetry Collector, which writes what it understood as JSON, and a stand-in.
 
 use std::fs;
+use std::io::Read;
 use std::net::TcpStream;
 use std::process::{Command, Stdio};
+use std::sync::mpsc;
 
+use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceRequest;
+use opentelemetry_proto::tonic::common::v1::any_value::Value::IntValue;
+use prost::Message;
 use serde_json::{Value, json};
 
 use super::harness::*;
 use crate::kubectl::node::Node;
+use crate::kubectl::stand_in::{header, reply, serve};
 use crate::support::*;
 
 fn items<'a>(value: &'a Value, key: &str) -> &'a [Value] {
@@ -108,4 +114,55 @@ fn a_collector_takes_profiles_and_findings_with_their_pods() {
     );
     assert!(has("calm", "samples", "") && !has("calm", "samples", "scan_spool"));
     assert!(!node.agent.get("/metrics").text().contains("cause=\"otlp_"));
+}
+
+#[test]
+fn sigterm_sends_the_end_of_an_open_episode_with_each_tenants_own_side() {
+    let (requests, received) = mpsc::channel();
+    let address = serve(move |head, mut stream| {
+        let packed = stream.by_ref().take(header(head, "content-length").parse().unwrap());
+        let mut body = Vec::new();
+        flate2::read::GzDecoder::new(packed).read_to_end(&mut body).unwrap();
+        if head[0].contains("/v1/logs") {
+            requests.send(ExportLogsServiceRequest::decode(&body[..]).unwrap()).unwrap();
+        }
+        reply(stream, 200, "");
+    });
+    let mut node = Node::start(&["--otlp", &format!("http://{address}")]);
+    let actors = node.start_fight();
+    wait_until("it starts", || node.agent.log().contains("lock-holder"));
+    node.agent.await_seconds(2);
+    node.agent.process.signal(libc::SIGTERM);
+    assert!(node.agent.process.0.wait().unwrap().success());
+    assert!(!node.agent.log().contains("unsent"), "{}", node.agent.log());
+    drop(actors);
+
+    let logs = Vec::from_iter(received.try_iter().flat_map(|it| it.resource_logs));
+    let told = |pod: &str| {
+        let all = logs.iter().filter(|it| format!("{:?}", it.resource).contains(pod));
+        all.map(|it| format!("{it:?}")).filter(|it| it.contains("lock-holder")).collect::<String>()
+    };
+    let (victim, culprit) = (told("web-5d9"), told("indexer-5d9"));
+    for (told, has, lacks) in [
+        (&victim, ["create_upload", "batch/indexer-5d9-abcde"], "scan_spool"),
+        (&culprit, ["scan_spool", "shop/web-5d9-abcde"], "create_upload"),
+    ] {
+        assert!(
+            has.iter().chain(&["episode.start", "episode.end"]).all(|it| told.contains(it)),
+            "{told}"
+        );
+        assert!(!told.contains(lacks) && !told.contains("/spool"), "{told}");
+    }
+
+    let records = logs.iter().flat_map(|it| &it.scope_logs[0].log_records);
+    let figures = records.flat_map(|it| &it.attributes).filter(|it| it.key == "kprof.lost_ns");
+    let sent = figures.map(|it| match it.value.as_ref().unwrap().value {
+        Some(IntValue(ns)) => ns,
+        _ => panic!("{it:?}"),
+    });
+    let stored = Agent::start(node.directory.path(), &["--probes", "cpu"]).json("/api/v1/episodes");
+    let stored: i64 =
+        items(&stored, "episodes").iter().filter_map(|it| it["lost_ns"].as_i64()).sum();
+    assert!(stored > 1_000_000_000);
+    assert_eq!(sent.sum::<i64>(), stored);
 }

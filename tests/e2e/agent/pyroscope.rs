@@ -4,8 +4,12 @@ use std::collections::HashMap;
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Instant;
 
 use super::harness::*;
+use crate::kubectl::stand_in::{header, reply, serve};
 use crate::support::*;
 
 #[derive(Debug, PartialEq)]
@@ -94,4 +98,49 @@ fn a_push_is_retried_while_the_server_is_away_and_dropped_when_it_is_refused() {
     command.env("KPROF_PYROSCOPE_URL", format!("http://{}", server.local_addr().unwrap()));
     let _agent = Agent::spawn(command.env("NO_PROXY", "127.0.0.1"), directory.path());
     assert_eq!(receive(&server, 200).headers["authorization"], "Bearer abc");
+}
+
+#[test]
+fn sigterm_sends_what_waits_and_counts_what_no_server_takes() {
+    let (directory, cgroup) = (scratch(), Cgroup::new("pushed-hog"));
+    let _hog = actor(&cgroup, "hog", directory.path());
+    let start = |address: &str| {
+        let mut command = agent_command(kprof(&[]), directory.path());
+        command.args(["--probes", "cpu", "--pyroscope-url", &format!("http://{address}")]);
+        Agent::spawn(command.env("NO_PROXY", "127.0.0.1"), directory.path())
+    };
+    let log = || fs::read_to_string(directory.path().join("log")).unwrap();
+
+    // The server asks for a pause of ten minutes, so only the end can send the queue.
+    let (pushes, received) = mpsc::channel();
+    let is_away = Arc::new(AtomicBool::new(true));
+    let agent = start(&serve(move |head, mut stream| {
+        let mut body = vec![0; header(head, "content-length").parse().unwrap()];
+        stream.read_exact(&mut body).unwrap();
+        if is_away.swap(false, Ordering::Relaxed) {
+            write!(
+                stream.get_mut(),
+                "HTTP/1.1 503 X\r\nRetry-After: 600\r\nConnection: close\r\n\r\n"
+            )
+            .unwrap();
+        } else {
+            pushes.send(()).unwrap();
+            reply(stream, 200, "");
+        }
+    }));
+    agent.await_seconds(3);
+    let windows = agent.metric("kprof_windows_total").unwrap() as usize;
+    assert_eq!(received.try_iter().count(), 0);
+    agent.stop();
+    assert!(received.try_iter().count() >= windows && !log().contains("unsent"), "{}", log());
+
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let agent = start(&silent.local_addr().unwrap().to_string());
+    wait_until("three wait", || agent.metric("kprof_windows_total") >= Some(3.0));
+    let asked = Instant::now();
+    agent.stop();
+    assert!(asked.elapsed().as_secs() < 7, "{:?}", asked.elapsed());
+    let log = log();
+    let left = log.split_once("cannot push to Pyroscope before the end: ").expect(&log).1;
+    assert!(left.split(' ').next().unwrap().parse::<u32>().unwrap() >= 3, "{log}");
 }

@@ -60,12 +60,17 @@ impl Node {
         self.cgroups[2].repeat("/".as_ref(), "ls /usr/bin >/dev/null; sleep 0.05")
     }
 
-    pub fn fight_until(&self, what: &str, is_told: impl FnMut() -> bool) {
+    pub fn start_fight(&self) -> ([Process; 2], tempfile::TempDir) {
         let spool = scratch();
-        let _actors = [
+        let actors = [
             actor(&self.cgroups[0], "uploader", spool.path()),
             actor(&self.cgroups[1], "lister", spool.path()),
         ];
+        (actors, spool)
+    }
+
+    pub fn fight_until(&self, what: &str, is_told: impl FnMut() -> bool) {
+        let _fight = self.start_fight();
         wait_until(what, is_told);
     }
 

@@ -63,7 +63,7 @@ pub fn reply(mut stream: BufReader<TcpStream>, status: u16, body: impl ToString)
     let _ = stream.get_mut().write_all(answer.as_bytes());
 }
 
-fn header<'a>(head: &'a [String], name: &str) -> &'a str {
+pub fn header<'a>(head: &'a [String], name: &str) -> &'a str {
     head.iter()
         .filter_map(|line| line.split_once(": "))
         .find(|it| it.0.eq_ignore_ascii_case(name))
