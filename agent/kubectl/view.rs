@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::io::Write;
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use futures_util::{StreamExt, stream};
@@ -12,6 +13,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use tempfile::NamedTempFile;
 use tokio::net::TcpListener;
 
 use super::agents::{AT_ONCE, Agent, Fleet};
@@ -19,6 +21,9 @@ use super::cluster::Cluster;
 use super::target::Target;
 use super::{Range, RangeArgs, SECOND, note, why};
 use crate::export::Selection;
+
+/// A browser has this long to start.
+const OPENER_LIFE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -68,9 +73,14 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
         "Open {url} for {}. Ctrl-C stops.",
         crate::text::printable(&agent.node)
     )?;
-    if !args.no_browser && open::that_detached(&url).is_err() {
-        note("No browser could be started");
-    }
+    let opener = (!args.no_browser).then(|| open_browser(&url)).and_then(|opened| {
+        opened.inspect_err(|error| note(&format!("No browser could be started: {error}"))).ok()
+    });
+    let tidy = async move {
+        tokio::time::sleep(OPENER_LIFE).await;
+        drop(opener);
+        std::future::pending().await
+    };
     let accepted = stream::unfold(&listener, async |listener| {
         Some((listener.accept().await.ok()?.0, listener))
     });
@@ -82,8 +92,26 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
             .serve_connection(TokioIo::new(socket), service)
             .await
     };
-    accepted.for_each_concurrent(AT_ONCE, serve).await;
-    bail!("cannot accept connections any more; start it again")
+    tokio::select! {
+        () = accepted.for_each_concurrent(AT_ONCE, serve) => {
+            bail!("cannot accept connections any more; start it again")
+        }
+        () = tidy => Ok(()),
+        // Ending here, and not by the signal, removes the file.
+        stopped = tokio::signal::ctrl_c() => Ok(stopped?),
+    }
+}
+
+/// Every user can read a command line, so the browser gets a private file that leads to `url`.
+fn open_browser(url: &str) -> std::io::Result<NamedTempFile> {
+    // A browser in a snap sees neither /tmp nor hidden files.
+    let directory = std::env::home_dir().unwrap_or_else(std::env::temp_dir);
+    let mut page =
+        tempfile::Builder::new().prefix("kprof-view-").suffix(".html").tempfile_in(directory)?;
+    // Whatever in it comes from a cgroup's name is URL-encoded.
+    writeln!(page, r#"<!doctype html><meta http-equiv="refresh" content="0;url={url}">"#)?;
+    open::that_detached(page.path())?;
+    Ok(page)
 }
 
 /// Its node's agent, and its cgroup if that ran in the range. A pod that is gone is where its worst episode was.
