@@ -16,8 +16,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::cluster::{Cluster, Pod, ROLE_ADVICE};
-use super::{Range, SECOND};
+use super::{Range, SECOND, counted};
 use crate::export::Listing;
+use crate::export::unseen::{Unseen, WithUnseen};
+use crate::finding::MAX_EPISODES;
 use crate::profile::{Profile, file};
 use crate::secret::{parse_secret, read_secret};
 use crate::text::printable;
@@ -26,7 +28,9 @@ const PORT: u16 = 7476;
 pub const AT_ONCE: usize = 64;
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 /// The longest window, and some for clocks that differ.
-const STALE_NS: u64 = 360 * SECOND;
+pub const STALE_NS: u64 = 360 * SECOND;
+/// In the first line of an answer.
+const MAX_REASONS: usize = 3;
 
 pub struct Agent<'a> {
     cluster: &'a Cluster,
@@ -46,7 +50,7 @@ struct Secret {
 pub struct Gaps {
     nodes_answered: usize,
     nodes_silent: BTreeMap<String, BTreeSet<String>>,
-    nodes_partial: BTreeMap<&'static str, BTreeSet<String>>,
+    nodes_partial: BTreeMap<String, BTreeSet<String>>,
 }
 
 pub struct Fleet<'a> {
@@ -116,7 +120,7 @@ impl<'a> Fleet<'a> {
     pub async fn ask<T: DeserializeOwned>(
         &self,
         path: &str,
-        mut take: impl FnMut(&str, T, &mut Gaps),
+        mut take: impl FnMut(&str, T, &Unseen, &mut Gaps),
     ) -> Result<Gaps> {
         let mut gaps = Gaps::default();
         let answers =
@@ -124,9 +128,10 @@ impl<'a> Fleet<'a> {
         let mut answers = std::pin::pin!(answers.buffer_unordered(AT_ONCE));
         while let Some((node, answer)) = answers.next().await {
             match answer {
-                Ok(answer) => {
+                Ok(WithUnseen { answer, unseen }) => {
                     gaps.nodes_answered += 1;
-                    take(node, answer, &mut gaps);
+                    unseen.in_words().iter().for_each(|reason| gaps.partial(node, reason));
+                    take(node, answer, &unseen, &mut gaps);
                 }
                 Err(error) => {
                     _ = gaps
@@ -171,11 +176,11 @@ impl Gaps {
         self.nodes_answered
     }
 
-    pub fn partial(&mut self, node: &str, reason: &'static str) {
-        self.nodes_partial.entry(reason).or_default().insert(node.into());
+    pub fn partial(&mut self, node: &str, reason: &str) {
+        self.nodes_partial.entry(reason.into()).or_default().insert(node.into());
     }
 
-    pub fn check(&mut self, node: &str, listing: &Listing, range: Range) {
+    pub fn check(&mut self, node: &str, listing: &Listing, unseen: &Unseen, range: Range) {
         if listing
             .newest_unix_ns
             .is_none_or(|newest| newest.saturating_add(STALE_NS) < range.to_unix_ns)
@@ -184,8 +189,36 @@ impl Gaps {
         } else if listing.oldest_unix_ns > Some(range.from_unix_ns) {
             self.partial(node, "its history starts after the range does");
         }
-        if !listing.complete {
+        if !listing.complete && (unseen.gaps.is_empty() || listing.episodes.len() >= MAX_EPISODES) {
             self.partial(node, "it lists only some of its episodes");
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.nodes_silent.is_empty() && self.nodes_partial.is_empty()
+    }
+
+    /// Where the answer lacks anything, the line that goes before it.
+    pub fn write_warning(&self, out: &mut dyn Write) -> Result<()> {
+        let all = || self.nodes_silent.iter().chain(&self.nodes_partial);
+        let clause = |(reason, nodes): (&String, &BTreeSet<String>)| match nodes.first() {
+            Some(only) if nodes.len() == 1 => format!("on {only}, {reason}"),
+            _ => format!("on {}, {reason}", counted(nodes.len(), "node")),
+        };
+        let mut clauses = Vec::from_iter(all().take(MAX_REASONS).map(clause));
+        clauses.extend(all().nth(MAX_REASONS).map(|_| "more is listed below".into()));
+        if !clauses.is_empty() {
+            writeln!(out, "Not all could be seen: {}.", printable(&clauses.join("; ")))?;
+        }
+        Ok(())
+    }
+
+    /// Such as `2 episodes`. A count is only of what was seen.
+    pub fn episodes(&self, number: usize) -> String {
+        match number {
+            _ if self.is_empty() => counted(number, "episode"),
+            0 => "no episode in what was seen".into(),
+            _ => format!("{} in what was seen", counted(number, "episode")),
         }
     }
 
@@ -194,8 +227,10 @@ impl Gaps {
             .nodes_silent
             .iter()
             .map(|(reason, nodes)| ("No answer from", reason.as_str(), nodes));
-        let partial =
-            self.nodes_partial.iter().map(|(&reason, nodes)| ("Only a part from", reason, nodes));
+        let partial = self
+            .nodes_partial
+            .iter()
+            .map(|(reason, nodes)| ("Only a part from", reason.as_str(), nodes));
         for (what, reason, nodes) in silent.chain(partial) {
             writeln!(
                 out,

@@ -7,12 +7,13 @@ use anyhow::Result;
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
 
-use super::agents::{AT_ONCE, Fleet, Gaps};
+use super::agents::{AT_ONCE, Fleet, Gaps, STALE_NS};
 use super::cluster::Cluster;
 use super::reservation::{self, Reservation};
 use super::{OutputArgs, Range, RangeArgs, counted};
 use crate::export::columns;
 use crate::export::offenders::{Offender, Offenders, Owner};
+use crate::export::unseen::Unseen;
 use crate::text::{bytes, count, duration, printable};
 
 const USUAL_SECONDS: u64 = 86_400;
@@ -57,8 +58,10 @@ struct Answer {
 pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     let range = args.range.range(USUAL_SECONDS)?;
     let mut rows = BTreeMap::<Owner, Row>::new();
-    let take = |node: &str, answer: Offenders, gaps: &mut Gaps| {
-        if answer.recorded_ns < (range.to_unix_ns - range.from_unix_ns) / 10 * 9 {
+    let take = |node: &str, answer: Offenders, _: &Unseen, gaps: &mut Gaps| {
+        // The window that is still open is always missing.
+        let length_ns = range.to_unix_ns - range.from_unix_ns;
+        if answer.recorded_ns < length_ns - (length_ns / 10).min(STALE_NS) {
             gaps.partial(node, "it has not recorded all of the range");
         }
         for offender in answer.offenders {
@@ -97,6 +100,7 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
 }
 
 fn write(answer: &Answer, out: &mut dyn Write) -> Result<()> {
+    answer.gaps.write_warning(out)?;
     writeln!(
         out,
         "What others lost to each owner on {}, {}\n",
@@ -110,7 +114,8 @@ fn write(answer: &Answer, out: &mut dyn Write) -> Result<()> {
         out,
         "{}\n",
         if verdicts.is_empty() {
-            "No warning lays one owner's trouble on another.".into()
+            let scope = if answer.gaps.is_empty() { "" } else { " in what was seen" };
+            format!("No warning{scope} lays one owner's trouble on another.")
         } else {
             verdicts.join("\n")
         }

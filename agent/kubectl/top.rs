@@ -46,7 +46,8 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
 
 fn write(answer: &Answer, now_unix_ns: u64, out: &mut dyn Write) -> Result<()> {
     let (episodes, nodes) =
-        (counted(answer.episodes.len(), "episode"), counted(answer.gaps.answered(), "node"));
+        (answer.gaps.episodes(answer.episodes.len()), counted(answer.gaps.answered(), "node"));
+    answer.gaps.write_warning(out)?;
     writeln!(out, "{episodes} on {nodes} in the minute to {}", moment(now_unix_ns))?;
     let row = |Episode { node, finding }: &Episode| {
         let lost = finding

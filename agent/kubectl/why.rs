@@ -9,6 +9,7 @@ use super::agents::{Fleet, Gaps};
 use super::cluster::{Cluster, Pod};
 use super::target::Target;
 use super::{OutputArgs, Range, RangeArgs, SECOND, counted};
+use crate::export::unseen::Unseen;
 use crate::export::{self, Listing, Selection};
 use crate::finding::{self, Finding};
 use crate::profile::{InPod, Role};
@@ -61,8 +62,8 @@ pub async fn episodes(
     is_wanted: impl Fn(&Finding) -> bool,
 ) -> Result<Answer> {
     let mut episodes = Vec::new();
-    let take = |node: &str, mut listing: Listing, gaps: &mut Gaps| {
-        gaps.check(node, &listing, range);
+    let take = |node: &str, mut listing: Listing, unseen: &Unseen, gaps: &mut Gaps| {
+        gaps.check(node, &listing, unseen, range);
         listing.episodes.retain(&is_wanted);
         finding::keep_worst(&mut listing.episodes);
         episodes.extend(
@@ -131,7 +132,8 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
         }
     }
     args.output.print(&answer, |out| {
-        writeln!(out, "{target}: {} {range}\n", counted(answer.episodes.len(), "episode"))?;
+        answer.gaps.write_warning(out)?;
+        writeln!(out, "{target}: {} {range}\n", answer.gaps.episodes(answer.episodes.len()))?;
         for episode in &answer.episodes {
             if let Some((role, it)) = episode.pods_of(&target).next() {
                 let role = if role == Role::Victim { "victim" } else { "culprit" };

@@ -3,7 +3,9 @@
 pub mod node;
 pub mod stand_in;
 
+use std::fs;
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
 use serde_json::{Value, json};
@@ -33,6 +35,10 @@ fn each_command_gets_from_a_pods_name_to_its_verdict() {
         told,
         [json!(["indexer-5d9-abcde", "HarmsOthers"]), json!(["web-5d9-abcde", "Harmed"])]
     );
+    assert!(
+        events.iter().all(|it| !it["message"].as_str().unwrap().contains("spool")),
+        "{events:?}"
+    );
 
     let why = ask(&["why", "web-5d9-abcde"]);
     assert_has(
@@ -45,6 +51,7 @@ fn each_command_gets_from_a_pods_name_to_its_verdict() {
         ],
     );
     assert_has(&ask(&["why", "batch/indexer-5d9-abcde"]), &["is the culprit"]);
+    assert!(why.starts_with("Not all could be seen: on node-a, its history starts after"), "{why}");
     let calm = ask(&["why", "calm-5d9-abcde"]);
     assert!(
         !calm.contains("is the culprit") && calm.contains("On node-a, calm-5d9-abcde"),
@@ -123,4 +130,48 @@ fn what_stands_in_its_way_is_named() {
         &refusal(&mut away.plugin(directory.path(), &["top"]), 1),
         &["cannot reach the cluster at 127.0.0.1"],
     );
+}
+
+#[test]
+fn an_outage_inside_history_is_the_first_line_and_the_browser_gets_no_secret() {
+    let (api, directory) = (ApiServer::start(), scratch());
+    let agent = Agent::start(directory.path(), &[]);
+    api.add_agent("node-a", &agent.address);
+    let pod = json!({"metadata": {"namespace": "shop", "name": "web", "uid": "1"}, "spec": {"nodeName": "node-a"}, "status": {"phase": "Running"}});
+    api.put("/api/v1/namespaces/shop/pods/web", pod);
+    let first_line = |args: &[&str]| {
+        stdout(&mut api.plugin(directory.path(), args)).lines().next().unwrap().to_owned()
+    };
+    agent.await_seconds(4);
+    assert_has(&first_line(&["why", "web", "--since", "2s"]), &["shop/web: 0 episodes from"]);
+    agent.process.signal(libc::SIGSTOP);
+    sleep_seconds(6);
+    agent.process.signal(libc::SIGCONT);
+    agent.await_seconds(8);
+    for args in [&["why", "web"][..], &["top"], &["offenders"]] {
+        assert_has(
+            &first_line(args),
+            &["Not all could be seen: ", "on node-a, nothing was recorded for "],
+        );
+    }
+
+    let [opener, told] = ["xdg-open", "told"].map(|name| directory.path().join(name));
+    fs::write(&opener, format!("#!/bin/sh\necho \"$@\" >{}\n", told.display())).unwrap();
+    fs::set_permissions(&opener, fs::Permissions::from_mode(0o755)).unwrap();
+    let mut view = api.plugin(directory.path(), &["view", "web"]);
+    view.env("PATH", directory.path()).env("HOME", directory.path());
+    let mut viewer = Process::spawn(view.stdout(Stdio::piped()));
+    let line = BufReader::new(viewer.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let url = line.split(' ').nth(1).unwrap();
+    wait_until("a browser starts", || fs::read_to_string(&told).is_ok_and(|it| it.ends_with('\n')));
+    let page = fs::read_to_string(&told).unwrap().trim().to_owned();
+    let [_, _, address, secret, ..] = url.split('/').collect::<Vec<_>>()[..] else {
+        panic!("{url}")
+    };
+    assert!(!page.contains(secret), "{page}");
+    assert_eq!(fs::metadata(&page).unwrap().permissions().mode() & 0o777, 0o600);
+    assert_has(&fs::read_to_string(&page).unwrap(), &[url]);
+    assert_eq!(request(address, &format!("GET /{secret}/ HTTP/1.0")).unwrap().status, 200);
+    viewer.signal(libc::SIGINT);
+    assert!(viewer.0.wait().unwrap().success() && !fs::exists(&page).unwrap());
 }
