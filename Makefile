@@ -12,9 +12,10 @@ E2E_UNDER = $$($(1) cargo test --locked --profile $(PROFILE) --test e2e --no-run
 LIBBPF_HEADERS = $$(ls -d target/quick/build/libbpf-sys-*/out/include | head -n 1)
 CLIPPY ?= cargo clippy --locked --profile quick --all-targets -- -D warnings
 WINDOWS := $(CURDIR)/tests/fixtures/windows
+CORPUS := $(CURDIR)/tests/fixtures/corpus
 RUN_IGNORED := --test-threads=1 --ignored --nocapture
 
-.PHONY: help plugin build demo test test-host test-kernels test-interpreters test-collector lint accuracy windows bench bench-agent deps-build deps-test deps-all deps-arm64
+.PHONY: help plugin build demo test test-host test-kernels test-interpreters test-collector lint accuracy windows corpus bench bench-agent deps-build deps-test deps-all deps-arm64
 
 help:
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -66,6 +67,10 @@ windows: deps-test ## Capture the replay tests' fixtures anew, on this kernel an
 	for series in 6.1 6.12; do \
 		$(SUDO) tests/guest/run --timeout 1800 --share $(WINDOWS) $$series $(E2E) $(RUN_IGNORED) scenarios::capture || exit; \
 	done
+
+corpus: deps-test ## Capture the judge's corpus anew, on this kernel and in a guest (25 minutes)
+	$(SUDO) env KPROF_TEST_SHARE=$(CORPUS) $(E2E) $(RUN_IGNORED) corpus::
+	$(SUDO) tests/guest/run --timeout 1200 --share $(CORPUS) 6.12 $(E2E) $(RUN_IGNORED) corpus::
 
 bench: deps-all ## Measure the overhead beside other profilers, and the speed of reports
 	$(SUDO) env KPROF_BENCH_PEERS="$$(tests/peers)" $(E2E) $(RUN_IGNORED) bench::overhead bench::disk bench::fleet bench::start bench::script bench::tables ten_live_tabs

@@ -11,6 +11,8 @@ static __always_inline void begin_blocked(struct task_struct *task, struct task_
         state->wait_kind = WAIT_FADVISE;
     else if (BPF_CORE_READ_BITFIELD(task, in_iowait))
         state->wait_kind = WAIT_IO;
+    else if (state->is_ours) // for an RCU grace period, which nobody else feels
+        state->wait_kind = WAIT_BY_DESIGN;
     else
         state->wait_kind = sleeps_by_design(task) ? WAIT_BY_DESIGN : WAIT_OTHER;
     open_span(state, &state->blocked, now);

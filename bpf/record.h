@@ -38,8 +38,10 @@ enum kind {
     KIND_HOLDER_DELAY, // time for which a lock's holder could not run
     KIND_IN_HAND,      // a sample whose task had a busy spinlock's address; detail: the lock's id
     KIND_HELD_UP,      // a blocked task's waker was kept by the culprit; detail: by a grace period
-    KIND_RUN_QUEUE,
-    KIND_LATENCY, // run-queue waits by their length
+    KIND_RUN_QUEUE,    // class: the thread's niceness; detail: the stall that it is a part of
+    KIND_RAN,          // CPU time of the threads that a sweep found
+    KIND_BURSTS,       // amount: how often those went to sleep
+    KIND_LATENCY,      // run-queue waits by their length
     KIND_THROTTLE,
     KIND_QUOTA,        // culprit: microseconds of quota; detail: of period
     KIND_BLOCKED,      // class: the kind of wait; detail: the device
@@ -236,6 +238,10 @@ enum meta_layout {
     LENGTH_SHIFT = 18, // log2 of a time
     // Within the detail of a lock:
     LOCK_ID_SHIFT = 8,
+    // Within that of a stall:
+    BURSTS_SHIFT = 24,
+    // The class of a wait for a CPU is half of a positive nice level, or this.
+    NICENESS_IDLE = 15,
 };
 
 struct key {

@@ -44,9 +44,17 @@ __noinline u32 find_run(u32 cpu_id, u64 instant) {
     return after - 1;
 }
 
+struct run_queue_now {
+    u64 clock;
+    u64 stolen;
+    u64 cpu;  // a whole word, as older verifiers refuse padding that was never written
+    u64 mark; // what goes into the key of each part of the wait
+};
+
 // Books `length` of a wait to one run, less the share that the hypervisor took from it.
 static __always_inline void book_run(u64 victim, struct cpu_state *cpu, u32 index, u64 length,
-                                     u64 clock, u64 stolen, u32 flags) {
+                                     struct run_queue_now *now, u32 flags) {
+    u64 clock = now->clock, stolen = now->stolen, what = meta(KIND_RUN_QUEUE, 0, 0) | now->mark;
     struct run *run = &cpu->runs[index % RUNS];
     if (index != cpu->latest_run) {
         clock = cpu->runs[(index + 1) % RUNS].start;
@@ -55,17 +63,11 @@ static __always_inline void book_run(u64 victim, struct cpu_state *cpu, u32 inde
     u64 steal = elapsed(run->stolen_before, stolen);
     if (steal && run->start) {
         steal = length * min((steal << 10) / (elapsed(run->start, clock) + 1), 1 << 10) >> 10;
-        book(victim, acting(ACTIVITY_STEAL, 0), meta(KIND_RUN_QUEUE, 0, 0), steal, 0);
+        book(victim, acting(ACTIVITY_STEAL, 0), what, steal, 0);
         length -= steal;
     }
-    book(victim, run->party, meta(KIND_RUN_QUEUE, flags, 0), length, 0);
+    book(victim, run->party, what | meta(0, flags, 0), length, 0);
 }
-
-struct run_queue_now {
-    u64 clock;
-    u64 stolen;
-    u64 cpu; // a whole word, as older verifiers refuse padding that was never written
-};
 
 // Splits a wait among those who ran meanwhile: exactly for the last few runs, and by who ran at
 // evenly spread instants for the rest, which keeps the cost of one wait bounded.
@@ -78,7 +80,7 @@ TAKES_POINTERS int split_wait(u64 victim, struct run_queue_now *now, u64 begin, 
         u64 start = max(cpu->runs[index % RUNS].start, begin);
         if (start > end)
             break;
-        book_run(victim, cpu, index, end - start, now->clock, now->stolen, 0);
+        book_run(victim, cpu, index, end - start, now, 0);
         end = start;
     }
     if (begin >= end)
@@ -96,9 +98,9 @@ TAKES_POINTERS int split_wait(u64 victim, struct run_queue_now *now, u64 begin, 
     for (int step = 0; step < SAMPLED_INSTANTS; step++, instant += step_length) {
         index = find_run(now->cpu, instant);
         if (cpu->runs[index % RUNS].start < instant)
-            book_run(victim, cpu, index, part, now->clock, now->stolen, flags);
+            book_run(victim, cpu, index, part, now, flags);
         else
-            count(victim, meta(KIND_RUN_QUEUE, 0, 0), part);
+            count(victim, meta(KIND_RUN_QUEUE, 0, 0) | now->mark, part);
     }
     return 0;
 }

@@ -7,6 +7,7 @@
 #include "kernel/file_locks.h"
 #include "quota.h"
 #include "runs.h"
+#include "stalls.h"
 #include "stints.h"
 
 #define LONG_WAIT (100 * MICROSECOND)
@@ -24,6 +25,12 @@ static __always_inline void begin_runnable(struct task_struct *task, struct task
                                            u64 clock) {
     state->delay_seen = delay_so_far(task, clock);
     begin_quota_watch(task, state, clock);
+}
+
+__noinline u32 own_stall_detail(u64 address, u64 victim, u64 waited, u64 clock) {
+    u32 stall = stall_detail(address, waited);
+    struct cpu_state *cpu = stall ? this_cpu() : 0;
+    return cpu && !repeats_last_stall(cpu, victim, clock - waited, clock) ? stall : 0;
 }
 
 // Books what a runnable task has waited since it was last settled.
@@ -54,7 +61,10 @@ static __noinline void settle_runnable(struct task_struct *task, struct task_sta
     weigh_departure(state, victim, WAIT_RUN_QUEUE, queued);
     count(victim, meta(KIND_LATENCY, of_length(queued), 0), 0);
 
-    struct run_queue_now now = {clock, stolen_time(queue->rq), queue->rq->cpu};
+    struct run_queue_now now = {clock, stolen_time(queue->rq), queue->rq->cpu,
+                                meta(0, classed(niceness(task->policy, task->static_prio)), 0)};
+    if (queued >= SHORTEST_STALL)
+        now.mark |= meta(0, 0, own_stall_detail(address_of(task), victim, queued, clock));
     u64 after_throttle = queued;
     struct cpu_state *cpu = held ? cpu_state(now.cpu) : 0;
     struct throttle *last = cpu ? throttle_slot(cpu, queue) : 0;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // What CPU samples show of trouble, so that the costly hooks can rest until there is some.
 #pragma once
-#include "ledger.h"
+#include "stalls.h"
 
 #define NAMED_WAITERS 8
 
@@ -9,11 +9,15 @@ static __always_inline void count_sign(u64 party, enum sign sign) {
     count(party, meta(KIND_SIGN, 0, sign), 0);
 }
 
+static __always_inline u64 task_at(u64 link) {
+    return link - bpf_core_field_offset(struct task_struct, se) -
+           bpf_core_field_offset(struct sched_entity, group_node);
+}
+
 // The workload of a task that waits for this CPU, and not for a quota. The list may change under
 // us, so the link need not be a task's at all.
 __noinline u64 waiter_at(u64 link, u64 rq) {
-    u64 address = link - bpf_core_field_offset(struct task_struct, se) -
-                  bpf_core_field_offset(struct sched_entity, group_node);
+    u64 address = task_at(link);
     struct task_struct *task = (void *)address;
     struct cfs_rq *queue = BPF_CORE_READ(task, se.cfs_rq);
     if ((u64)BPF_CORE_READ(queue, rq) != rq || !BPF_CORE_READ(task, sched_info.last_queued) ||
@@ -23,9 +27,21 @@ __noinline u64 waiter_at(u64 link, u64 rq) {
     return cgroup_at(address);
 }
 
+// On average, a sample finds a wait halfway through.
+__noinline u64 sampled_mark(u64 link, u64 clock, u64 may_stall) {
+    struct task_struct *task = (void *)task_at(link);
+    u64 waited = 2 * elapsed(BPF_CORE_READ(task, sched_info.last_queued), clock);
+    u32 class = niceness(BPF_CORE_READ(task, policy), BPF_CORE_READ(task, static_prio));
+    return meta(0, classed(class), may_stall ? stall_detail(task_at(link), waited) : 0);
+}
+
 // Each task that waits for this CPU has lost one sample's time to whoever runs.
 __noinline int sample_run_queue(u64 runner, u64 period) {
     struct rq *rq = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), se.cfs_rq, rq);
+    struct cpu_state *cpu = this_cpu();
+    if (!cpu)
+        return 0;
+    u64 clock = clock_now(cpu, BPF_CORE_READ(rq, clock), period);
     u32 runnable = BPF_CORE_READ(rq, nr_running);
     if (runnable < 2)
         return 0;
@@ -36,12 +52,17 @@ __noinline int sample_run_queue(u64 runner, u64 period) {
         return 0;
     u64 head = (u64)rq + bpf_core_field_offset(rq->cfs_tasks), link = read_word(head);
     u64 lost = is_deep ? period * runnable / NAMED_WAITERS : period;
+    u64 previous = 0;
     for (int step = 0; step < NAMED_WAITERS && link && link != head; step++) {
         u64 victim = waiter_at(link, (u64)rq);
-        // One sample of a crowd is too little to name anyone.
-        if (victim)
+        if (victim) {
+            // Threads of one workload that wait side by side are one stall.
+            u64 mark = sampled_mark(link, clock, victim ^ previous);
+            previous = victim;
+            // One sample of a crowd is too little to name anyone.
             book(victim, is_deep && runner != victim ? 0 : runner,
-                 meta(KIND_RUN_QUEUE, FLAG_INFERRED | FLAG_NO_EVENT, 0), lost, 0);
+                 meta(KIND_RUN_QUEUE, FLAG_INFERRED | FLAG_NO_EVENT, 0) | mark, lost, 0);
+        }
         link = read_word(link);
     }
     return 0;

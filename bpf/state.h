@@ -86,6 +86,8 @@ struct cpu_state {
     u64 softirq_raisers[SOFTIRQS];
 
     struct ended_request ended;
+    struct stint stall; // the last that ended here
+    s64 clock_lag;
 
     u64 lookup_since;
     u64 dentry_cache;
@@ -130,7 +132,11 @@ static __always_inline struct task_state *ensure_state(struct task_struct *task)
     if (state)
         return state;
     state = new_state(task);
-    if (state && bpf_core_field_exists(task->sched_info.run_delay))
+    if (!state)
+        return 0;
+    state->counted_run = FIELD(task, se.sum_exec_runtime);
+    state->counted_sleeps = FIELD(task, nvcsw);
+    if (bpf_core_field_exists(task->sched_info.run_delay))
         state->delay_seen = FIELD(task, sched_info.run_delay);
     return state;
 }

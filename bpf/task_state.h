@@ -70,6 +70,9 @@ struct task_state {
     bool only_napped; // since it was refused a file's lock
 
     u64 surveyed_run; // its CPU time at the last survey
+    u64 counted_run;  // and at the last count of its bursts
+    u64 counted_sleeps;
+    bool is_ours;
 
     u64 script_thread; // where its interpreter last had its state
     union {

@@ -187,6 +187,9 @@ int task_sweep(struct bpf_iter__task *ctx) {
         if (fixed.is_isolated[cpu % CPU_NUMBERS])
             count(party_of(task), meta(KIND_ISOLATED, 0, cpu), 0);
     }
+    state->is_ours = task->tgid == bpf_get_current_pid_tgid() >> 32;
+    if ((control.sweep & SWEEP_SURVEY) && !is_kernel_thread(task) && !state->is_ours)
+        count_bursts(task, state);
     if (control.sweep & SWEEP_START) {
         start_afresh(task, state, now);
         return 0;

@@ -101,6 +101,8 @@ fn route(victim: CgroupId, event: Event) -> Option<(Resource, [Pool; 2])> {
         Event::Softirq { .. } => (Resource::Softirq, in_the_act),
         Event::Ipi { .. } => (Resource::Ipi, in_the_act),
         Event::CpuSample { .. }
+        | Event::Ran
+        | Event::Bursts
         | Event::Counter { .. }
         | Event::Thread(_)
         | Event::Fadvise { .. }

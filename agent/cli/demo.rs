@@ -135,17 +135,14 @@ fn perform(scenario: &'static Scenario, args: &Args) -> Result<(Profile, Truth, 
             text::duration(length.as_nanos() as u64)
         ));
         let (before, progress) = (stage.progress()?, recording::progress_bar(Some(length)));
-        let (mut whole, mut windows) = (Recording::new(), Vec::new());
-        let keep = |window| {
-            whole.add(&window);
-            windows.extend(args.raw.is_some().then_some(window));
-        };
+        let mut whole = Recording::new(args.raw.as_deref());
+        let keep = |window| whole.add(window);
         recording::record(collector, Some(length), (&interrupt, &progress), || false, keep)?;
         if interrupt.requested() {
             bail!("interrupted; the demo's cgroups and files are removed");
         }
         let pace = ns_per_operation(before, stage.progress()?);
-        Ok((whole.finish(), windows, pace))
+        Ok((whole.finish()?, pace))
     };
     let briefly = args.duration.min(Duration::from_millis(1500));
     let (.., alone) = stage.off_stage(|stage| measure(stage, "alone", briefly, false))?;
@@ -154,11 +151,8 @@ fn perform(scenario: &'static Scenario, args: &Args) -> Result<(Profile, Truth, 
         stage.begin_trouble()?;
     }
     let trouble = stage.trouble_in_words();
-    let (profile, windows, troubled) =
+    let (profile, troubled) =
         stage.off_stage(|stage| measure(stage, &trouble, args.duration, is_sudden))?;
-    if let Some(path) = &args.raw {
-        atomic_file::write(path, |out| Ok(serde_json::to_writer(out, &windows)?))?;
-    }
 
     let mut comparison = format!(
         "What {} measured itself: {} an operation alone, {} {trouble}. That is {:.2} times as long.",

@@ -19,8 +19,8 @@ use super::output_args::{format_by_name, is_stdout};
 use super::recording::Recording;
 use super::{UsageError, note, recording};
 use crate::atomic_file;
-use crate::collect::Collector;
 use crate::collect::isolation::Inheritance;
+use crate::collect::{Collector, Options};
 use crate::export::{self, Format, Selection};
 use crate::profile::{Mode, Profile, file};
 
@@ -40,6 +40,12 @@ pub struct Args {
     /// Exit with the command's status if that is not 0
     #[arg(long, env = "KPROF_PROPAGATE_EXIT")]
     propagate_exit: bool,
+    /// Keep the raw windows in this file, for the replay tests
+    #[arg(long, value_name = "FILE", hide = true)]
+    raw: Option<PathBuf>,
+    /// Collect those as a default agent does
+    #[arg(long, hide = true, requires = "raw")]
+    as_agent: bool,
     /// Runs once the probes are attached. It does not narrow the target
     #[arg(last = true)]
     command: Vec<OsString>,
@@ -58,7 +64,7 @@ pub fn run(args: Args) -> Result<()> {
     check_output(&args.output)?;
     let interrupt = Interrupt::watch()?;
     let mut headroom = Headroom::claim()?;
-    let options = args.collect.options(false);
+    let options = Options { may_rest: args.as_agent, ..args.collect.options(args.as_agent) };
     let collector = Collector::start(&options)?;
     let running = collector.probes().iter().filter(|probe| probe.mode != Mode::Off);
     let running: Vec<&str> = running.map(|probe| probe.name.as_str()).collect();
@@ -89,12 +95,12 @@ pub fn run(args: Args) -> Result<()> {
         command.as_mut().is_some_and(|child| !matches!(child.try_wait(), Ok(None)))
             || headroom.as_mut().is_some_and(Headroom::is_used_up)
     };
-    let mut whole = Recording::new();
-    let keep = |window| whole.add(&window);
+    let mut whole = Recording::new(args.raw.as_deref());
+    let keep = |window| whole.add(window);
     let ended =
         recording::record(collector, args.duration, (&interrupt, &progress), has_ended, keep);
     let failure = command.and_then(end);
-    let profile = ended.map(|()| whole.finish())?;
+    let profile = ended.and_then(|()| whole.finish())?;
     let format = if args.format == ReportFormat::Json { Format::Json } else { Format::Text };
     if is_piped {
         exit::after(file::encode(&profile, &mut stdout()).and_then(|()| Ok(stdout().flush()?)))?;

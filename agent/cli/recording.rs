@@ -1,12 +1,14 @@
 //! One recording from start to end, as `record` and `demo` both make it.
 
 use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::interrupt::Interrupt;
+use crate::atomic_file;
 use crate::attribute::Attribution;
 use crate::collect::Collector;
 use crate::export::{self, Format, Selection};
@@ -26,16 +28,22 @@ pub struct Recording {
     whole: Merger<'static>,
     tracker: Tracker,
     episodes: Vec<Finding>,
+    /// Where the raw windows go, and those so far.
+    raw: Option<(PathBuf, Vec<Window>)>,
 }
 
 impl Recording {
-    pub fn new() -> Self {
+    pub fn new(raw: Option<&Path>) -> Self {
+        let raw = raw.map(|path| (path.into(), Vec::new()));
         let (attribution, tracker, episodes) = Default::default();
-        Recording { attribution, whole: Merger::new(SIZE_LIMIT), tracker, episodes }
+        Recording { attribution, whole: Merger::new(SIZE_LIMIT), tracker, episodes, raw }
     }
 
-    pub fn add(&mut self, window: &Window) {
-        let profile = self.attribution.profile(window);
+    pub fn add(&mut self, window: Window) {
+        let profile = self.attribution.profile(&window);
+        if let Some((_, windows)) = &mut self.raw {
+            windows.push(window);
+        }
         self.whole.add(&profile);
         let updates = self.tracker.add(&profile);
         self.keep(updates);
@@ -47,7 +55,10 @@ impl Recording {
         self.tracker.dropped += finding::keep_worst(&mut self.episodes);
     }
 
-    pub fn finish(mut self) -> Profile {
+    pub fn finish(mut self) -> Result<Profile> {
+        if let Some((path, windows)) = &self.raw {
+            atomic_file::write(path, |out| Ok(serde_json::to_writer(out, windows)?))?;
+        }
         let updates = self.tracker.finish();
         self.keep(updates);
         let mut profile = self.whole.finish();
@@ -57,7 +68,7 @@ impl Recording {
                 (self.tracker.dropped > 0).then(|| ("episodes".into(), self.tracker.dropped)),
             );
         }
-        profile
+        Ok(profile)
     }
 }
 

@@ -24,10 +24,12 @@ pub fn fold(entries: &mut Vec<Entry>, most: usize, is_target: impl Fn(CgroupId) 
     let (_, _, minor) = pairs
         .select_nth_unstable_by_key(most - 1, |(is_target, it)| Reverse((*is_target, it.amount)));
     let folded = minor.iter().filter(|(is_target, _)| *is_target).count();
-    let event = Event::RunQueue { behind: Party::Crowd, inferred: false };
     let mut sums = FxHashMap::default();
-    for &(_, Entry { cgroup, amount, count, .. }) in &*minor {
-        let sum = sums.entry(cgroup).or_insert(Entry { cgroup, event, amount: 0, count: 0 });
+    for &(_, Entry { cgroup, event, amount, count }) in &*minor {
+        let Event::RunQueue { manner, .. } = event else { continue };
+        let event = Event::RunQueue { behind: Party::Crowd, inferred: false, manner };
+        let sum =
+            sums.entry((cgroup, manner)).or_insert(Entry { cgroup, event, amount: 0, count: 0 });
         sum.amount = sum.amount.saturating_add(amount);
         sum.count += count;
     }
@@ -44,7 +46,7 @@ mod tests {
     fn a_target_keeps_its_heaviest_culprits_and_every_victim_its_total() {
         let waited = |victim, behind, amount| Entry {
             cgroup: CgroupId(victim),
-            event: Event::RunQueue { behind, inferred: false },
+            event: Event::RunQueue { behind, inferred: false, manner: Default::default() },
             amount,
             count: 1,
         };

@@ -151,9 +151,13 @@ impl Key {
             kind::KIND_RUN_QUEUE if self.victim != self.cgroup().0 => {
                 Event::WorkerStarved { behind: party }
             }
-            kind::KIND_RUN_QUEUE => {
-                Event::RunQueue { behind: party, inferred: self.has(flag::FLAG_INFERRED) }
-            }
+            kind::KIND_RUN_QUEUE => Event::RunQueue {
+                behind: party,
+                inferred: self.has(flag::FLAG_INFERRED),
+                manner: self.manner(),
+            },
+            kind::KIND_RAN => Event::Ran,
+            kind::KIND_BURSTS => Event::Bursts,
             kind::KIND_LATENCY if is_whole => Event::RunQueueLatency(self.length()),
             kind::KIND_THROTTLE => Event::Throttle { owner: party.cgroup() },
             kind::KIND_QUOTA if is_whole => {
@@ -236,6 +240,14 @@ impl Key {
 
     fn detail(&self) -> u32 {
         (self.meta >> meta_layout::DETAIL_SHIFT.0) as u32
+    }
+
+    fn manner(&self) -> Manner {
+        let (idle, shift) =
+            (self.class() == meta_layout::NICENESS_IDLE.0, meta_layout::BURSTS_SHIFT.0);
+        let stall_us = self.detail() % (1 << shift);
+        let bursts = if stall_us > 0 { 1 << ((self.detail() >> shift) % 4) } else { 0 };
+        Manner { nice: if idle { 0 } else { 2 * self.class() as u8 }, idle, stall_us, bursts }
     }
 
     fn scope(&self) -> Scope {

@@ -108,7 +108,13 @@ pub enum Event {
     RunQueue {
         behind: Party,
         inferred: bool,
+        #[serde(default)]
+        manner: Manner,
     },
+    /// CPU time of the threads that lived to the end of the slice, from the scheduler's accounts.
+    Ran,
+    /// The amount is how often those threads went to sleep.
+    Bursts,
     RunQueueLatency(Length),
     Throttle {
         owner: Option<CgroupId>,
@@ -227,6 +233,19 @@ impl Event {
             _ => None,
         }
     }
+}
+
+/// What a wait for a CPU was to its thread.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Manner {
+    /// Its nice level if that is positive, rounded up to an even one.
+    pub nice: u8,
+    /// It runs under `SCHED_IDLE`.
+    pub idle: bool,
+    /// The length of the whole wait, within 12%. Zero if under 1 ms, or under two of its bursts.
+    pub stall_us: u32,
+    /// That wait was at least this many of the thread's mean bursts: 2, 4 or 8.
+    pub bursts: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

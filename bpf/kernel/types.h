@@ -568,6 +568,9 @@ struct task_struct {
     struct task_struct *real_parent;
     struct thread_struct thread;
     struct fs_struct *fs;
+    int static_prio;
+    unsigned int policy;
+    unsigned long nvcsw;
     struct sched_entity se;
     struct sched_info sched_info;
     struct mm_struct *mm;

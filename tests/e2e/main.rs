@@ -4,6 +4,7 @@ mod agent;
 mod bench;
 mod commands;
 mod confirm;
+mod corpus;
 mod faults;
 mod guests;
 mod kubectl;

@@ -62,7 +62,9 @@ fn book_one<'a>(books: &mut Books<'a>, Recent { shares, memory, .. }: &Recent, w
 /// Against whoever was ahead on the run queue.
 pub fn charge(wait: &Wait, (resource, detail): (Resource, Detail)) -> Charge {
     match wait.event {
-        Event::RunQueue { behind, inferred: false } => Charge::against(behind, resource, detail),
+        Event::RunQueue { behind, inferred: false, .. } => {
+            Charge::against(behind, resource, detail)
+        }
         _ => Charge { resource, detail, culprit: wait.event.other_side(), basis: Basis::Inferred },
     }
 }

@@ -72,7 +72,11 @@ fn wait() -> impl Strategy<Value = Event> {
                 })
             }
         ),
-        (party(), yes()).prop_map(|(behind, inferred)| Event::RunQueue { behind, inferred }),
+        (party(), yes()).prop_map(|(behind, inferred)| Event::RunQueue {
+            behind,
+            inferred,
+            manner: Manner::default()
+        }),
         (select(&WAIT_KINDS[..]), device(), 10..32u8, yes()).prop_map(
             |(kind, device, length, still_open)| {
                 Event::Blocked(Blocked { kind, device, length: Length(length), still_open })

@@ -123,6 +123,7 @@ pub fn totals(slice: &RawSlice, signs: &[Sighting], period: f64) -> Levels {
         let (time, count) = (amount as f64 / 1e9, count as f64);
         match event {
             Event::RunQueue { behind: Party::Idle | Party::Hypervisor, .. } => {}
+            Event::RunQueue { manner, .. } if manner.idle => {}
             Event::RunQueue { behind: Party::Task(other), .. } if other == cgroup => {}
             // Harm to the root is never a warning.
             Event::RunQueue { behind: Party::Task(_) | Party::Crowd, .. }

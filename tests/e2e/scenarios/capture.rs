@@ -11,9 +11,10 @@ use super::*;
 const TOO_SLOW_WHEN_EMULATED: [&str; 4] = ["fadvise", "dentry", "mount", "sandboxed"];
 
 /// Leaves out what tells of the machine, and what no verdict needs.
-fn scrub(window: &mut Value, demo: &str) {
+pub fn scrub(window: &mut Value, demo: &str) {
     window["host"]["name"] = json!("host");
     window["cost"]["programs"] = json!({});
+    window["controls"].as_object_mut().unwrap().retain(|path, _| path.starts_with(demo));
     let mut ours = Vec::new();
     for (id, cgroup) in window["cgroups"].as_object_mut().unwrap() {
         match cgroup["path"].as_str() {

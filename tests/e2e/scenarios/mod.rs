@@ -1,6 +1,6 @@
 //! The demo's incidents and controls, judged against what their victims measured themselves.
 
-mod capture;
+pub mod capture;
 
 use std::ffi::OsStr;
 use std::fmt::Write;

@@ -43,7 +43,7 @@ impl Server {
                 let temporary = temporary.map(|it| format!("{it}_temp_path nginx-temp;")).concat();
                 let settings = format!(
                     "daemon off; master_process off; pid nginx.pid; events {{}} http {{ {temporary} \
-                     log_format mark .; access_log progress mark; \
+                     keepalive_requests 1000000; log_format mark .; access_log progress mark; \
                      server {{ listen {address}; root .; }} }}"
                 );
                 fs::write(directory.join("nginx.conf"), settings).unwrap();
