@@ -46,6 +46,7 @@ mod serving;
 mod stack;
 #[cfg(feature = "host")]
 mod store;
+mod sudo;
 #[cfg(feature = "host")]
 mod tax;
 mod text;

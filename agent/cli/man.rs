@@ -32,7 +32,7 @@ const EXAMPLES: [(&str, &str, &str); 18] = [
     (
         "kprof-report",
         "Read the last hour from this host's agent",
-        "kprof report --agent --since 1h",
+        "sudo kprof report --agent --since 1h",
     ),
     (
         "kprof-report",
@@ -79,7 +79,7 @@ pub fn run(args: Args) -> Result<()> {
         format!("cannot write to {} (choose another directory)", directory.display())
     })?;
     for page in command.get_subcommands().filter(|it| !it.is_hide_set()).chain([&command]) {
-        atomic_file::write(&directory.join(Man::new(page.clone()).get_filename()), |out| {
+        atomic_file::write_public(&directory.join(Man::new(page.clone()).get_filename()), |out| {
             render(page, out)
         })?;
     }

@@ -183,6 +183,7 @@ fn save(profile: &Profile, path: &Path) -> Result<()> {
             .suffix(".kprof")
             .tempfile_in(directory)
             .ok()?;
+        atomic_file::hand_over(spare.as_file());
         file::encode(profile, &mut spare).ok()?;
         Some(spare.keep().ok()?.1)
     };

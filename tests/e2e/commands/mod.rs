@@ -2,6 +2,7 @@
 
 mod demo;
 mod doctor;
+mod outputs;
 mod pipelines;
 mod record;
 mod refusals;
@@ -13,7 +14,7 @@ use std::process::Command;
 use crate::support::*;
 
 /// A copy of kprof that the user `nobody` runs, in a directory that it may write.
-fn unprivileged() -> (tempfile::TempDir, impl Fn(&[&str]) -> Command) {
+pub fn unprivileged() -> (tempfile::TempDir, impl Fn(&[&str]) -> Command) {
     let directory = tempfile::tempdir().unwrap();
     std::fs::set_permissions(directory.path(), std::fs::Permissions::from_mode(0o777)).unwrap();
     let (place, copy) = (directory.path().to_owned(), directory.path().join("kprof"));

@@ -84,6 +84,7 @@ fn a_command_starts_after_the_probes_and_ends_the_recording() {
 
     let (elsewhere, as_nobody) = unprivileged();
     fs::copy(&output, elsewhere.path().join("copy.kprof")).unwrap();
+    std::os::unix::fs::chown(elsewhere.path().join("copy.kprof"), Some(65534), None).unwrap();
     assert_eq!(stdout(&mut as_nobody(&["report", "copy.kprof"])), printed);
     assert_eq!(Recording::open(directory).counter(&cgroup, "fadvise_calls"), 5.0);
 }
