@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use ureq::Agent;
 use ureq::config::ConfigBuilder;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
@@ -14,9 +14,24 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A client whose requests, body included, end within `timeout`. A 4xx or 5xx status is an error.
 /// It trusts the authorities in `SSL_CERT_FILE` if that is set, else the public ones.
 pub fn client(timeout: Duration) -> Agent {
-    let bundle = std::env::var_os("SSL_CERT_FILE").and_then(|path| std::fs::read(path).ok());
-    let roots = bundle.and_then(|pem| authorities(&pem).ok()).unwrap_or(RootCerts::WebPki);
+    // A file that cannot be used must not widen the trust to the public authorities.
+    let roots = configured_authorities().unwrap_or_else(|_| RootCerts::new_with_certs(&[]));
     configure(timeout, roots).build().into()
+}
+
+/// Fails if [`client`] could trust no server at `url`.
+pub fn check_authorities(url: &str) -> Result<()> {
+    let is_tls = url.to_ascii_lowercase().starts_with("https:");
+    if is_tls { configured_authorities().map(drop) } else { Ok(()) }
+}
+
+fn configured_authorities() -> Result<RootCerts> {
+    let Some(path) = std::env::var_os("SSL_CERT_FILE").filter(|it| !it.is_empty()) else {
+        return Ok(RootCerts::WebPki);
+    };
+    std::fs::read(&path).map_err(Into::into).and_then(|pem| authorities(&pem)).with_context(|| {
+        format!("cannot use {} (correct SSL_CERT_FILE, or unset it)", path.display())
+    })
 }
 
 /// A client for a private server: it trusts only the authorities in `pem`, and uses no proxy.

@@ -2,12 +2,13 @@
 
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs, UdpSocket};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 
+use super::access_args::AccessArgs;
 use super::collect_args::{CollectArgs, parse_duration};
 use super::interrupt::Interrupt;
 use super::sink_args::SinkArgs;
@@ -15,7 +16,8 @@ use super::{UsageError, note, supervisor};
 use crate::collect::{Collector, Options};
 use crate::daemon;
 use crate::probe::privileges;
-use crate::server::api::{self, Api, Token};
+use crate::server::access::{Access, Token};
+use crate::server::api::{self, Api};
 use crate::store::{Limits, SECOND, Store};
 use crate::text;
 
@@ -27,13 +29,6 @@ pub struct Args {
     #[arg(long, env = "KPROF_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7476")]
     #[arg(value_parser = address)]
     listen: SocketAddr,
-    /// A file with the token that every data route then asks for
-    #[arg(long, env = "KPROF_TOKEN_FILE", value_name = "FILE")]
-    token_file: Option<PathBuf>,
-    /// Serve beyond loopback with no token: whoever can connect sees what every workload runs
-    #[arg(long, env = "KPROF_INSECURE_NO_TOKEN", conflicts_with = "token_file")]
-    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
-    insecure_no_token: bool,
     /// Where to keep history
     #[arg(long, env = "KPROF_DATA_DIR", value_name = "DIR", default_value = "/var/lib/kprof")]
     data_dir: PathBuf,
@@ -50,11 +45,16 @@ pub struct Args {
     #[arg(value_parser = disk_size)]
     max_disk: u64,
     /// Start the agent again when it fails, and never exit: for a sidecar, whose exit would take its pod out of service
-    #[arg(long, env = "KPROF_KEEP_TRYING", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long, env = "KPROF_KEEP_TRYING")]
     keep_trying: bool,
     /// Keep every hook attached, as kprof record does: exact counts, at several times the cost
-    #[arg(long, env = "KPROF_EXACT", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long, env = "KPROF_EXACT")]
     exact: bool,
+    #[command(flatten)]
+    access: AccessArgs,
+    /// A file with a token for scraping, which opens /metrics and nothing else
+    #[arg(long, env = "KPROF_METRICS_TOKEN_FILE", value_name = "FILE")]
+    metrics_token_file: Option<PathBuf>,
     #[command(flatten)]
     sinks: SinkArgs,
     #[command(flatten)]
@@ -65,15 +65,9 @@ pub fn run(args: Args) -> Result<()> {
     if args.keep_trying && !supervisor::is_supervised() {
         return supervisor::run();
     }
-    let is_loopback = args.listen.ip().to_canonical().is_loopback();
-    if !is_loopback && args.token_file.is_none() && !args.insecure_no_token {
-        bail!(UsageError(format!(
-            "{} is beyond loopback, and stacks show what every workload runs; give --token-file, \
-             or --insecure-no-token if something else guards the port",
-            args.listen
-        )));
-    }
-    let token = args.token_file.as_deref().map(Token::read).transpose()?;
+    let access = args.access.access(args.listen)?;
+    let metrics_token = args.metrics_token_file.as_deref();
+    let metrics_token = metrics_token.map(|path| scrape_token(path, &access)).transpose()?;
     let destinations = args.sinks.check()?;
     let options = Options { may_rest: !args.exact, ..args.collect.options(true) };
 
@@ -85,7 +79,8 @@ pub fn run(args: Args) -> Result<()> {
     let store = Store::open(&args.data_dir, Limits { age_ns, disk_bytes: args.max_disk })?;
     let socket = bind(args.listen)?;
     let address = socket.local_addr()?;
-    let api = Arc::new(Api::new(store, args.window, token));
+    let api = Arc::new(Api::new(store, args.window, access, metrics_token));
+    api.metrics.select_probes(&options.request.probes);
     let spare = privileges::reserve_descriptors(options.request.programs().len())?;
     api::spawn(Arc::clone(&api), socket, spare)?;
     let sinks = destinations.start(&api)?;
@@ -106,6 +101,27 @@ pub fn run(args: Args) -> Result<()> {
     note(&format!("Keeping {kept} of history{hint}, in {most} at most"));
     note(&format!("Recording into {}, and serving http://{address}", args.data_dir.display()));
     daemon::run(collector, args.window, &api, sinks, || interrupt.requested())
+}
+
+fn scrape_token(path: &Path, access: &Access) -> Result<Token> {
+    let token = Token::read_or_await(path)?;
+    match access {
+        Access::Anyone => bail!(UsageError(
+            "--insecure-no-token opens /metrics too; leave out --metrics-token-file, or give \
+             --token-file instead"
+                .into()
+        )),
+        Access::Token(other) if token.is_same_as(other) => bail!(UsageError(format!(
+            "{} holds the same token as --token-file, which opens every stack; make another with \
+             `openssl rand -hex 32`",
+            path.display()
+        ))),
+        _ if token.is_awaited() => {
+            note(&format!("There is no {} yet; create it to give scraping a token", path.display()))
+        }
+        _ => {}
+    }
+    Ok(token)
 }
 
 fn bind(address: SocketAddr) -> Result<TcpListener> {

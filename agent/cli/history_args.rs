@@ -61,6 +61,7 @@ impl HistoryArgs {
     pub fn fetch(&self, agent: &str, range: (u64, u64), cgroup: Option<&str>) -> Result<Profile> {
         let agent = agent.trim().trim_end_matches('/');
         let base = if agent.contains("://") { agent.into() } else { format!("http://{agent}") };
+        crate::http::check_authorities(&base)?;
         let request = crate::http::client(TIMEOUT).get(format!("{base}/api/v1/profile"));
         let mut request = request
             .query("format", "kprof")

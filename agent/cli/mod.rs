@@ -1,5 +1,6 @@
 //! The command line: one file for each command.
 
+mod access_args;
 mod agent;
 mod collect_args;
 mod completions;
@@ -7,6 +8,7 @@ mod confirm;
 mod demo;
 mod diff;
 mod doctor;
+mod environment;
 mod exit;
 mod headroom;
 mod history_args;
@@ -26,7 +28,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::text::printable;
 
@@ -55,7 +57,7 @@ enum Command {
     /// Test a suspect by pausing it for short spells, and measuring its victim
     Confirm(confirm::Args),
     /// Record all the time, keep a history, and serve it with metrics
-    Agent(agent::Args),
+    Agent(Box<agent::Args>),
     /// Show what this host lets kprof measure, and how to get more
     Doctor(doctor::Args),
     /// Print a shell's completion script
@@ -83,7 +85,7 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Doctor(args) => doctor::run(args),
         Command::Record(args) => record::run(args),
         Command::Report(args) => report::run(args),
-        Command::Agent(args) => agent::run(args),
+        Command::Agent(args) => agent::run(*args),
         Command::Completions(args) => completions::run(args),
         Command::Man(args) => man::run(args),
         Command::Tax(args) => tax::run(args),
@@ -121,7 +123,18 @@ pub fn run() -> ExitCode {
 }
 
 fn parse_and_dispatch() -> Result<()> {
-    dispatch(Cli::parse().command)
+    let mut parser = environment::with_booleans(Cli::command());
+    let matches = parser.get_matches_mut();
+    // A process that kprof starts would only repeat its parent's warnings.
+    let command = matches.subcommand_name().and_then(|name| parser.find_subcommand(name));
+    if !command.is_some_and(|it| it.is_hide_set()) && !supervisor::is_supervised() {
+        let text = |it: std::ffi::OsString| it.to_string_lossy().into_owned();
+        let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
+        for warning in environment::warnings(&parser, variables) {
+            note(&format!("kprof: {warning}"));
+        }
+    }
+    dispatch(Cli::from_arg_matches(&matches)?.command)
 }
 
 /// One line on stderr. Unlike `eprintln!`, it survives a closed stream and a hostile name.

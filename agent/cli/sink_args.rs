@@ -36,7 +36,7 @@ pub struct SinkArgs {
     #[arg(long, env = "KPROF_OTLP_AUTH_FILE", value_name = "FILE", requires = "otlp")]
     otlp_auth_file: Option<PathBuf>,
     /// Post a Kubernetes Event on the victim and the culprit when an episode starts
-    #[arg(long, env = "KPROF_KUBE_EVENTS", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long, env = "KPROF_KUBE_EVENTS")]
     kube_events: bool,
 }
 
@@ -98,6 +98,7 @@ fn endpoint(
     if !url.parse().is_ok_and(is_web) {
         bail!(UsageError(complaint.into()));
     }
+    crate::http::check_authorities(url)?;
     let authorization = auth_file
         .as_deref()
         .map(|path| read_secret(path).with_context(|| format!("cannot use {}", path.display())));

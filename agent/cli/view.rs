@@ -6,14 +6,18 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::{UsageError, note};
+use super::UsageError;
+use super::access_args::AccessArgs;
 use crate::profile::file;
 use crate::server::view::{self, OpenFile};
 
 /// A fixed port keeps tunnels and bookmarks working from one run to the next.
 const USUAL_PORT: u16 = 7380;
 
+// A shell that has the agent's variables set must neither open this server nor lock it.
 #[derive(clap::Args)]
+#[command(mut_arg("token_file", |it| it.env("KPROF_VIEW_TOKEN_FILE")))]
+#[command(mut_arg("insecure_no_token", |it| it.env("KPROF_VIEW_INSECURE_NO_TOKEN")))]
 pub struct Args {
     /// A profile that `kprof record` wrote
     file: PathBuf,
@@ -22,6 +26,8 @@ pub struct Args {
     /// HOST:PORT, or a port on loopback [default: 127.0.0.1:7380, or a free port if that is taken]
     #[arg(long, env = "KPROF_LISTEN", value_name = "ADDR")]
     listen: Option<String>,
+    #[command(flatten)]
+    access: AccessArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -35,10 +41,7 @@ pub fn run(args: Args) -> Result<()> {
         None => TcpListener::bind((Ipv4Addr::LOCALHOST, USUAL_PORT)).or_else(|_| listen("0"))?,
     };
     let address = listener.local_addr()?;
-    if !address.ip().is_loopback() {
-        note("kprof: this address is not on loopback; whoever can reach it can read the profile");
-    }
-    view::serve(listener, files, || {
+    view::serve(listener, files, args.access.access(address)?, || {
         let _ = writeln!(std::io::stdout(), "Open http://{address}/ in a browser. Ctrl-C stops.");
     })
 }

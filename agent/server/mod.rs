@@ -1,7 +1,7 @@
 //! The HTTP servers of `kprof view` and `kprof agent`.
 
+pub mod access;
 pub mod api;
 pub mod assets;
-pub mod guard;
 pub mod metrics;
 pub mod view;

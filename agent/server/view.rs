@@ -14,7 +14,8 @@ use axum::{Json, Router, middleware};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{assets, guard};
+use super::access::{self, Access, Client};
+use super::assets;
 use crate::export::{self, Format, Request, Selection};
 use crate::profile::Profile;
 
@@ -66,14 +67,18 @@ impl Question {
 pub fn serve(
     listener: std::net::TcpListener,
     files: Vec<OpenFile>,
+    access: Access,
     ready: impl FnOnce(),
 ) -> Result<()> {
+    let access = Arc::new(access);
     let data = Router::new()
         .route("/api/v1/info", get(info))
         .route("/api/v1/profile", get(profile))
+        .route_layer(middleware::from_fn_with_state(Arc::clone(&access), access::authorize))
         .layer(middleware::map_response(assets::secure_headers));
     let router = data.merge(assets::router()).with_state(Arc::new(files));
-    let router = guard::protect(router, listener.local_addr()?);
+    let router = access.guard(router, listener.local_addr()?);
+    let service = router.into_make_service_with_connect_info::<Client>();
     listener.set_nonblocking(true)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let listener = tokio::net::TcpListener::from_std(listener)?;
@@ -81,7 +86,7 @@ pub fn serve(
         let mut terminate = signal(SignalKind::terminate())?;
         ready();
         tokio::select! {
-            served = axum::serve(listener, router) => Ok(served?),
+            served = axum::serve(listener, service) => Ok(served?),
             _ = interrupt.recv() => Ok(()),
             _ = terminate.recv() => Ok(()),
         }
@@ -155,7 +160,7 @@ mod tests {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let url = format!("http://{}/", listener.local_addr().unwrap());
         let files = vec![OpenFile::new("large".into(), large(500, 100_000, 9)).unwrap()];
-        std::thread::spawn(|| serve(listener, files, || {}));
+        std::thread::spawn(|| serve(listener, files, Access::LocalUsers(None), || {}));
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/bench.js");
         assert!(Command::new("node").args([script, &url]).status().unwrap().success());
     }

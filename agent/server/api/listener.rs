@@ -4,12 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::extract::ConnectInfo;
+use hyper::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
+
+use crate::server::access::Client;
 
 const MAX_CONNECTIONS: u64 = 512;
 const MAX_REQUEST_BYTES: usize = 32 << 10;
@@ -25,13 +31,18 @@ pub async fn serve(listener: TcpListener, router: Router, spare_descriptors: u64
             sleep(Duration::from_millis(100)).await;
             continue;
         };
+        let (client, routes) = (Client::of(&stream), TowerToHyperService::new(router.clone()));
+        let service = service_fn(move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(ConnectInfo(client));
+            routes.call(request)
+        });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(REQUEST_TIMEOUT)
             .max_buf_size(MAX_REQUEST_BYTES)
             .keep_alive(false)
             .half_close(true)
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
+            .serve_connection(TokioIo::new(stream), service);
         tokio::spawn(async move {
             let _ = timeout(CONNECTION_TIMEOUT, connection).await;
             drop(place);

@@ -5,27 +5,27 @@ mod history;
 mod listener;
 mod live;
 mod query;
-mod token;
 
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use axum::extract::{Request, State};
+use axum::extract::State;
+use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
-use axum::middleware::{self, Next};
+use axum::middleware;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
-use super::metrics::{self, Metrics};
-use super::{assets, guard};
+use super::access::{self, Access, Refusal, Token};
+use super::assets;
+use super::metrics::{self, Audience, Metrics};
 use crate::serving;
 use crate::store::{SECOND, Store};
 pub use health::Health;
-pub use token::Token;
 
 /// What the routes answer from.
 pub struct Api {
@@ -33,7 +33,9 @@ pub struct Api {
     pub metrics: Metrics,
     pub health: Health,
     window: Duration,
-    token: Option<Token>,
+    access: Arc<Access>,
+    /// Opens `/metrics`, and nothing else.
+    metrics_token: Option<Token>,
     capacity: history::Capacity,
     /// Apart from the other, so that slow readers of history cannot fail a scrape.
     scrape_capacity: history::Capacity,
@@ -41,14 +43,20 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn new(store: Store, window: Duration, token: Option<Token>) -> Self {
+    pub fn new(
+        store: Store,
+        window: Duration,
+        access: Access,
+        metrics_token: Option<Token>,
+    ) -> Self {
         let (health, capacity, scrape_capacity) = Default::default();
         Api {
             store,
             metrics: Metrics::new(window),
             health,
             window,
-            token,
+            access: Arc::new(access),
+            metrics_token,
             capacity,
             scrape_capacity,
             live: Mutex::default(),
@@ -58,14 +66,11 @@ impl Api {
 
 /// Serves on a thread of its own until the process ends.
 pub fn spawn(api: Arc<Api>, socket: TcpListener, spare_descriptors: u64) -> Result<()> {
-    // Another site's page cannot know the token, so with one a proxy may use any host name.
-    let router = match api.token {
-        Some(_) => router(api),
-        None => guard::protect(router(api), socket.local_addr()?),
-    };
+    let router = api.access.guard(router(Arc::clone(&api)), socket.local_addr()?);
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .max_blocking_threads(history::CONCURRENT_QUERIES)
+        // One more looks up a user's groups.
+        .max_blocking_threads(history::CONCURRENT_QUERIES + 1)
         .thread_keep_alive(Duration::from_secs(u32::MAX.into()))
         .on_thread_start(serving::enlist_this_thread)
         .build()?;
@@ -91,8 +96,8 @@ fn router(api: Arc<Api>) -> Router {
         .route("/api/v1/episodes", get(history::episodes))
         .route("/api/v1/offenders", get(history::offenders))
         .route("/api/v1/info", get(info))
+        .route_layer(middleware::from_fn_with_state(Arc::clone(&api.access), access::authorize))
         .route("/metrics", get(scrape))
-        .route_layer(middleware::from_fn_with_state(Arc::clone(&api), authorize))
         .route("/healthz", get(async || Json(json!({ "status": "ok" }))))
         .route("/readyz", get(readiness))
         .merge(assets::router())
@@ -100,15 +105,6 @@ fn router(api: Arc<Api>) -> Router {
         .method_not_allowed_fallback(no_method)
         .layer(middleware::map_response(assets::secure_headers))
         .with_state(api)
-}
-
-async fn authorize(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
-    if api.token.as_ref().is_none_or(|token| token.admits(request.headers())) {
-        return next.run(request).await;
-    }
-    let message = "send the agent's token as `Authorization: Bearer TOKEN`";
-    let challenge = [(header::WWW_AUTHENTICATE, "Bearer realm=\"kprof\"")];
-    (challenge, Failure::new(StatusCode::UNAUTHORIZED, message)).into_response()
 }
 
 /// A full disk is only a warning: an agent that is not ready would no longer be scraped.
@@ -134,9 +130,21 @@ async fn info(State(api): State<Arc<Api>>) -> Json<Value> {
     }))
 }
 
-async fn scrape(State(api): State<Arc<Api>>) -> Result<Response, Failure> {
+async fn scrape(State(api): State<Arc<Api>>, request: Parts) -> Result<Response, Refusal> {
+    let audience = match (&api.metrics_token, api.access.check(&request).await) {
+        (_, Ok(())) => Audience::Trusted,
+        (Some(token), _) if token.admits(&request.headers) => Audience::Trusted,
+        // So that a Prometheus on this host works under its own user, with nothing to set up.
+        (None, Err(Refusal::Stranger(_))) => Audience::AnyLocalUser,
+        (_, Err(_)) => return Err(Refusal::NoToken),
+    };
+    Ok(exposition(&api, audience).into_response())
+}
+
+fn exposition(api: &Api, audience: Audience) -> Result<Response, Failure> {
     let is_ready = api.health.fault(Instant::now()).is_none();
-    let text = api.metrics.render(api.store.status(), is_ready).map_err(Failure::internal)?;
+    let text =
+        api.metrics.render(api.store.status(), is_ready, audience).map_err(Failure::internal)?;
     let body = api.scrape_capacity.hold(text.into_bytes())?;
     Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], body).into_response())
 }

@@ -1,16 +1,21 @@
 //! Running totals over the agent's windows, for Prometheus.
 
 mod exposition;
+mod particulars;
+mod probes;
 mod series;
+#[cfg(test)]
+mod tests;
 mod workloads;
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::profile::{DentryTable, Level, Limit, Mode, ProbeState, Profile};
+use crate::profile::{DentryTable, Level, Limit, ProbeState, Profile};
 use crate::store;
 use exposition::Exposition;
+use probes::Probes;
 use series::Labels;
 use workloads::Workloads;
 
@@ -22,6 +27,13 @@ const EXPIRY: Duration = Duration::from_secs(300);
 /// How long a finding stays after its last window.
 const LINGERING: Duration = Duration::from_secs(60);
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Audience {
+    Trusted,
+    /// Gets no label with a process, its code or a file's path.
+    AnyLocalUser,
+}
+
 pub struct Metrics(Mutex<Totals>);
 
 struct Totals {
@@ -29,7 +41,7 @@ struct Totals {
     windows: u64,
     dropped: BTreeMap<String, u64>,
     sent: BTreeMap<&'static str, u64>,
-    probes: Vec<ProbeState>,
+    probes: Probes,
     dentry_table: Option<DentryTable>,
     tables: BTreeMap<Limit, Level>,
     cpu_ns: u64,
@@ -48,7 +60,7 @@ impl Metrics {
             windows: 0,
             dropped: BTreeMap::new(),
             sent: BTreeMap::new(),
-            probes: Vec::new(),
+            probes: Probes::default(),
             dentry_table: None,
             tables: BTreeMap::new(),
             cpu_ns: 0,
@@ -64,8 +76,8 @@ impl Metrics {
     pub fn observe(&self, window: &Profile) {
         let findings = crate::finding::judge_closely(window);
         window.dropped.iter().for_each(|(cause, &count)| self.count_dropped(cause, count));
-        self.set_probes(&window.probes);
         let mut totals = self.lock();
+        totals.probes.observe(window);
         totals.workloads.observe(window, &findings);
         totals.windows += 1;
         totals.dentry_table = window.host.dentry_table;
@@ -78,7 +90,12 @@ impl Metrics {
     }
 
     pub fn set_probes(&self, probes: &[ProbeState]) {
-        self.lock().probes = probes.to_vec();
+        self.lock().probes.set(probes);
+    }
+
+    /// The probes that were asked for by name, if any were.
+    pub fn select_probes(&self, names: &[String]) {
+        self.lock().probes.selected = names.to_vec();
     }
 
     pub fn count_dropped(&self, cause: &str, count: u64) {
@@ -91,7 +108,12 @@ impl Metrics {
         *self.lock().sent.entry(what).or_default() += 1;
     }
 
-    pub fn render(&self, store: store::Status, is_ready: bool) -> Result<String, std::fmt::Error> {
+    pub fn render(
+        &self,
+        store: store::Status,
+        is_ready: bool,
+        audience: Audience,
+    ) -> Result<String, std::fmt::Error> {
         let mut out = Exposition::default();
         let version = vec![("version", env!("CARGO_PKG_VERSION").into())];
         out.gauge("build_info", "The agent's version.", [(version, 1.0)]);
@@ -100,15 +122,18 @@ impl Metrics {
             "1 while a probe is attached and collection runs.",
             single(is_ready.into()),
         );
-        self.lock().expose(&mut out, &store);
+        self.lock().expose(&mut out, &store, audience);
         expose_store(&mut out, &store);
         out.into_text()
     }
 }
 
 impl Totals {
-    fn expose(&self, out: &mut Exposition, store: &store::Status) {
+    fn expose(&self, out: &mut Exposition, store: &store::Status, audience: Audience) {
         self.workloads.expose(out);
+        if audience == Audience::Trusted {
+            self.workloads.expose_particulars(out);
+        }
         let table = self.dentry_table.iter();
         let load =
             table.map(|table| (Labels::new(), table.dentries as f64 / table.buckets.max(1) as f64));
@@ -129,12 +154,7 @@ impl Totals {
         );
         out.gauge("table_limit", "Its limit there.", levels(|it| it.capacity));
 
-        let probes = self.probes.iter().map(|probe| {
-            let labels =
-                vec![("probe", probe.name.as_str().into()), ("mode", probe.mode.name().into())];
-            (labels, f64::from(probe.mode != Mode::Off))
-        });
-        out.gauge("probe_up", "1 if the probe is on.", probes);
+        self.probes.expose(out);
         let dropped = self.dropped.iter().map(|(cause, &count)| (cause.as_str(), count));
         let dropped = dropped
             .chain([("unsaved_windows", store.lost_windows), ("episodes", store.lost_episodes)]);
@@ -181,43 +201,4 @@ fn expose_store(out: &mut Exposition, store: &store::Status) {
 
 fn single(value: u64) -> [(Labels, f64); 1] {
     [(Labels::new(), value as f64)]
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::profile::synthetic::{hostile, incident, large};
-
-    fn text(metrics: &Metrics) -> String {
-        metrics.render(store::Status::default(), true).unwrap()
-    }
-
-    #[test]
-    fn lost_time_adds_up_and_expires_with_its_workloads() {
-        let metrics = Metrics::new(Duration::from_secs(100));
-        (0..2).for_each(|_| metrics.observe(&incident()));
-        let line = "kprof_lost_seconds_total{victim=\"/shop/api\",victim_name=\"api\",\
-            culprit=\"/batch/indexer\",culprit_name=\"indexer\",resource=\"lock\",\
-            basis=\"measured\",source=\"neighbour\"} 6.4\n";
-        assert!(text(&metrics).contains(line), "{}", text(&metrics));
-        assert!(!text(&metrics).contains("dentry_lookups"), "what is not measured is absent");
-        (0..3).for_each(|_| metrics.observe(&hostile()));
-        assert!(!text(&metrics).contains("/shop/api"));
-        assert!(
-            text(&metrics).lines().all(|line| line.starts_with("kprof_") || line.starts_with('#'))
-        );
-    }
-
-    #[test]
-    fn thousands_of_workloads_make_a_bounded_number_of_series_with_the_true_total() {
-        let (metrics, profile) = (Metrics::new(Duration::from_secs(10)), large(3000, 12_000, 1));
-        metrics.observe(&profile);
-        let text = text(&metrics);
-        let lost = text.lines().filter(|line| line.starts_with("kprof_lost_seconds_total"));
-        let lost: Vec<f64> =
-            lost.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect();
-        let truth: u64 = profile.blame.iter().map(|row| row.lost_ns).sum();
-        assert!(lost.len() <= 1000 && text.lines().count() < 4000);
-        assert!((lost.iter().sum::<f64>() - truth as f64 / 1e9).abs() < 1e-6);
-    }
 }

@@ -85,6 +85,12 @@ impl Series {
         }
     }
 
+    /// Ends every other series. One that stood still would read as a rate of zero.
+    pub fn retain(&mut self, keep: impl Fn(&Labels) -> bool) {
+        self.counters.retain(|labels, _| keep(labels));
+        self.overflow.retain(|labels, _| keep(labels));
+    }
+
     /// For what is known to be too small for a series of its own.
     pub fn add_overflow(&mut self, coarse_labels: Labels, amount: u64) {
         add(self.overflow.entry(coarse_labels).or_default(), amount);

@@ -8,11 +8,12 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use strum::VariantArray;
 
 use super::exposition::Exposition;
+use super::particulars::{self, Details};
 use super::series::{Labels, Series};
 use crate::export::offenders::{self, Offender};
 use crate::finding::Finding;
 use crate::profile::{
-    Basis, Identity, Process, Profile, Resource, Role, Severity, Table, View, WorkloadId, counter,
+    Basis, Identity, Profile, Resource, Severity, Table, View, WorkloadId, counter,
 };
 
 const MAX_LOST_SERIES: usize = 1000;
@@ -138,6 +139,8 @@ impl Workloads {
         };
         for (series, (name, ..)) in self.counters.iter_mut().zip(COUNTERS) {
             series.add_window(counted(name), without_workloads);
+            let is_whole = is_counted_throughout(window, name, probe_of(name));
+            series.retain(|_| is_whole);
         }
         let events = perf_events(window).into_iter().take(MAX_EVENTS).flat_map(|event| {
             let mut amounts = counted(event);
@@ -145,11 +148,15 @@ impl Workloads {
             amounts
         });
         self.events.add_window(events, without_workloads);
+        self.events.retain(|labels| {
+            let event = labels.last().map_or("", |(_, event)| event);
+            is_counted_throughout(window, event, Some("counters"))
+        });
 
-        self.findings.add_window(finding_labels(findings, &who));
-        self.particulars.add_window(
-            findings.iter().filter(|it| it.severity > Severity::Info).map(particular_labels),
-        );
+        let cases = cases(findings);
+        self.findings.add_window(cases.iter().map(|&case| finding_labels(case, window, &who)));
+        let warnings = cases.iter().filter(|(finding, _)| finding.severity > Severity::Info);
+        self.particulars.add_window(warnings.map(|&case| particular_labels(case, window)));
         let named = identities().filter(|it| it.pod.is_some() || it.container_id.is_some());
         self.identities = named.take(MAX_INFO_SERIES).map(identity_labels).collect();
     }
@@ -196,8 +203,6 @@ impl Workloads {
         out.gauge("recent_caused_denials", help, recent(&self.caused_denials, 1, 1.0));
         out.counter("perf_events", "Events of a perf counter.", totals(&self.events, 1.0));
         out.gauge("finding", "1 for each finding of the last minute.", self.findings.ones());
-        let help = "The processes, the code and the object of each warning of the last minute.";
-        out.gauge("finding_info", help, self.particulars.ones());
         let help = "The names of each container and pod in the latest window.";
         out.gauge(
             "workload_info",
@@ -205,6 +210,33 @@ impl Workloads {
             self.identities.iter().map(|labels| (labels.clone(), 1.0)),
         );
     }
+
+    pub fn expose_particulars(&self, out: &mut Exposition) {
+        let help = "The processes, the code and the object of each warning of the last minute.";
+        out.gauge("finding_info", help, self.particulars.ones());
+    }
+}
+
+/// The probe without whose costly hooks a counter stands still.
+fn probe_of(name: &str) -> Option<&'static str> {
+    use counter::*;
+    match name {
+        FADVISE_CALLS | FADVISE_REDUNDANT => Some("fadvise"),
+        D_LOOKUPS | NEGATIVE_DENTRIES => Some("dentry"),
+        DISK_REQUESTS | DISK_BYTES | DISK_LATE_NS | DISK_SERVICE_NS => Some("disk"),
+        _ => None,
+    }
+}
+
+fn is_counted_throughout(window: &Profile, name: &str, probe: Option<&str>) -> bool {
+    let mut pauses = window.rests.iter().chain(&window.gaps);
+    // Where look-ups cannot be counted, negative dentries are counted only during a flood.
+    let awaits_flood = name == counter::NEGATIVE_DENTRIES
+        && !window.measured.contains_key(counter::D_LOOKUPS)
+        && !window.workload_ids().any(|id| window.counter(id, name) > Some(0));
+    window.measured.contains_key(name)
+        && !awaits_flood
+        && !pauses.any(|it| probe.is_some() && it.probe.as_deref() == probe)
 }
 
 /// Of a long text it keeps the end, and a hash, so that those which differ stay apart.
@@ -278,38 +310,41 @@ fn perf_events(window: &Profile) -> FxHashSet<&str> {
     sampled.chain(HARDWARE_EVENTS).collect()
 }
 
-/// One set for each victim of each finding, most severe first.
-fn finding_labels(findings: &[Finding], who: &[Who]) -> impl Iterator<Item = Labels> {
-    let find = move |cgroup: &String| {
-        let cgroup = value(cgroup);
-        who.iter().find(|[known, _]| *known == cgroup)
-    };
-    findings.iter().flat_map(move |finding| {
-        let culprit = finding.culprit.as_ref().and_then(find);
+/// A finding, and one of its victims if it has any.
+type Case<'a> = (&'a Finding, Option<&'a String>);
+
+/// Warnings first, and every finding's first victim before any second one, since only so many fit.
+fn cases(findings: &[Finding]) -> Vec<Case<'_>> {
+    let mut ranked = Vec::new();
+    for finding in findings {
         let no_victim = finding.victims.is_empty().then_some(None);
-        finding.victims.iter().map(find).chain(no_victim).map(move |victim| {
-            let mut labels = parties(victim, culprit);
-            labels.extend([
-                ("id", (*finding.id).into()),
-                ("severity", finding.severity.name().into()),
-            ]);
-            labels
-        })
-    })
+        let victims = finding.victims.iter().map(Some).chain(no_victim);
+        ranked.extend(victims.map(|victim| (finding, victim)).enumerate());
+    }
+    ranked.sort_by_key(|(rank, (finding, _))| (finding.severity == Severity::Info, *rank));
+    ranked.into_iter().map(|(_, case)| case).collect()
 }
 
-fn particular_labels(finding: &Finding) -> Labels {
-    let [culprit, victim] =
-        [Role::Culprit, Role::Victim].map(|role| finding.processes(role).next());
+fn finding_labels((finding, victim): Case, window: &Profile, who: &[Who]) -> Labels {
+    let find = |cgroup: &String| who.get(window.workload_at(cgroup)? as usize);
+    let mut labels = parties(victim.and_then(find), finding.culprit.as_ref().and_then(find));
+    labels.extend([("id", (*finding.id).into()), ("severity", finding.severity.name().into())]);
+    labels
+}
+
+fn particular_labels((finding, cgroup): Case, window: &Profile) -> Labels {
+    let Details { object, culprit, victim } = particulars::of(window, finding, cgroup);
     let labels = [
         ("id", Some(finding.id.to_string())),
         ("culprit", finding.culprit.clone()),
-        ("victim", finding.victims.first().cloned()),
-        ("object", finding.particulars.object.clone()),
-        ("culprit_process", culprit.map(|it| it.name.clone())),
-        ("culprit_code", culprit.and_then(Process::place)),
-        ("victim_process", victim.map(|it| it.name.clone())),
-        ("victim_code", victim.and_then(Process::place)),
+        ("victim", cgroup.cloned()),
+        ("resource", finding.resource.map(|it| it.name().into())),
+        ("table", finding.particulars.table.map(|it| it.name().into())),
+        ("object", object),
+        ("culprit_process", culprit.process),
+        ("culprit_code", culprit.code),
+        ("victim_process", victim.process),
+        ("victim_code", victim.code),
     ];
     labels.into_iter().map(|(name, text)| (name, value(&text.unwrap_or_default()))).collect()
 }

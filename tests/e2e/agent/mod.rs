@@ -1,5 +1,6 @@
 //! `kprof agent`
 
+mod access;
 mod api;
 mod durability;
 mod episodes;

@@ -6,6 +6,7 @@ mod outputs;
 mod pipelines;
 mod record;
 mod refusals;
+mod variables;
 
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;

@@ -27,7 +27,7 @@ async fn check_host(request: Request, next: Next) -> Response {
     (StatusCode::FORBIDDEN, Json(serde_json::json!({ "error": error }))).into_response()
 }
 
-fn is_loopback(address: IpAddr) -> bool {
+pub fn is_loopback(address: IpAddr) -> bool {
     address.to_canonical().is_loopback()
 }
 
