@@ -2,8 +2,9 @@
 #
 #   kubectl apply -f kprof.yaml
 #   kubectl -n kprof create secret generic kprof-token --from-literal=token="$(openssl rand -hex 32)"
+#   kubectl -n kprof create secret generic kprof-metrics-token --from-literal=token="$(openssl rand -hex 32)"
 #
-# The pods start once that secret exists. Set `image` to where you pushed the Dockerfile's image.
+# The pods start once the first secret exists. Set `image` to where you pushed the Dockerfile's image.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -125,6 +126,8 @@ spec:
               value: ":7476"
             - name: KPROF_TOKEN_FILE
               value: /etc/kprof/token
+            - name: KPROF_METRICS_TOKEN_FILE
+              value: /etc/kprof-metrics/token
             - name: KPROF_HOST_NAME
               valueFrom:
                 fieldRef:
@@ -174,6 +177,7 @@ spec:
                 - SYS_ADMIN
           volumeMounts:
             - {name: token, mountPath: /etc/kprof, readOnly: true}
+            - {name: metrics-token, mountPath: /etc/kprof-metrics, readOnly: true}
             - {name: history, mountPath: /var/lib/kprof}
             - {name: tmp, mountPath: /tmp}
             - {name: cgroups, mountPath: /host/cgroup, readOnly: true}
@@ -181,6 +185,9 @@ spec:
             - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
             - {name: container-logs, mountPath: /var/log/containers, readOnly: true}
       volumes:
+        # For Prometheus. It opens /metrics and nothing else, and may be created at any time.
+        - name: metrics-token
+          secret: {secretName: kprof-metrics-token, defaultMode: 0400, optional: true}
         - name: token
           secret: {secretName: kprof-token, defaultMode: 0400}
         # On the node, so that history outlives the pod.

@@ -44,6 +44,8 @@ spec:
         # The application shares the pod's loopback, so even that needs a token.
         - name: KPROF_TOKEN_FILE
           value: /etc/kprof/token
+        - name: KPROF_METRICS_TOKEN_FILE
+          value: /etc/kprof-metrics/token
       ports:
         - name: kprof
           containerPort: 7476
@@ -62,12 +64,16 @@ spec:
           add: [BPF, PERFMON, SYSLOG, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, SYS_ADMIN]
       volumeMounts:
         - {name: token, mountPath: /etc/kprof, readOnly: true}
+        - {name: metrics-token, mountPath: /etc/kprof-metrics, readOnly: true}
         - {name: history, mountPath: /var/lib/kprof}
         - {name: cgroups, mountPath: /host/cgroup, readOnly: true}
         - {name: tracing, mountPath: /sys/kernel/tracing, readOnly: true}
         - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
         - {name: container-logs, mountPath: /var/log/containers, readOnly: true}
   volumes:
+    # For Prometheus. It opens /metrics and nothing else, and may be created at any time.
+    - name: metrics-token
+      secret: {secretName: kprof-metrics-token, defaultMode: 0400, optional: true}
     - name: token
       secret: {secretName: kprof-token, defaultMode: 0400, optional: true}
     - name: history

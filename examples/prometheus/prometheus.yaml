@@ -4,6 +4,7 @@ scrape_configs:
   - job_name: kprof
     scrape_interval: 30s
     authorization:
+      # From the Secret kprof-metrics-token, which opens nothing but /metrics.
       credentials_file: /etc/prometheus/kprof/token
     kubernetes_sd_configs:
       - role: pod

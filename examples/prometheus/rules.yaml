@@ -18,7 +18,7 @@ groups:
             It lost {{ $value | humanizeDuration }} on {{ $labels.resource }} in five minutes.
             The node's agent has the stacks of both.
           particulars: &particulars >-
-            {{ with printf "topk(1, count_over_time(kprof_finding_info{instance=%q, culprit=%q}[5m]))" $labels.instance $labels.culprit | query }}
+            {{ with printf "topk(1, count_over_time(kprof_finding_info{instance=%q, victim=%q, culprit=%q, resource=%q, table=%q}[5m]))" $labels.instance $labels.victim $labels.culprit $labels.resource $labels.table | query }}
             {{- with (first .).Labels }}
             {{- if .culprit_process }}The process is {{ .culprit_process }}{{ with .culprit_code }}, in {{ . }}{{ end }}. {{ end }}
             {{- with .victim_code }}The victim waits in {{ . }}. {{ end }}
@@ -50,7 +50,13 @@ groups:
         annotations:
           summary: "{{ $labels.id }} on {{ $labels.instance }}"
           description: 'The culprit is {{ or $labels.culprit_name "not known" }}. The agent''s report has the fix.'
-          particulars: *particulars
+          # It has no one victim, so it quotes none.
+          particulars: >-
+            {{ with printf "topk(1, count_over_time(kprof_finding_info{instance=%q, id=%q, culprit=%q}[5m]))" $labels.instance $labels.id $labels.culprit | query }}
+            {{- with (first .).Labels }}
+            {{- if .culprit_process }}The process is {{ .culprit_process }}{{ with .culprit_code }}, in {{ . }}{{ end }}. {{ end }}
+            {{- with .object }}It is about {{ . }}. {{ end }}
+            {{- end }}{{ end }}
 
       - alert: KprofDenied
         expr: kprof_recent_denials > 0
@@ -77,6 +83,83 @@ groups:
           severity: warning
         annotations:
           summary: kprof is not recording on {{ $labels.instance }}
+
+      # A pod that never started has no `up`. This alert and the next need kube-state-metrics.
+      - alert: KprofAgentNotStarted
+        expr: |
+          group by (instance, namespace, pod) (
+            label_replace(
+              kube_pod_info{created_by_kind="DaemonSet", created_by_name=~".*kprof.*", node!=""},
+              "instance", "$1", "node", "(.*)"))
+          unless on (instance) up{job="kprof"}
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: kprof has not started on {{ $labels.instance }}
+          description: "Its events say why: kubectl -n {{ $labels.namespace }} describe pod {{ $labels.pod }}"
+
+      - alert: KprofAgentNotScheduled
+        expr: |
+          max by (namespace, daemonset) (kube_daemonset_status_desired_number_scheduled{daemonset=~".*kprof.*"})
+          - (
+            count by (namespace, daemonset) (
+              group by (namespace, daemonset, node) (
+                label_replace(
+                  kube_pod_info{created_by_kind="DaemonSet", created_by_name=~".*kprof.*", node!=""},
+                  "daemonset", "$1", "created_by_name", "(.*)")))
+            or 0 * max by (namespace, daemonset) (kube_daemonset_status_desired_number_scheduled)
+          ) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: kprof has no pod on {{ $value }} of its nodes
+          description: "Its events, or a pending pod's, say why: kubectl -n {{ $labels.namespace }} describe daemonset {{ $labels.daemonset }}"
+
+      - alert: KprofNoAgents
+        expr: absent(up{job="kprof"})
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Prometheus knows of no kprof agent
+          description: No other kprof alert can fire. Check the agents, and that their scrape job is named kprof.
+
+      - alert: KprofProbeStopped
+        expr: max by (instance, probe) (kprof_probe_up{reason="stopped"}) == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: kprof's {{ $labels.probe }} probe has stopped on {{ $labels.instance }}
+          description: Losses there may go unseen. The agent's report says why, which is usually its overhead budget.
+
+      # `counters` needs a PMU, which most virtual machines lack.
+      - alert: KprofProbeUnavailable
+        expr: max by (instance, probe) (kprof_probe_up{reason="unavailable", probe!="counters"}) == 0
+        for: 5m
+        labels:
+          severity: info
+        annotations:
+          summary: kprof's {{ $labels.probe }} probe cannot run on {{ $labels.instance }}
+          description: Losses there may go unseen. Run `kprof doctor` on that node for the reason.
+
+      # The causes that are left out are budgets that a healthy, busy host reaches. The second half
+      # catches a series that is born with its count, which `increase` cannot see.
+      - alert: KprofDataDropped
+        expr: |
+          group by (instance, cause) (
+            increase(kprof_dropped_total[10m]) > 0
+            or (kprof_dropped_total > 0 unless last_over_time(kprof_dropped_total[1h] offset 10m))
+          )
+          unless on (instance, cause)
+          kprof_dropped_total{cause=~"stacks|stack_.*|minor_cpu_culprits|lock_histories|cgroup_names|incomplete_censuses|untracked_waits|kubernetes_events"}
+        labels:
+          severity: warning
+        annotations:
+          summary: "kprof has lost data on {{ $labels.instance }}: {{ $labels.cause }}"
+          description: Its history, or what it sends on, is incomplete. See the agent's log and report.
 
       - alert: KprofHistoryNotWritten
         expr: kprof_store_writable == 0

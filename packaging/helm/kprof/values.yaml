@@ -10,6 +10,10 @@ image:
 # across upgrades. Tools that only render the chart cannot keep it, so set this with those.
 existingTokenSecret: ""
 
+# The same for the token that Prometheus gets, which opens /metrics and nothing else. With
+# existingTokenSecret, the chart makes this one only for the PodMonitor.
+existingMetricsTokenSecret: ""
+
 # Adds each pod's owner, such as Deployment/web. It takes the right to list and watch pods in the cluster.
 owners: true
 

@@ -63,6 +63,12 @@ fn the_recording_rules_rank_an_owner_over_all_nodes() {
     );
 }
 
+#[test]
+fn alerts_quote_their_own_victim_and_tell_when_kprof_is_blind() {
+    let mut promtool = Command::new("promtool");
+    stdout(promtool.args(["test", "rules"]).arg(repository("tests/prometheus/alerts.yaml")));
+}
+
 /// Every series is then born with all of its loss in it, and the latest window is calm.
 #[test]
 fn an_incident_of_20_s_that_falls_between_scrapes_fires_the_alert() {

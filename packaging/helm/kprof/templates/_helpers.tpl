@@ -11,6 +11,10 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- .Values.existingTokenSecret | default (printf "%s-token" (include "kprof.name" .)) -}}
 {{- end -}}
 
+{{- define "kprof.metricsTokenSecret" -}}
+{{- .Values.existingMetricsTokenSecret | default (printf "%s-metrics-token" (include "kprof.name" .)) -}}
+{{- end -}}
+
 {{- /* Empty where whoever installs may have rights only in the namespace. */ -}}
 {{- define "kprof.clusterWide" -}}
 {{- if or .Values.owners .Values.events .Values.users }}yes{{ end -}}

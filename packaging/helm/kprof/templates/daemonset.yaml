@@ -40,6 +40,8 @@ spec:
               value: ":7476"
             - name: KPROF_TOKEN_FILE
               value: /etc/kprof/token
+            - name: KPROF_METRICS_TOKEN_FILE
+              value: /etc/kprof-metrics/token
             - name: KPROF_HOST_NAME
               valueFrom:
                 fieldRef:
@@ -98,6 +100,7 @@ spec:
                 {{- end }}
           volumeMounts:
             - {name: token, mountPath: /etc/kprof, readOnly: true}
+            - {name: metrics-token, mountPath: /etc/kprof-metrics, readOnly: true}
             - {name: history, mountPath: /var/lib/kprof}
             - {name: tmp, mountPath: /tmp}
             - {name: cgroups, mountPath: /host/cgroup, readOnly: true}
@@ -106,6 +109,8 @@ spec:
             - {name: container-logs, mountPath: /var/log/containers, readOnly: true}
             {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
+        - name: metrics-token
+          secret: {secretName: {{ include "kprof.metricsTokenSecret" . }}, defaultMode: 0400, optional: true}
         - name: token
           secret: {secretName: {{ include "kprof.tokenSecret" . }}, defaultMode: 0400}
         - name: history

@@ -16,7 +16,7 @@ spec:
     - port: http
       interval: {{ .Values.podMonitor.interval }}
       authorization:
-        credentials: {name: {{ include "kprof.tokenSecret" . }}, key: token}
+        credentials: {name: {{ include "kprof.metricsTokenSecret" . }}, key: token}
       relabelings:
         - {sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: instance}
 {{- end }}
