@@ -13,9 +13,10 @@ LIBBPF_HEADERS = $$(ls -d target/quick/build/libbpf-sys-*/out/include | head -n 
 CLIPPY ?= cargo clippy --locked --profile quick --all-targets -- -D warnings
 WINDOWS := $(CURDIR)/tests/fixtures/windows
 CORPUS := $(CURDIR)/tests/fixtures/corpus
+UNIT_TESTS := cargo test --locked --profile quick --config profile.quick.package.kprof.opt-level=0 --lib
 RUN_IGNORED := --test-threads=1 --ignored --nocapture
 
-.PHONY: help plugin build demo test test-host test-kernels test-interpreters test-collector lint accuracy windows corpus bench bench-agent deps-build deps-test deps-all deps-arm64
+.PHONY: help plugin build demo check score test test-host test-kernels test-interpreters test-collector lint accuracy windows corpus bench bench-agent deps-build deps-test deps-all deps-arm64
 
 help:
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -33,8 +34,15 @@ demo: deps-build ## Reproduce an incident and explain it (SCENARIO=lock)
 test: test-host ## Run all tests, on this kernel and in guests
 	$(SUDO) $(E2E) --test-threads=1 guests::
 
+check: ## Check the formatting, and run every test that needs no root
+	cargo fmt --check
+	$(UNIT_TESTS)
+
+score: ## Replay the corpus, and print each verdict beside its victim's own clock
+	$(UNIT_TESTS) corpus:: -- --nocapture
+
 test-host: deps-test ## Run them without the guests
-	cargo test --locked --profile quick --config profile.quick.package.kprof.opt-level=0 --lib
+	$(UNIT_TESTS)
 	$(SUDO) tests/run-e2e $(E2E) --skip guests::
 
 test-kernels: deps-test deps-arm64 ## Run the guests of `make test`, and those of every other kernel and of arm64

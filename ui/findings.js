@@ -1,7 +1,7 @@
 // A finding as a card, and the way from it to its two stacks.
 
 import { h } from "./dom.js";
-import { clock, percent, period, printable } from "./format.js";
+import { clock, duration, percent, period, printable } from "./format.js";
 import { extent } from "./profile.js";
 import { link } from "./state.js";
 
@@ -93,7 +93,11 @@ function causes(finding) {
 }
 
 /** As the text report has them. @param {Finding} finding */
-export function parties({ processes, object }) {
+export function parties({ processes, object, slowdown, longest_stall_ns }) {
+  const felt = [
+    slowdown && `${slowdown.toFixed(1)} times slower`,
+    longest_stall_ns && longest_stall_ns >= 1e6 && `stalls of up to ${duration(longest_stall_ns)}`,
+  ];
   /** @param {import("./profile.js").Process} it */
   const describe = (it) => {
     const pid =
@@ -108,7 +112,7 @@ export function parties({ processes, object }) {
       .map(describe)
       .join(", "),
   ]);
-  return [...sides, ["object", object]].flatMap(([title, text]) =>
+  return [["harm", felt.filter(Boolean).join(", ")], ...sides, ["object", object]].flatMap(([title, text]) =>
     text ? [printable(`${title}: ${text}`)] : [],
   );
 }

@@ -57,6 +57,8 @@ import { printable } from "./format.js";
  * @property {string | null} object
  * @property {string | null} command
  * @property {string | null} undo
+ * @property {number | null} slowdown
+ * @property {number | null} longest_stall_ns
  * @property {Process[]} processes
  */
 

@@ -7,9 +7,10 @@ use rustc_hash::FxHashMap;
 
 use super::pools::{Pool, Pools};
 use super::processes::Processes;
-use super::waits::{Place, Wait};
+use super::stalls::Bursts;
+use super::wait::{Place, Wait};
 use crate::profile::*;
-use crate::raw::{Cgroup, CgroupId, EventKind, Party, Stack, Window};
+use crate::raw::{Cgroup, CgroupId, EventKind, Party, RawSlice, Stack, Window};
 
 /// Whom a wait is laid on, and as what.
 #[derive(Clone)]
@@ -64,6 +65,7 @@ pub struct Books<'a> {
     /// By the stack's address.
     stack_ids: FxHashMap<*const Stack, StackId>,
     processes: Processes,
+    bursts: Bursts,
     no_stack: Option<(Arc<str>, StackId)>,
 }
 
@@ -75,7 +77,7 @@ impl<'a> Books<'a> {
         first_slice: u64,
     ) -> Self {
         let mut builder = Builder::default();
-        builder.profile = super::outline(window);
+        builder.profile = outline(window);
         let (workloads, stack_ids) = Default::default();
         Books {
             builder,
@@ -87,6 +89,7 @@ impl<'a> Books<'a> {
             workloads,
             stack_ids,
             processes: Processes::default(),
+            bursts: Bursts::default(),
             no_stack: None,
         }
     }
@@ -94,6 +97,19 @@ impl<'a> Books<'a> {
     pub fn finish(mut self) -> Profile {
         self.processes.tally(&mut self.builder);
         self.builder.finish()
+    }
+
+    /// Turns to the slice whose waits come next.
+    pub fn begin_slice(&mut self, id: SliceId) {
+        (self.slice, self.bursts) = (id, Bursts::of(&self.window.slices[id as usize]));
+    }
+
+    pub fn count(&mut self, workload: WorkloadId, counter: &str, value: u64) {
+        self.builder.count(self.slice, workload, counter, value);
+    }
+
+    pub fn tally(&mut self, workload: WorkloadId, tally: &str, label: &str, value: u64) {
+        self.builder.tally(self.slice, workload, tally, label, value);
     }
 
     pub fn count_dropped(&mut self, cause: &str, count: u64) {
@@ -165,6 +181,13 @@ impl<'a> Books<'a> {
         self.pools.spread(pools, self.first_slice + u64::from(self.slice), count, 1)
     }
 
+    /// A part of a wait for each stack that it is spread over.
+    pub fn by_stack(&self, wait: &Wait<'a>) -> Vec<Wait<'a>> {
+        let Place::Among(pools) = &wait.place else { return vec![wait.clone()] };
+        let parts = wait.split(self.spread_time(pools, wait.lost_ns.max(1)));
+        parts.map(|(stack, part)| Wait { place: Place::At(stack), ..part }).collect()
+    }
+
     /// Books a wait, with the culprit's stacks from the first of `causes` that has any.
     pub fn add(&mut self, wait: &Wait<'a>, charge: Charge, causes: &[Pool]) {
         self.add_with_delay(wait, charge, causes, HolderDelay::default());
@@ -185,7 +208,14 @@ impl<'a> Books<'a> {
         let named = culprit.filter(|&id| id == wait.cgroup || self.path(id).is_some());
         let culprit = named.and_then(|id| self.workload(id));
         let cause = Cause { victim, culprit, resource, detail, basis };
+        let length = self.bursts.length(wait.cgroup, wait.event, lost_ns, events);
+        let is_stall = length.is_stall && !cause.detail.is_expected();
+        if is_stall {
+            self.tally(victim, counter::tally::STALLS, &length.bucket().to_string(), lost_ns);
+        }
         self.builder.add_blame(Blame {
+            stall_ns: if is_stall { lost_ns } else { 0 },
+            longest_ns: length.sure_ns,
             holder_throttled_ns: delay.throttled_ns,
             holder_preempted_ns: delay.preempted_ns,
             ..Blame::new(self.slice, cause, lost_ns, events)
@@ -302,4 +332,27 @@ impl<'a> Books<'a> {
             self.stack_ids.entry(stack).or_insert_with(|| self.builder.stack_of(&stack.frames));
         (stack.process.clone(), *id)
     }
+}
+
+/// The parts of the profile that need no attribution.
+fn outline(window: &Window) -> Profile {
+    let mut slices = window.slices.iter().map(|slice| &slice.coverage);
+    let first = slices.next().cloned().unwrap_or_default();
+    let Coverage { measured, probes } = slices.fold(first, Coverage::then);
+    let mut profile = Profile {
+        host: window.host.clone(),
+        slices: window.slices.iter().map(|slice| slice.time).collect(),
+        measured,
+        probes,
+        dropped: window.dropped.clone(),
+        cost: window.cost.clone(),
+        ..Profile::default()
+    };
+    for RawSlice { time, shed, resting, .. } in &window.slices {
+        let (start_unix_ns, end_unix_ns) = (time.start_unix_ns, time.end_unix_ns());
+        let gap = |probe: &_| Gap { start_unix_ns, end_unix_ns, probe: Some(Arc::clone(probe)) };
+        shed.iter().for_each(|probe| profile.add_gap(gap(probe)));
+        resting.iter().for_each(|probe| profile.add_rest(gap(probe)));
+    }
+    profile
 }

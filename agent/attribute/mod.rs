@@ -4,32 +4,31 @@
 
 mod books;
 mod denials;
+mod evidence;
+mod floods;
 mod lock_names;
 mod memory;
 mod pools;
 mod processes;
 mod resource;
+mod routing;
 mod sampled;
 mod shares;
+mod stalls;
 mod storage;
 #[cfg(test)]
 mod tests;
 mod usage;
-mod waits;
+mod wait;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use crate::profile::{Coverage, Gap, Profile};
-use crate::raw::{Cgroup, CgroupId, RawSlice, Window};
+use crate::profile::Profile;
+use crate::raw::{Cgroup, CgroupId, Window};
 use books::Books;
-use denials::Takers;
-use memory::Memory;
+use evidence::{Evidence, Recent};
 use pools::Pools;
-use resource::dentry::RecentDentries;
-use sampled::KernelTime;
-use shares::Shares;
-use storage::{Traffic, Usual};
+use storage::Traffic;
 
 /// What earlier windows leave for later ones.
 #[derive(Default)]
@@ -41,23 +40,6 @@ pub struct Attribution {
     remembered: BTreeMap<CgroupId, Cgroup>,
 }
 
-#[derive(Default)]
-struct Recent {
-    shares: Shares,
-    dentries: RecentDentries,
-    usual: Usual,
-    takers: Takers,
-    memory: Memory,
-}
-
-/// What the resources have to go by in one slice.
-struct Evidence<'a, 'b> {
-    slice: &'a RawSlice,
-    recent: &'b mut Recent,
-    kernel_time: Vec<KernelTime<'a>>,
-    traffic: Traffic<'a>,
-}
-
 impl Attribution {
     /// The profile of the window that follows those given so far.
     pub fn profile(&mut self, window: &Window) -> Profile {
@@ -65,11 +47,11 @@ impl Attribution {
         let mut books = Books::new(window, &self.remembered, &self.pools, self.slices_seen);
         resource::dentry::note_holders(&mut books);
         for (id, slice) in (0..).zip(&window.slices) {
-            books.slice = id;
+            books.begin_slice(id);
             self.recent.shares.advance(&slice.entries);
             self.recent.memory.advance(&books, slice);
             let kernel_time = sampled::kernel_time(&mut books, slice);
-            let waits = waits::by_resource(&mut books, &self.recent, slice);
+            let waits = routing::by_resource(&mut books, &self.recent, slice);
             let traffic = Traffic::of(&books, slice, &self.recent.shares);
             self.recent.usual.learn(&traffic);
             let mut evidence = Evidence { slice, recent: &mut self.recent, kernel_time, traffic };
@@ -95,42 +77,4 @@ impl Attribution {
         self.pools.keep_recent(self.slices_seen, |id| self.remembered.contains_key(&id));
         profile
     }
-}
-
-/// The parts of the profile that need no attribution.
-fn outline(window: &Window) -> Profile {
-    let mut slices = window.slices.iter().map(|slice| &slice.coverage);
-    let first = slices.next().cloned().unwrap_or_default();
-    let Coverage { measured, probes } = slices.fold(first, Coverage::then);
-    let mut profile = Profile {
-        host: window.host.clone(),
-        slices: window.slices.iter().map(|slice| slice.time).collect(),
-        measured,
-        probes,
-        dropped: window.dropped.clone(),
-        cost: window.cost.clone(),
-        ..Profile::default()
-    };
-    for RawSlice { time, shed, resting, .. } in &window.slices {
-        let (start_unix_ns, end_unix_ns) = (time.start_unix_ns, time.end_unix_ns());
-        let gap = |probe: &_| Gap { start_unix_ns, end_unix_ns, probe: Some(Arc::clone(probe)) };
-        shed.iter().for_each(|probe| profile.add_gap(gap(probe)));
-        resting.iter().for_each(|probe| profile.add_rest(gap(probe)));
-    }
-    profile
-}
-
-/// Splits `total` in proportion to the weights, with nothing lost to rounding.
-pub fn apportion<T>(total: u64, weighted: impl IntoIterator<Item = (T, u64)>) -> Vec<(T, u64)> {
-    let mut parts: Vec<(T, u64)> = weighted.into_iter().collect();
-    let whole: u128 = parts.iter().map(|(_, weight)| u128::from(*weight)).sum();
-    let (mut weight_so_far, mut given) = (0, 0);
-    for (_, weight) in &mut parts {
-        weight_so_far += u128::from(*weight);
-        let due =
-            (u128::from(total) * weight_so_far + whole / 2).checked_div(whole).unwrap_or(0) as u64;
-        *weight = due - given;
-        given = due;
-    }
-    parts
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::apportion;
 use super::lock_names::{is_at_work, is_called_from};
+use crate::profile::apportion;
 use crate::raw::*;
 
 /// A total draws at most this many stacks from slices other than its own.

@@ -2,7 +2,7 @@
 
 use super::books::Books;
 use super::pools::Pool;
-use super::waits::{Place, Wait};
+use super::wait::{Place, Wait};
 use crate::raw::{CpuMode, Entry, Event, RawSlice, Stack};
 
 /// A target's own time in the kernel, on one stack, that no timed wait has booked.

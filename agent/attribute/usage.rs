@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::books::Books;
 use super::pools::Pool;
 use crate::profile::counter::{self, gauge, tally};
-use crate::profile::{FrameKind, IoLimit, Precision, View, Workload, WorkloadId};
+use crate::profile::{Count, FrameKind, IoLimit, Precision, View, Workload, WorkloadId};
 use crate::raw::*;
 
 pub fn book(books: &mut Books) {
@@ -25,9 +25,9 @@ pub fn book(books: &mut Books) {
     for (id, slice) in (0..).zip(slices) {
         books.slice = id;
         slice.entries.iter().for_each(|&entry| book_entry(books, slice, entry));
+        grade_stacks(books, slice);
     }
     estimate_lookups(books, slices);
-    grade_stacks(books, slices);
     for workload in &mut books.builder.profile.workloads {
         if let Some(controls) = books.window.controls.get(&workload.identity.cgroup) {
             note_controls(workload, controls);
@@ -57,71 +57,77 @@ fn book_entry(books: &mut Books, slice: &RawSlice, entry: Entry) {
     }
     let Some(id) = books.relevant(cgroup) else { return };
     let (period_ns, own_stacks) = (books.window.sample_period_ns, [Pool::Exact(cgroup, event)]);
-    let workload = books.builder.workload_mut(id);
+    let is_target = books.builder.profile.workload(id).selected;
     match event {
         Event::CpuSample { mode, settings } => {
-            count_cpu(workload, mode, settings, count * period_ns);
-            if workload.selected {
+            count_cpu(books, id, mode, settings, count * period_ns);
+            if is_target {
                 _ = books.add_count(&View::Cpu, id, &own_stacks, count);
             }
         }
         Event::Counter { index } => {
             let Some((name, Some(scale))) = slice.counters.get(index as usize) else { return };
             let scaled = (amount as f64 * scale).round() as u64;
-            workload.count(name, scaled);
-            if workload.selected {
+            books.count(id, name, scaled);
+            if is_target {
                 _ = books.add_count(&View::Counter(name.clone()), id, &own_stacks, scaled);
             }
         }
         Event::Fadvise { advice, redundant, small } => {
-            workload.count(counter::FADVISE_CALLS, count);
-            workload.count(counter::FADVISE_BYTES, amount);
-            workload.count(counter::FADVISE_REDUNDANT, if redundant { count } else { 0 });
-            workload.count(counter::FADVISE_SMALL, if small { count } else { 0 });
-            workload.tally(tally::FADVISE_ADVICE, advice.into(), count);
+            books.count(id, counter::FADVISE_CALLS, count);
+            books.count(id, counter::FADVISE_BYTES, amount);
+            books.count(id, counter::FADVISE_REDUNDANT, if redundant { count } else { 0 });
+            books.count(id, counter::FADVISE_SMALL, if small { count } else { 0 });
+            books.tally(id, tally::FADVISE_ADVICE, advice.into(), count);
             let pools = [own_stacks[0], Pool::Any(cgroup, EventKind::Fadvise)];
             for (file, calls) in books.add_count(&View::Fadvise, id, &pools, count) {
-                books.builder.workload_mut(id).tally(tally::FADVISE_FILES, file, calls);
+                books.tally(id, tally::FADVISE_FILES, file, calls);
             }
         }
-        Event::Thread(settings) => count_threads(workload, settings, count),
-        Event::FadviseTime => workload.count(counter::FADVISE_NS, amount),
-        Event::LruDrain => workload.count(counter::LRU_DRAINS, count),
-        Event::Lookup => workload.count(counter::D_LOOKUPS, count),
+        Event::Thread(settings) => count_threads(books.builder.workload_mut(id), settings, count),
+        Event::Ran => books.count(id, counter::BURSTS_NS, amount),
+        Event::Bursts => books.count(id, counter::BURSTS, amount),
+        Event::FadviseTime => books.count(id, counter::FADVISE_NS, amount),
+        Event::LruDrain => books.count(id, counter::LRU_DRAINS, count),
+        Event::Lookup => books.count(id, counter::D_LOOKUPS, count),
         Event::Dirtied { .. } => {
-            workload.count(counter::JOURNAL_BYTES, amount);
+            books.count(id, counter::JOURNAL_BYTES, amount);
             count_files(books, id, tally::DISK_FILES, own_stacks[0], amount);
         }
         Event::Cached { refault: true } => {
-            workload.count(counter::REFAULT_BYTES, amount);
+            books.count(id, counter::REFAULT_BYTES, amount);
             count_files(books, id, tally::REFAULT_FILES, own_stacks[0], amount);
         }
         Event::CgroupMade if !books.window.dying_cgroups.is_empty() => {
             for (stack, made) in books.spread_count(&own_stacks, count) {
                 let process = stack.map_or("[unknown]", |it| &it.process);
-                books.builder.workload_mut(id).tally(tally::CGROUPS_MADE, process, made);
+                books.tally(id, tally::CGROUPS_MADE, process, made);
             }
         }
         Event::Submitted(Requests { owner, disk, operation, .. }) if owner.cgroup().is_some() => {
-            workload.count(counter::DISK_REQUESTS, count);
-            workload.count(counter::DISK_BYTES, amount);
+            books.count(id, counter::DISK_REQUESTS, count);
+            books.count(id, counter::DISK_BYTES, amount);
             for (in_bytes, value) in [(true, amount), (false, count)] {
                 let kind = IoLimit { on_writes: operation != Operation::Read, in_bytes, value };
-                workload.tally(tally::DISK_TRAFFIC, &format!("{disk} {}", kind.key()), value);
+                books.tally(id, tally::DISK_TRAFFIC, &format!("{disk} {}", kind.key()), value);
             }
             if operation != Operation::Buffered {
                 count_files(books, id, tally::DISK_FILES, own_stacks[0], amount);
             }
         }
-        Event::RunQueueLatency(length) if workload.selected => {
-            workload.tally(tally::RUNQUEUE_LATENCY, &length.bound().to_string(), count);
+        Event::RunQueueLatency(length) if is_target => {
+            books.tally(id, tally::RUNQUEUE_LATENCY, &length.bound().to_string(), count);
         }
         Event::Quota { quota_us, period_us } => {
-            workload.gauges.insert(gauge::CPU_QUOTA_US.into(), quota_us);
-            workload.gauges.insert(gauge::CPU_PERIOD_US.into(), period_us);
+            books.builder.workload_mut(id).gauges.insert(gauge::CPU_QUOTA_US.into(), quota_us);
+            books.builder.workload_mut(id).gauges.insert(gauge::CPU_PERIOD_US.into(), period_us);
         }
         Event::MemoryLimit { bytes } => {
-            _ = workload.gauges.insert(gauge::MEMORY_LIMIT_BYTES.into(), bytes)
+            _ = books
+                .builder
+                .workload_mut(id)
+                .gauges
+                .insert(gauge::MEMORY_LIMIT_BYTES.into(), bytes)
         }
         _ => {}
     }
@@ -130,12 +136,12 @@ fn book_entry(books: &mut Books, slice: &RawSlice, entry: Entry) {
 fn count_files(books: &mut Books, id: WorkloadId, tally: &str, pool: Pool, bytes: u64) {
     for (stack, bytes) in books.spread_count(&[pool], bytes) {
         if let Some(file) = stack.and_then(|it| it.path.as_deref()) {
-            books.builder.workload_mut(id).tally(tally, file, bytes);
+            books.tally(id, tally, file, bytes);
         }
     }
 }
 
-fn count_cpu(workload: &mut Workload, mode: CpuMode, settings: Settings, ns: u64) {
+fn count_cpu(books: &mut Books, id: WorkloadId, mode: CpuMode, settings: Settings, ns: u64) {
     let counters = [
         (mode == CpuMode::User, counter::CPU_USER_NS),
         (mode != CpuMode::User, counter::CPU_KERNEL_NS),
@@ -144,7 +150,7 @@ fn count_cpu(workload: &mut Workload, mode: CpuMode, settings: Settings, ns: u64
         (settings.ssbd, counter::SSBD_CPU_NS),
         (settings.stibp, counter::STIBP_CPU_NS),
     ];
-    counters.iter().filter(|(applies, _)| *applies).for_each(|(_, name)| workload.count(name, ns));
+    counters.iter().filter(|(applies, _)| *applies).for_each(|(_, name)| books.count(id, name, ns));
 }
 
 fn count_threads(workload: &mut Workload, settings: Settings, threads: u64) {
@@ -186,18 +192,18 @@ fn estimate_lookups(books: &mut Books, slices: &[RawSlice]) {
     for name in [counter::D_LOOKUP_MISSES, counter::D_LOOKUP_NS] {
         profile.measured.insert(name.into(), Precision::Estimate);
     }
-    for (id, workload) in (0..).zip(&mut profile.workloads) {
-        let Some(&lookups) = workload.counters.get(counter::D_LOOKUPS) else { continue };
-        let sample = timed.get(&Some(id)).unwrap_or(&host);
-        let scale = lookups as f64 / sample.lookups.max(1) as f64;
-        workload.count(counter::D_LOOKUP_MISSES, (sample.misses as f64 * scale) as u64);
-        workload.count(counter::D_LOOKUP_NS, (sample.spent_ns as f64 * scale) as u64);
+    let lookups = profile.counts.iter().filter(|it| it.measure.name == counter::D_LOOKUPS);
+    for Count { slice, workload, value, .. } in Vec::from_iter(lookups.cloned()) {
+        let sample = timed.get(&Some(workload)).unwrap_or(&host);
+        let scaled = |part: u64| (part as f64 * value as f64 / sample.lookups.max(1) as f64) as u64;
+        books.builder.count(slice, workload, counter::D_LOOKUP_MISSES, scaled(sample.misses));
+        books.builder.count(slice, workload, counter::D_LOOKUP_NS, scaled(sample.spent_ns));
     }
 }
 
-fn grade_stacks(books: &mut Books, slices: &[RawSlice]) {
+fn grade_stacks(books: &mut Books, slice: &RawSlice) {
     let mut grades: BTreeMap<WorkloadId, [u64; 4]> = BTreeMap::new();
-    for Sample { cgroup, of, stack, .. } in slices.iter().flat_map(|slice| &slice.samples) {
+    for Sample { cgroup, of, stack, .. } in &slice.samples {
         let ran_in = match of {
             Sampled::Event(Event::Lock(wait)) if wait.by_holder => wait.holder.cgroup(),
             Sampled::Event(Event::FileLockAsked { still_open: true, .. }) => None,
@@ -215,9 +221,6 @@ fn grade_stacks(books: &mut Books, slices: &[RawSlice]) {
     }
     let names = [counter::STACKS, counter::STACKS_COMPLETE, counter::FRAMES, counter::FRAMES_NAMED];
     for (id, grade) in grades {
-        names
-            .iter()
-            .zip(grade)
-            .for_each(|(name, sum)| books.builder.workload_mut(id).count(name, sum));
+        names.iter().zip(grade).for_each(|(name, sum)| books.count(id, name, sum));
     }
 }

@@ -107,7 +107,7 @@ pub fn run(args: Args) -> Result<()> {
         writeln!(out, "{}", serde_json::to_string_pretty(&truth)?)?;
     } else {
         writeln!(out, "\n{comparison}\n\nWhat kprof saw:\n")?;
-        recording::print_report(&profile, crate::export::Format::Text, std::io::stdout())?;
+        recording::print_report(&profile, (crate::export::Format::Text, false), std::io::stdout())?;
     }
     if let Some(path) = &page {
         note(&format!("Wrote {}; open it in a browser for the flamegraphs", path.display()));

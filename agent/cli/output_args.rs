@@ -37,6 +37,9 @@ pub struct OutputArgs {
     /// Keep only the denials of this table, such as memory or pids
     #[arg(long, value_parser = named::<Table>, conflicts_with = "resource")]
     table: Option<Table>,
+    /// In a text report, add the lesser findings, the ledger, the workloads and the top functions
+    #[arg(long, env = "KPROF_FULL")]
+    full: bool,
     /// In an SVG, put the innermost functions at the root
     #[arg(long)]
     invert: bool,
@@ -52,7 +55,7 @@ pub struct OutputArgs {
 
 impl OutputArgs {
     pub fn selection(&self) -> Selection {
-        let &OutputArgs { own, resource, table, invert, .. } = self;
+        let &OutputArgs { own, resource, table, invert, full, .. } = self;
         let (cgroup, victims, culprit) =
             (self.cgroup.clone(), self.victim.clone(), self.culprit.clone());
         Selection {
@@ -63,6 +66,7 @@ impl OutputArgs {
             resource,
             table,
             invert,
+            full,
             ..Selection::of(View::from_name(self.view.trim()))
         }
     }

@@ -35,6 +35,9 @@ pub struct Args {
     /// How to print the report
     #[arg(long, env = "KPROF_REPORT_FORMAT", default_value = "text", ignore_case = true)]
     format: ReportFormat,
+    /// In the text report, add the lesser findings, the ledger, the workloads and the top functions
+    #[arg(long, env = "KPROF_FULL")]
+    full: bool,
     #[command(flatten)]
     fail_on: FailOn,
     /// Exit with the command's status if that is not 0
@@ -104,10 +107,10 @@ pub fn run(args: Args) -> Result<()> {
     let format = if args.format == ReportFormat::Json { Format::Json } else { Format::Text };
     if is_piped {
         exit::after(file::encode(&profile, &mut stdout()).and_then(|()| Ok(stdout().flush()?)))?;
-        exit::after(recording::print_report(&profile, format, stderr()))?;
+        exit::after(recording::print_report(&profile, (format, args.full), stderr()))?;
     } else {
         let saved = save(&profile, &args.output);
-        let printed = recording::print_report(&profile, format, stdout());
+        let printed = recording::print_report(&profile, (format, args.full), stdout());
         saved?;
         note(&format!(
             "Wrote {0}; see the flamegraphs with: kprof view {0}",

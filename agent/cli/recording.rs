@@ -12,9 +12,9 @@ use crate::atomic_file;
 use crate::attribute::Attribution;
 use crate::collect::Collector;
 use crate::export::{self, Format, Selection};
-use crate::finding::{self, Finding, Tracker, Update};
-use crate::profile::Profile;
+use crate::finding::{self, Judge, Update};
 use crate::profile::reduce::{Merger, SizeLimit};
+use crate::profile::{Episode, Profile};
 use crate::raw::Window;
 
 const POLL: Duration = Duration::from_millis(100);
@@ -26,8 +26,8 @@ const SIZE_LIMIT: SizeLimit = SizeLimit { slices: 240, lines: 200_000, ..SizeLim
 pub struct Recording {
     attribution: Attribution,
     whole: Merger<'static>,
-    tracker: Tracker,
-    episodes: Vec<Finding>,
+    judge: Judge,
+    episodes: Vec<Episode>,
     /// Where the raw windows go, and those so far.
     raw: Option<(PathBuf, Vec<Window>)>,
 }
@@ -35,8 +35,8 @@ pub struct Recording {
 impl Recording {
     pub fn new(raw: Option<&Path>) -> Self {
         let raw = raw.map(|path| (path.into(), Vec::new()));
-        let (attribution, tracker, episodes) = Default::default();
-        Recording { attribution, whole: Merger::new(SIZE_LIMIT), tracker, episodes, raw }
+        let (attribution, judge, episodes) = Default::default();
+        Recording { attribution, whole: Merger::new(SIZE_LIMIT), judge, episodes, raw }
     }
 
     pub fn add(&mut self, window: Window) {
@@ -45,29 +45,26 @@ impl Recording {
             windows.push(window);
         }
         self.whole.add(&profile);
-        let updates = self.tracker.add(&profile);
+        let updates = self.judge.add(&profile);
         self.keep(updates);
     }
 
     fn keep(&mut self, updates: Vec<Update>) {
-        self.episodes
-            .extend(updates.into_iter().filter(|it| it.is_over).flat_map(|it| it.findings));
-        self.tracker.dropped += finding::keep_worst(&mut self.episodes);
+        self.episodes.extend(updates.into_iter().filter(|it| it.is_over).map(|it| it.episode));
+        self.judge.dropped += finding::keep_worst(&mut self.episodes);
     }
 
     pub fn finish(mut self) -> Result<Profile> {
         if let Some((path, windows)) = &self.raw {
             atomic_file::write(path, |out| Ok(serde_json::to_writer(out, windows)?))?;
         }
-        let updates = self.tracker.finish();
+        let updates = self.judge.finish();
         self.keep(updates);
         let mut profile = self.whole.finish();
-        if profile.duration_ns() >= finding::LEAST_TRACKED_NS {
-            profile.episodes = Some(self.episodes);
-            profile.dropped.extend(
-                (self.tracker.dropped > 0).then(|| ("episodes".into(), self.tracker.dropped)),
-            );
-        }
+        profile.episodes = Some(self.episodes);
+        profile
+            .dropped
+            .extend((self.judge.dropped > 0).then(|| ("episodes".into(), self.judge.dropped)));
         Ok(profile)
     }
 }
@@ -108,8 +105,12 @@ pub fn progress_bar(length: Option<Duration>) -> ProgressBar {
     bar.with_style(ProgressStyle::with_template(template).unwrap_or(ProgressStyle::default_bar()))
 }
 
-pub fn print_report(profile: &Profile, format: Format, out: impl Write) -> Result<()> {
+pub fn print_report(
+    profile: &Profile,
+    (format, full): (Format, bool),
+    out: impl Write,
+) -> Result<()> {
     let mut out = BufWriter::new(out);
-    export::write(profile, format, &Selection::default(), &mut out)?;
+    export::write(profile, format, &Selection { full, ..Selection::default() }, &mut out)?;
     Ok(out.flush()?)
 }

@@ -29,7 +29,7 @@ pub fn now(attached: &Attached, counter_scales: &[Option<f64>]) -> Coverage {
         (counts("disk"), Exact, &[DISK_REQUESTS, DISK_BYTES]),
         (counts("disk"), Estimate, &[DISK_LATE_NS, DISK_SERVICE_NS]),
         (runs("eviction") && may_attach, Estimate, &[REFAULT_BYTES]),
-        (true, Exact, &[STACKS, STACKS_COMPLETE, FRAMES, FRAMES_NAMED]),
+        (true, Exact, &[BURSTS, BURSTS_NS, STACKS, STACKS_COMPLETE, FRAMES, FRAMES_NAMED]),
     ];
     for (_, precision, names) in groups.into_iter().filter(|(runs, ..)| *runs) {
         measured.extend(names.iter().map(|&name| (name.into(), precision)));

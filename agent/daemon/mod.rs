@@ -141,9 +141,11 @@ fn keep(windows: &Receiver<Profile>, api: &Api, sinks: &mut [Box<dyn Sink>]) -> 
             }
             Err(RecvTimeoutError::Disconnected) => return close(api, sinks),
         };
-        api.metrics.observe(&window);
         let offered = sinks.iter_mut().try_for_each(|sink| sink.window(&window));
-        let stored = api.store.append(window).and_then(|updates| tell(&updates, api, sinks));
+        let stored = api
+            .store
+            .judge_and_append(window, |it| api.metrics.observe(it))
+            .and_then(|updates| tell(&updates, api, sinks));
         if let Err(error) = stored.and(offered) {
             api.metrics.count_dropped("unencodable_windows", 1);
             warn!("cannot encode a window: {error:#}");
@@ -153,7 +155,7 @@ fn keep(windows: &Receiver<Profile>, api: &Api, sinks: &mut [Box<dyn Sink>]) -> 
 }
 
 fn tell(updates: &[Update], api: &Api, sinks: &mut [Box<dyn Sink>]) -> Result<()> {
-    let times = || updates.iter().flat_map(|it| &it.findings).map(|it| &it.particulars);
+    let times = || updates.iter().map(|it| &it.finding.particulars);
     let extent =
         times().map(|it| it.start_unix_ns).min().zip(times().map(|it| it.end_unix_ns).max());
     let Some((start, to_unix_ns)) = extent.filter(|_| sinks.iter().any(|it| it.wants_news()))

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::attribute::apportion;
 use crate::finding::Update;
-use crate::profile::{Finding, Identity, Process, Profile, Role, Table, WorkloadId, reduce};
+use crate::profile::{
+    Finding, Identity, Process, Profile, Role, Table, WorkloadId, apportion, reduce,
+};
 use crate::text::{count, duration};
 
-/// One finding of an episode that has started or ended.
+/// An episode that has started or ended.
 pub struct News<'a> {
     pub is_new: bool,
     pub is_over: bool,
@@ -39,12 +40,13 @@ pub struct Notice {
 pub fn news<'a>(updates: &'a [Update], history: &Profile) -> Vec<News<'a>> {
     let ids = history.workloads.iter().map(|it| it.identity.cgroup.as_str()).zip(0..).collect();
     let history = &History { profile: history, ids };
-    let of_update = |&Update { is_new, is_over, ref findings, .. }: &'a Update| {
-        let tell =
-            move |finding| News { is_new, is_over, finding, notices: notices(finding, history) };
-        findings.iter().map(tell)
+    let tell = |&Update { is_new, is_over, ref finding, .. }: &'a Update| News {
+        is_new,
+        is_over,
+        finding,
+        notices: notices(finding, history),
     };
-    updates.iter().flat_map(of_update).collect()
+    updates.iter().map(tell).collect()
 }
 
 /// A pod goes by its own name, without its container's.
@@ -264,7 +266,16 @@ pub mod tests {
         finding.summary = "indexer made api and hog wait on /secret".into();
         finding.fix = "List /secret less often.".into();
         finding.particulars.object = Some("/secret".into());
-        (Update { serial: 1, is_new: true, is_over: true, findings: vec![finding] }, profile)
+        (
+            Update {
+                serial: 1,
+                is_new: true,
+                is_over: true,
+                episode: crate::finding::episodes(&profile)[0].clone(),
+                finding,
+            },
+            profile,
+        )
     }
 
     #[test]
@@ -301,9 +312,9 @@ pub mod tests {
         let object = |update: &Update| {
             news(std::slice::from_ref(update), &profile).remove(0).notices.remove(0).object
         };
-        update.findings[0].victims = vec!["/batch/indexer".into()];
+        update.finding.victims = vec!["/batch/indexer".into()];
         assert_eq!(object(&update).as_deref(), Some("/secret"));
-        update.findings[0].particulars.chain.push(Link {
+        update.finding.particulars.chain.push(Link {
             workload: "/batch/indexer".into(),
             resource: crate::profile::Resource::Cpu,
             culprit: Some("/hog".into()),

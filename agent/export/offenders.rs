@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::profile::counter::gauge;
@@ -34,8 +33,7 @@ pub struct Offender {
     /// What it lost to others in turn.
     #[serde(default)]
     pub lost_ns: u64,
-    /// Warnings that name it as the culprit. A victim also stands in its culprit's way, so those are
-    /// left out whose victims took more from it than it from them.
+    /// Warnings that name it as the culprit.
     pub episodes: u64,
     /// The victims of those.
     pub victims: BTreeSet<Owner>,
@@ -119,8 +117,6 @@ struct Books {
     offenders: Vec<Offender>,
     /// For each workload, its place among them.
     places: Vec<usize>,
-    /// By the places of the culprit and the victim.
-    taken_ns: FxHashMap<(usize, usize), u64>,
 }
 
 impl Books {
@@ -133,7 +129,7 @@ impl Books {
             })
         };
         let places = profile.workloads.iter().map(place).collect();
-        Books { offenders, places, taken_ns: FxHashMap::default() }
+        Books { offenders, places }
     }
 
     fn neighbour(
@@ -152,7 +148,6 @@ impl Books {
             let victim = self.places[cause.victim as usize];
             if let Some(culprit) = culprit.filter(|&it| it != victim) {
                 add(&mut self.offenders[victim].lost_ns, *lost_ns);
-                add(self.taken_ns.entry((culprit, victim)).or_default(), *lost_ns);
                 add(caused.entry((culprit, cause.resource)).or_default(), *lost_ns);
             }
         }
@@ -174,18 +169,14 @@ impl Books {
                 continue;
             };
             let culprit = self.places[culprit as usize];
-            let taken = |from, by| self.taken_ns.get(&(by, from)).copied().unwrap_or(0);
-            let is_wronged = |&victim: &usize| {
-                victim != culprit
-                    && (episode.lost_ns.is_none()
-                        || taken(victim, culprit) >= taken(culprit, victim))
-            };
             let victims = episode
                 .victims
                 .iter()
                 .filter_map(|path| Some(self.places[*ids.get(path)? as usize]));
-            let others: Vec<Owner> =
-                victims.filter(is_wronged).map(|it| self.offenders[it].owner.clone()).collect();
+            let others: Vec<Owner> = victims
+                .filter(|&it| it != culprit)
+                .map(|it| self.offenders[it].owner.clone())
+                .collect();
             let offender = &mut self.offenders[culprit];
             // A flood harms the whole host, and has no victim of its own.
             offender.episodes += u64::from(!others.is_empty() || episode.victims.is_empty());
@@ -275,21 +266,6 @@ mod tests {
             (Some(3_600_000_000), 4_000_000_000, None)
         );
         assert_eq!((hog.total_caused_ns(), hog.episodes, hog.memory_bytes), (0, 0, Some(7)));
-    }
-
-    #[test]
-    fn a_victim_that_stood_in_its_culprits_way_is_not_accused() {
-        let profile = synthetic::incident();
-        let warning = crate::finding::occurrences(&profile).remove(0);
-        let reverse = Finding {
-            culprit: Some("/shop/api".into()),
-            victims: vec!["/batch/indexer".into()],
-            ..warning.clone()
-        };
-        let mut books = Books::of(&profile);
-        books.add_harm(&profile);
-        books.add_episodes(&profile, &[reverse, warning]);
-        assert_eq!(Vec::from_iter(books.offenders.iter().map(|it| it.episodes)), [0, 1, 0]);
     }
 
     #[test]

@@ -30,6 +30,8 @@ pub struct Selection {
     pub resource: Option<Resource>,
     pub table: Option<Table>,
     pub invert: bool,
+    /// A text report has more than its first screen.
+    pub full: bool,
     /// Keeps the stacks that pass through this function.
     pub function: Option<String>,
     /// Keeps those that begin so, or inverted, end so. Each name has a letter and a colon before it.
@@ -54,9 +56,9 @@ pub fn named<T: DeserializeOwned>(name: &str) -> Result<T, String> {
 
 impl Selection {
     /// As in a URL.
-    pub const PARAMETERS: [&str; 10] = [
+    pub const PARAMETERS: [&str; 11] = [
         "view", "cgroup", "own", "victim", "culprit", "resource", "table", "invert", "function",
-        "zoom",
+        "zoom", "full",
     ];
 
     pub fn of(view: View) -> Self {
@@ -75,6 +77,7 @@ impl Selection {
             "resource" => self.resource = Some(named(value)?),
             "table" => self.table = Some(named(value)?),
             "invert" => self.invert = is_on,
+            "full" => self.full = is_on,
             "function" => self.function = Some(value.into()),
             "zoom" => self.zoom = lines.collect(),
             _ => return Err(format!("there is no parameter {parameter:?}")),
@@ -150,7 +153,12 @@ impl Selection {
     }
 
     /// `findings` are the selection's own. Of other workloads, only their evidence stays.
-    fn narrow<'a>(&self, profile: &'a Profile, findings: &[Finding]) -> Cow<'a, Profile> {
+    fn narrow<'a>(
+        &self,
+        profile: &'a Profile,
+        episodes: &[Episode],
+        findings: &[Finding],
+    ) -> Cow<'a, Profile> {
         let (parties, mut narrowed) = (self.parties(profile), Cow::Borrowed(profile));
         if self.picks_lines() || self.function.is_some() || !self.zoom.is_empty() {
             let cut = narrowed.to_mut();
@@ -167,10 +175,20 @@ impl Selection {
                     && (origin.view != self.view || self.has_path(profile, origin))
             });
         }
+        // What is left might be judged otherwise, so it takes the verdicts along.
+        let kept = || {
+            let is_its = |it: &&Episode| {
+                finding::of_whole(it).is_some_and(|it| self.has_finding(profile, &it))
+            };
+            Some(episodes.iter().filter(is_its).cloned().collect())
+        };
+        if let Cow::Owned(cut) = &mut narrowed {
+            cut.episodes = kept();
+        }
         let Some(subjects) = parties.subjects() else { return narrowed };
         let mut cut = narrowed.focus_on(&subjects);
         cut.keep_only_evidence(subjects.iter().filter(|&&it| it).count(), findings);
-        cut.episodes.iter_mut().for_each(|all| all.retain(|it| self.has_finding(profile, it)));
+        cut.episodes = kept();
         Cow::Owned(cut)
     }
 
@@ -213,7 +231,7 @@ impl Selection {
 
     fn has_finding(&self, profile: &Profile, finding: &Finding) -> bool {
         let (paths, path) = (self.paths_in(profile), |typed: &String| path_of(profile, typed));
-        (paths.is_empty() || finding.cgroups().any(|it| self.is_inside(&paths, it)))
+        (paths.is_empty() || finding.parties().any(|it| self.is_inside(&paths, it)))
             && (self.victims.is_empty()
                 || self.victims.iter().any(|it| finding.victims.contains(&path(it))))
             && self
@@ -300,6 +318,9 @@ fn by_name(profile: &Profile, name: &str) -> Option<String> {
         profile.workloads.iter().filter(is_called).map(|it| &*it.identity).collect();
     let first = found.first()?;
     let is_one = found.len() == 1
+        || found
+            .iter()
+            .all(|it| it.container_id.is_some() && it.container_id == first.container_id)
         || found.iter().all(|it| it.pod_uid.is_some() && it.pod_uid == first.pod_uid);
     let mut above = std::path::Path::new(&first.cgroup).ancestors().filter_map(|it| it.to_str());
     above
@@ -343,11 +364,12 @@ pub struct Excerpt<'a> {
 
 impl<'a> Excerpt<'a> {
     pub fn of(profile: &'a Profile, selection: &Selection) -> Self {
-        // The rules see the whole host, so that narrowing a report never changes a verdict.
-        let mut occurrences = finding::occurrences(profile);
+        // The judge sees the whole host, so that narrowing a report never changes a verdict.
+        let episodes = finding::episodes(profile);
+        let mut occurrences = finding::occurrences_of(profile, &episodes);
         occurrences.retain(|finding| selection.has_finding(profile, finding));
         let findings = finding::stories(occurrences.clone());
-        let narrowed = selection.narrow(profile, &occurrences);
+        let narrowed = selection.narrow(profile, &episodes, &occurrences);
         let ids = profile.workloads_at(narrowed.workloads.iter().map(|it| &it.identity.cgroup));
         Excerpt {
             profile: narrowed,

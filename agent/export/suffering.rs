@@ -13,6 +13,7 @@ use crate::text::{count, duration, percent};
 
 /// Targets that are not badly hit fill the list up to this length.
 const USUAL_WORKLOADS: usize = 5;
+const FIRST_PRINTED: usize = 3;
 const MAX_PRINTED: usize = 10;
 const MAX_PARTS: usize = 4;
 /// A smaller part of a workload's time is not printed.
@@ -94,11 +95,12 @@ fn sufferer<'a>(
     }
 }
 
-pub fn write(sufferers: &[Sufferer], out: &mut dyn Write) -> Result<()> {
+pub fn write(sufferers: &[Sufferer], is_full: bool, out: &mut dyn Write) -> Result<()> {
     if sufferers.is_empty() {
         return Ok(());
     }
-    let (shown, rest) = sufferers.split_at(sufferers.len().min(MAX_PRINTED));
+    let (shown, rest) =
+        sufferers.split_at(sufferers.len().min(if is_full { MAX_PRINTED } else { FIRST_PRINTED }));
     writeln!(out, "Who suffered (100% is the time that a workload had work to do)")?;
     let rows: Vec<Vec<String>> = shown.iter().flat_map(rows).collect();
     columns::write(out, &["WORKLOAD", ">SHARE", ">TIME", "SPENT", "CULPRIT"], &rows)?;

@@ -17,7 +17,7 @@ fn export(profile: &Profile, format: Format, view: View, cgroup: Option<&str>) -
     write(
         profile,
         format,
-        &Selection { cgroup: cgroup.map(Into::into), ..Selection::of(view) },
+        &Selection { cgroup: cgroup.map(Into::into), full: true, ..Selection::of(view) },
         &mut out,
     )
     .unwrap();

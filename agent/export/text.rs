@@ -1,15 +1,16 @@
-//! The report for people: who suffered, findings, the ledger, workloads, top functions, then its own gaps.
+//! The report for people: the verdict on one screen, and on request all that lies behind it.
 
 use std::io::Write;
 
 use anyhow::Result;
 
 use super::{Excerpt, Selection, columns, denials, functions, suffering};
-use crate::finding::Finding;
+use crate::finding::{Finding, Outlook};
 use crate::profile::*;
-use crate::text::{bytes, count, duration, percent, printable};
+use crate::text::{bytes, count, counted, duration, percent, printable};
 use crate::time::{moment, moment_after};
 
+const FIRST_FINDINGS: usize = 3;
 const LEDGER_LINES: usize = 12;
 const WORKLOAD_LINES: usize = 15;
 const FUNCTION_LINES: usize = 10;
@@ -17,26 +18,52 @@ const UNKNOWN: &str = "-";
 
 pub fn write(excerpt: &Excerpt, selection: &Selection, out: &mut dyn Write) -> Result<()> {
     let profile = &*excerpt.profile;
-    head(excerpt, out)?;
-    denials::write(profile, out)?;
-    ledger(profile, out)?;
-    workloads(excerpt, out)?;
-    top_functions(profile, selection, out)?;
-    recording(profile, out)
-}
-
-/// The report up to its findings.
-pub fn verdict(profile: &Profile, selection: &Selection, out: &mut dyn Write) -> Result<()> {
-    head(&Excerpt::of(profile, selection), out)
-}
-
-fn head(excerpt: &Excerpt, out: &mut dyn Write) -> Result<()> {
-    let outlook = excerpt.outlook().in_words(excerpt.whole);
-    if !outlook.is_empty() {
-        writeln!(out, "{}\n", outlook.join("\n"))?;
+    let untold = head(excerpt, selection.full, out)?;
+    // With no warning to read, where the time went is the next question.
+    let has_functions =
+        selection.full || selection.view != View::Cpu || excerpt.outlook() != Outlook::Trouble;
+    if selection.full {
+        denials::write(profile, out)?;
+        ledger(profile, out)?;
+        workloads(excerpt, out)?;
     }
-    suffering::write(&suffering::sufferers(excerpt), out)?;
-    excerpt.findings.iter().try_for_each(|it| finding(it, out))
+    if has_functions {
+        top_functions(profile, selection, out)?;
+    }
+    if !selection.full {
+        let rest = [
+            (untold, "more finding"),
+            (profile.ledger().len(), "ledger line"),
+            (profile.workloads.len(), "workload"),
+        ];
+        let rest = rest.iter().filter(|it| it.0 > 0).map(|&(number, what)| counted(number, what));
+        let rest = Vec::from_iter(rest.chain(["each probe's state".into()])).join(", ");
+        writeln!(out, "--full adds {rest}.")?;
+    }
+    recording(profile, selection.full, out)
+}
+
+/// The report up to who suffered.
+pub fn verdict(profile: &Profile, selection: &Selection, out: &mut dyn Write) -> Result<()> {
+    head(&Excerpt::of(profile, selection), true, out).map(drop)
+}
+
+/// Returns how many findings it left out.
+fn head(excerpt: &Excerpt, is_full: bool, out: &mut dyn Write) -> Result<usize> {
+    let outlook = excerpt.outlook();
+    let words = outlook.in_words(excerpt.whole);
+    if !words.is_empty() {
+        writeln!(out, "{}\n", words.join("\n"))?;
+    }
+    let is_shown = |&(rank, it): &(usize, &Finding)| {
+        is_full
+            || rank < FIRST_FINDINGS
+                && (it.severity > Severity::Info || outlook != Outlook::Trouble)
+    };
+    let shown = excerpt.findings.iter().enumerate().filter(is_shown);
+    shown.clone().try_for_each(|(_, it)| finding(it, out))?;
+    suffering::write(&suffering::sufferers(excerpt), is_full, out)?;
+    Ok(excerpt.findings.len() - shown.count())
 }
 
 pub fn finding(finding: &Finding, out: &mut dyn Write) -> Result<()> {
@@ -76,13 +103,25 @@ pub fn when(finding: &Finding) -> String {
     format!("from {} to {end}, worst at {worst}{beyond}", moment(start))
 }
 
-/// A line for the processes of each side, and one for the object.
+/// A line for what the worst victim felt, one for the processes of each side, and one for the object.
 pub fn parties(finding: &Finding) -> Vec<String> {
     let side =
         |role| finding.processes(role).map(Process::to_string).collect::<Vec<_>>().join(", ");
     let object = finding.particulars.object.clone().unwrap_or_default();
-    let lines =
-        [("culprit", side(Role::Culprit)), ("victim", side(Role::Victim)), ("object", object)];
+    let Particulars { slowdown, longest_stall_ns, .. } = finding.particulars;
+    let felt = [
+        slowdown.map(|it| format!("{it:.1} times slower")),
+        longest_stall_ns
+            .filter(|&it| it >= 1_000_000)
+            .map(|it| format!("stalls of up to {}", duration(it))),
+    ];
+    let felt = Vec::from_iter(felt.into_iter().flatten()).join(", ");
+    let lines = [
+        ("harm", felt),
+        ("culprit", side(Role::Culprit)),
+        ("victim", side(Role::Victim)),
+        ("object", object),
+    ];
     lines
         .into_iter()
         .filter(|(_, text)| !text.is_empty())
@@ -227,10 +266,10 @@ pub fn provenance(profile: &Profile) -> String {
     format!("{} on {} from {start}", duration(profile.duration_ns()), printable(&profile.host.name))
 }
 
-fn recording(profile: &Profile, out: &mut dyn Write) -> Result<()> {
+fn recording(profile: &Profile, is_full: bool, out: &mut dyn Write) -> Result<()> {
     let Host { kernel, cpus, .. } = &profile.host;
     writeln!(out, "Recorded {} (Linux {}, {cpus} CPUs)", provenance(profile), printable(kernel))?;
-    for probe in &profile.probes {
+    for probe in profile.probes.iter().filter(|_| is_full) {
         let state = match probe.mode {
             Mode::Off => "is off".to_owned(),
             _ if probe.reason.is_none() => continue,
@@ -239,7 +278,10 @@ fn recording(profile: &Profile, out: &mut dyn Write) -> Result<()> {
         let reason = printable(probe.reason.as_deref().unwrap_or("no reason was recorded"));
         writeln!(out, "  Probe {} {state}: {reason}", printable(&probe.name))?;
     }
-    super::rests::in_words(profile).iter().try_for_each(|line| writeln!(out, "  {line}"))?;
+    super::rests::in_words(profile)
+        .iter()
+        .filter(|_| is_full)
+        .try_for_each(|line| writeln!(out, "  {line}"))?;
     let dropped = profile.dropped.iter().filter(|&(_, &lost)| lost > 0);
     let dropped: Vec<String> =
         dropped.map(|(cause, &lost)| format!("{} {}", count(lost), printable(cause))).collect();

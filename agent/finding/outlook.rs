@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Finding, Severity, is_large_loss};
+use super::toll::is_large_loss;
 use crate::profile::counter::fact;
-use crate::profile::{Losses, Profile, Resource, WorkloadId};
+use crate::profile::{Finding, Losses, Profile, Resource, Severity, WorkloadId};
 use crate::text::{count, printable, rough_duration};
 
 /// Drops that take waits or whole windows with them, and how many a second could hide a warning.

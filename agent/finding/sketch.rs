@@ -31,8 +31,13 @@ impl Sketch {
         let id = self.workload(cgroup);
         for &(name, value) in counters {
             self.0.profile.measured.insert(name.into(), Precision::Exact);
-            self.0.workload_mut(id).count(name, value);
+            self.0.count(0, id, name, value);
         }
+    }
+
+    pub fn tally(&mut self, cgroup: &str, tally: &str, label: &str, value: u64) {
+        let id = self.workload(cgroup);
+        self.0.tally(0, id, tally, label, value);
     }
 
     pub fn profile_mut(&mut self) -> &mut Profile {

@@ -328,9 +328,6 @@ fn successful(answer: Response<Bytes>) -> Result<Bytes> {
         _ if answer.status() == 401 => bail!(
             "its agent wants another token; give --token-file, or restart it if its Secret has changed"
         ),
-        Some(said) if said.starts_with("there is no such route") => {
-            bail!("its agent is too old; upgrade it")
-        }
         Some(said) => bail!("its agent says: {said}"),
         None => bail!("its agent answers {}", answer.status()),
     }

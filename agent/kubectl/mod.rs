@@ -16,6 +16,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
 
+use crate::text::counted;
 use crate::text::printable;
 use crate::time::{now_unix_ns, parse_since, unix_seconds};
 use cluster::Cluster;
@@ -149,9 +150,4 @@ pub fn run() -> ExitCode {
 
 fn note(line: &str) {
     let _ = writeln!(std::io::stderr(), "{}", printable(line));
-}
-
-/// Such as `1 node` or `3 nodes`.
-fn counted(number: usize, noun: &str) -> String {
-    format!("{} {noun}{}", crate::text::count(number as u64), if number == 1 { "" } else { "s" })
 }

@@ -65,7 +65,7 @@ pub async fn episodes(
     let take = |node: &str, mut listing: Listing, unseen: &Unseen, gaps: &mut Gaps| {
         gaps.check(node, &listing, unseen, range);
         listing.episodes.retain(&is_wanted);
-        finding::keep_worst(&mut listing.episodes);
+        finding::worst_first(&mut listing.episodes);
         episodes.extend(
             finding::stories(listing.episodes)
                 .into_iter()

@@ -65,7 +65,7 @@ pub struct Object {
 
 /// libbpf explains itself at length, which helps only those who ask.
 fn route_libbpf_messages() {
-    let verbose = std::env::var_os("KPROF_LIBBPF_LOG").is_some();
+    let verbose = std::env::var_os("KPROF_LIBBPF_LOG").is_some_and(|it| it != "0");
     let print: libbpf_rs::PrintCallback = |_, message| eprint!("{message}");
     libbpf_rs::set_print(verbose.then_some((libbpf_rs::PrintLevel::Info, print)));
 }

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
 use hashbrown::HashTable;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::*;
 
@@ -18,6 +18,8 @@ pub struct Builder {
     blame: Index,
     denials: Index,
     samples: Index,
+    counts: Index,
+    measures: FxHashSet<Arc<Measure>>,
 }
 
 /// The hashes and positions of a table's rows. The keys stay in the table alone.
@@ -120,6 +122,51 @@ impl Builder {
         match rows.get_mut(at as usize) {
             Some(row) => row.value = row.value.saturating_add(sample.value),
             None => rows.push(sample),
+        }
+    }
+
+    /// Adds to a counter in one slice, and to the workload's total.
+    pub fn count(&mut self, slice: SliceId, workload: WorkloadId, name: &str, value: u64) {
+        self.measure(slice, workload, Measure { name: name.into(), label: None }, value);
+    }
+
+    /// The same for one label of a tally.
+    pub fn tally(
+        &mut self,
+        slice: SliceId,
+        workload: WorkloadId,
+        name: &str,
+        label: &str,
+        value: u64,
+    ) {
+        self.measure(
+            slice,
+            workload,
+            Measure { name: name.into(), label: Some(label.into()) },
+            value,
+        );
+    }
+
+    fn measure(&mut self, slice: SliceId, workload: WorkloadId, measure: Measure, value: u64) {
+        if value == 0 {
+            return;
+        }
+        self.workload_mut(workload).add_to_totals(&measure, value);
+        let measure = self.measures.get(&measure).cloned().unwrap_or_else(|| {
+            let shared = Arc::new(measure);
+            self.measures.insert(shared.clone());
+            shared
+        });
+        self.add_count(Count { slice, workload, measure, value });
+    }
+
+    /// It leaves the workload's totals as they are.
+    pub(super) fn add_count(&mut self, count: Count) {
+        let (rows, key) = (&mut self.profile.counts, (count.slice, count.workload, &count.measure));
+        let at = self.counts.place(rows, key, |it| (it.slice, it.workload, &it.measure));
+        match rows.get_mut(at as usize) {
+            Some(row) => row.value = row.value.saturating_add(count.value),
+            None => rows.push(count),
         }
     }
 

@@ -5,6 +5,10 @@ pub const CPU_KERNEL_NS: &str = "cpu_kernel_ns";
 /// The part of the kernel time that lies inside timed waits: spinning for a lock, and reclaim.
 pub const CPU_IN_WAITS_NS: &str = "cpu_in_waits_ns";
 
+/// How often its threads went to sleep, and their CPU time. Both leave out a thread's last second.
+pub const BURSTS: &str = "bursts";
+pub const BURSTS_NS: &str = "bursts_ns";
+
 pub const FADVISE_CALLS: &str = "fadvise_calls";
 pub const FADVISE_BYTES: &str = "fadvise_bytes";
 pub const FADVISE_NS: &str = "fadvise_ns";
@@ -96,6 +100,16 @@ pub mod tally {
     /// Threads seen, by setting: `seccomp-filter`, `seccomp-strict`, `ssbd`, `ssbd-forced`,
     /// `stibp`, `stibp-forced` or `none`.
     pub const MITIGATIONS: &str = "mitigations";
+    /// Time in stalls, by their length in microseconds.
+    pub const STALLS: &str = "stall_ns_by_length_us";
+    /// Time that threads with a positive nice level waited for a CPU, by that level.
+    pub const NICE_WAITS: &str = "cpu_wait_ns_by_nice";
+    /// Where one workload stands for several culprits: what each took, by its name.
+    pub const MEMBERS: &str = "members";
+
+    /// These say who was there, and not how much was done. They are not kept by slice.
+    pub const DESCRIPTIVE: [&str; 6] =
+        [PROCESSES, INNER_PIDS, PARENTS, ARGUMENTS, MITIGATIONS, MEMBERS];
 }
 
 pub mod fact {

@@ -5,8 +5,7 @@ use std::mem::take;
 use super::*;
 
 impl Profile {
-    /// The slices that overlap a range. Counters are not kept by slice, so a cut makes them
-    /// estimates: each shrinks as the workload's samples of that kind do, or else as time does.
+    /// The slices that overlap a range.
     pub fn between(&self, from_unix_ns: u64, to_unix_ns: u64) -> Profile {
         let overlaps = |_, slice: &Slice| {
             slice.start_unix_ns < to_unix_ns
@@ -18,10 +17,7 @@ impl Profile {
     /// The slices whose middles lie in a range, or failing any, those that overlap it. With
     /// `outside`, the rest.
     pub fn around(&self, (from_unix_ns, to_unix_ns): (u64, u64), outside: bool) -> Profile {
-        let holds = |slice: &Slice| {
-            (from_unix_ns..=to_unix_ns)
-                .contains(&slice.start_unix_ns.saturating_add(slice.duration_ns / 2))
-        };
+        let holds = |slice: &Slice| (from_unix_ns..=to_unix_ns).contains(&slice.middle_unix_ns());
         let overlaps =
             |slice: &Slice| slice.start_unix_ns < to_unix_ns && slice.end_unix_ns() > from_unix_ns;
         let has_any = self.slices.iter().any(holds);
@@ -61,10 +57,11 @@ impl Profile {
         self.blame.retain(|row| cut.keeps(row.slice));
         self.denials.retain(|row| cut.keeps(row.slice));
         self.samples.retain(|row| cut.keeps(row.slice));
+        self.counts.retain(|row| cut.keeps(row.slice));
         self.close_up(&cut).without_unused_stacks()
     }
 
-    pub(super) fn without_unused_stacks(mut self) -> Profile {
+    pub fn without_unused_stacks(mut self) -> Profile {
         let (stacks, frames) = (take(&mut self.stacks), take(&mut self.frames));
         self.with_stacks_of(&Profile { stacks, frames, ..Profile::default() })
     }
@@ -76,6 +73,7 @@ impl Profile {
             blame: copies(&self.blame, |row| cut.keeps(row.slice)),
             denials: copies(&self.denials, |row| cut.keeps(row.slice)),
             samples: copies(&self.samples, |row| cut.keeps(row.slice)),
+            counts: copies(&self.counts, |row| cut.keeps(row.slice)),
             ..self.without_workloads()
         };
         copy.close_up(&cut).with_stacks_of(self)
@@ -88,7 +86,11 @@ impl Profile {
         self.slices = slices.filter_map(|(slice, id)| id.and(Some(slice))).collect();
         self.renumber_slices(|id| cut.new_ids[id as usize].unwrap_or_default());
         if self.slices.len() < cut.new_ids.len() {
-            self.prorate(whole_ns, &cut.weights);
+            self.add_up_counts();
+            self.share_cost(whole_ns);
+            if self.counts_are_estimates {
+                self.measured.values_mut().for_each(|precision| *precision = Precision::Estimate);
+            }
         }
         self
     }
@@ -97,28 +99,16 @@ impl Profile {
         self.blame.iter_mut().for_each(|row| row.slice = new_id(row.slice));
         self.denials.iter_mut().for_each(|row| row.slice = new_id(row.slice));
         self.samples.iter_mut().for_each(|row| row.slice = new_id(row.slice));
+        self.counts.iter_mut().for_each(|row| row.slice = new_id(row.slice));
     }
 
-    fn prorate(&mut self, whole_ns: u64, whole: &[Weights]) {
+    /// kprof measures its own cost once in a window.
+    fn share_cost(&mut self, whole_ns: u64) {
         let by_time = self.duration_ns() as f64 / whole_ns.max(1) as f64;
-        let weights = weight_by_view(self).into_iter().zip(whole);
-        let scale = |value: &mut u64, share: f64| *value = (*value as f64 * share).round() as u64;
-        for (workload, (kept, all)) in self.workloads.iter_mut().zip(weights) {
-            let share = |name: &str| {
-                let view = view_behind(name);
-                if all[view] > 0.0 { kept[view] / all[view] } else { by_time }
-            };
-            workload.counters.iter_mut().for_each(|(name, value)| scale(value, share(name)));
-            for (name, labels) in &mut workload.tallies {
-                let share = share(name);
-                labels.iter_mut().for_each(|(_, value)| scale(value, share));
-            }
-        }
-        self.measured.values_mut().for_each(|precision| *precision = Precision::Estimate);
         let cost = &mut self.cost;
         let programs = cost.programs.values_mut().flat_map(|it| [&mut it.runs, &mut it.run_ns]);
         for value in programs.chain([&mut cost.cpu_ns]).chain(&mut cost.bpf_ns) {
-            scale(value, by_time);
+            *value = (*value as f64 * by_time).round() as u64;
         }
     }
 
@@ -156,6 +146,10 @@ impl Profile {
         }
         let inside_count = workloads.kept.len();
         cut.renumber_workloads(|id| workloads.keep(id));
+        let counts = self.counts.iter().filter_map(|row| {
+            Some(Count { workload: workloads.new_ids[row.workload as usize]?, ..row.clone() })
+        });
+        cut.counts = counts.collect();
         cut.workloads = workloads.kept;
         cut.workloads[inside_count..].iter_mut().for_each(|workload| workload.selected = false);
         cut.with_stacks_of(self)
@@ -170,11 +164,13 @@ impl Profile {
             id
         });
         let (all, mut new_ids) = (take(&mut self.workloads), Vec::new());
-        for (workload, is_kept) in all.into_iter().zip(is_kept) {
+        for (workload, &is_kept) in all.into_iter().zip(&is_kept) {
             new_ids.push(self.workloads.len() as WorkloadId);
             self.workloads.extend(is_kept.then_some(workload));
         }
         self.renumber_workloads(|id| new_ids[id as usize]);
+        self.counts.retain(|row| is_kept[row.workload as usize]);
+        self.counts.iter_mut().for_each(|row| row.workload = new_ids[row.workload as usize]);
     }
 
     fn renumber_workloads(&mut self, mut new_id: impl FnMut(WorkloadId) -> WorkloadId) {
@@ -195,7 +191,7 @@ impl Profile {
         paths.map(|path| cgroup_path::is_within(path, cgroup)).collect()
     }
 
-    /// A copy with no workloads, blame, denials, samples, stacks or frames.
+    /// A copy with no workloads, rows, stacks or frames.
     pub(super) fn without_workloads(&self) -> Profile {
         Profile {
             host: self.host.clone(),
@@ -207,6 +203,7 @@ impl Profile {
             gaps: self.gaps.clone(),
             rests: self.rests.clone(),
             episodes: self.episodes.clone(),
+            counts_are_estimates: self.counts_are_estimates,
             ..Profile::default()
         }
     }
@@ -221,10 +218,9 @@ impl Profile {
     }
 }
 
-/// Which slices stay, and what must be known of the whole once the others are gone.
+/// Which slices stay.
 struct Cut {
     new_ids: Vec<Option<SliceId>>,
-    weights: Vec<Weights>,
 }
 
 impl Cut {
@@ -232,7 +228,7 @@ impl Cut {
         let mut ids = 0..;
         let slices = whole.slices.iter().enumerate();
         let new_ids = slices.map(|(index, it)| is_kept(index, it).then(|| ids.next())?).collect();
-        Cut { new_ids, weights: weight_by_view(whole) }
+        Cut { new_ids }
     }
 
     fn keeps(&self, slice: SliceId) -> bool {
@@ -267,33 +263,6 @@ impl<'a, T: Clone> Renumbering<'a, T> {
     }
 }
 
-/// The views whose samples show when a counter or tally grew.
-const TELLING: [View; 3] = [View::Cpu, View::Fadvise, View::Dentry];
-
-/// A workload's weight in each of those.
-type Weights = [f64; TELLING.len()];
-
-fn weight_by_view(profile: &Profile) -> Vec<Weights> {
-    let mut weights = vec![Weights::default(); profile.workloads.len()];
-    for Sample { origin, value, .. } in &profile.samples {
-        if let Some(view) = TELLING.iter().position(|it| *it == origin.view) {
-            weights[origin.workload as usize][view] += *value as f64;
-        }
-    }
-    weights
-}
-
-/// An index into [`TELLING`].
-fn view_behind(name: &str) -> usize {
-    let view = match name {
-        counter::NEGATIVE_DENTRIES | counter::tally::DENTRY_DIRECTORIES => View::Dentry,
-        counter::LRU_DRAINS => View::Fadvise,
-        _ if name.starts_with("fadvise") => View::Fadvise,
-        _ => View::Cpu,
-    };
-    TELLING.iter().position(|it| *it == view).unwrap_or_default()
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -326,6 +295,7 @@ mod tests {
         fn dropping_the_unmentioned_changes_no_row(profile in any_profile()) {
             let mut first = profile.part(0..1);
             first.workloads.iter_mut().for_each(|it| it.counters.clear());
+            first.counts.clear();
             let before = weights(&first);
             first.drop_unmentioned(&[]);
             prop_assert_eq!(weights(&first), before);
@@ -350,11 +320,16 @@ mod tests {
     }
 
     #[test]
-    fn a_range_makes_counters_estimates() {
-        let whole = incident();
-        let half = whole.between(0, whole.slices[2].start_unix_ns);
-        assert_eq!(half.cpu_ns(2).unwrap() * 2, whole.cpu_ns(2).unwrap());
-        assert_eq!(half.measured[counter::CPU_USER_NS], Precision::Estimate);
-        assert_eq!(whole.between(0, u64::MAX).measured, whole.measured);
+    fn the_counters_of_a_range_are_the_sum_of_its_slices() {
+        let mut builder = Builder::resume(incident());
+        builder.count(3, 2, counter::FADVISE_CALLS, 7);
+        let whole = builder.finish();
+        let halves = [whole.part(0..2), whole.part(2..4)];
+        assert_eq!(
+            halves.each_ref().map(|it| it.counter(2, counter::FADVISE_CALLS)),
+            [Some(0), Some(7)]
+        );
+        assert_eq!(halves[0].cpu_ns(2).unwrap() * 2, whole.cpu_ns(2).unwrap());
+        assert_eq!(halves[0].measured, whole.measured);
     }
 }

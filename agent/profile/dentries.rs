@@ -1,4 +1,4 @@
-//! When the dentry table is in trouble, and whose doing that is. The ledger and the rule agree on it.
+//! When the dentry table is in trouble, and whose doing that is. The ledger and the judge agree on it.
 
 use super::{DentryTable, Profile, WorkloadId, counter};
 
@@ -19,8 +19,12 @@ impl DentryTable {
     /// Whether making this many negative dentries in this time matters.
     pub fn is_flooded_by(&self, made: u64, duration_ns: u64) -> bool {
         let per_second = made as f64 * 1e9 / duration_ns.max(1) as f64;
-        made >= (self.buckets / 100).clamp(2_000, 40_000)
-            && per_second >= (self.buckets / 8).clamp(250, 10_000) as f64
+        made >= (self.buckets / 100).clamp(2_000, 40_000) && per_second >= self.flood_rate()
+    }
+
+    /// Negative dentries a second.
+    pub fn flood_rate(&self) -> f64 {
+        (self.buckets / 8).clamp(250, 10_000) as f64
     }
 
     /// The share of a look-up's time that goes to negative dentries. A look-up costs about one
@@ -45,15 +49,6 @@ impl DentryTable {
 }
 
 impl Profile {
-    /// The workloads that made negative dentries fast enough to matter, and how many.
-    pub fn dentry_flooders(&self) -> Vec<(WorkloadId, u64)> {
-        let Some(table) = self.host.dentry_table else { return Vec::new() };
-        let made = self
-            .workload_ids()
-            .filter_map(|id| Some((id, self.counter(id, counter::NEGATIVE_DENTRIES)?)));
-        made.filter(|&(_, made)| table.is_flooded_by(made, self.duration_ns())).collect()
-    }
-
     pub fn dentry_holder(&self) -> Option<WorkloadId> {
         let charged =
             |id| Some((id, *self.workload(id).gauges.get(counter::gauge::KERNEL_CACHE_BYTES)?));

@@ -16,6 +16,8 @@ pub enum Detail {
     Spinning(Lock),
     RunQueue(Behind),
     IdleWakeUp,
+    /// It runs under `SCHED_IDLE`, and so asked for what others leave.
+    Yielding,
     Steal,
     CpuQuota,
     OwnFadvise,
@@ -60,7 +62,7 @@ pub enum Detail {
     },
     /// Light lines that were added up to save room.
     Folded,
-    /// From a release that knows more details than this one.
+    /// From the first release, which stored only words.
     Text(Arc<str>),
 }
 
@@ -315,6 +317,7 @@ impl Detail {
         matches!(
             self,
             Detail::IdleWakeUp
+                | Detail::Yielding
                 | Detail::FileLock { standby: true, .. }
                 | Detail::Wait { on: Awaited::ByDesign, .. }
         )
@@ -349,6 +352,7 @@ impl Display for Detail {
             Detail::RunQueue(Behind::Kswapd) => "run queue, behind kswapd",
             Detail::RunQueue(Behind::Jbd2) => "run queue, behind jbd2",
             Detail::IdleWakeUp => "wake-up of an idle CPU",
+            Detail::Yielding => "run queue, at idle priority",
             Detail::Steal => "hypervisor steal",
             Detail::CpuQuota => "CPU quota",
             Detail::OwnFadvise => "waiting in its own fadvise",

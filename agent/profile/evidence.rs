@@ -5,10 +5,6 @@ use rustc_hash::FxHashSet;
 use super::counter::tally;
 use super::*;
 
-/// The tallies behind a finding's processes. The others name files that it need not have touched.
-const OF_PROCESSES: [&str; 4] =
-    [tally::PROCESSES, tally::INNER_PIDS, tally::PARENTS, tally::ARGUMENTS];
-
 impl Profile {
     /// The first `subjects` workloads stay whole. The others keep their names and totals, and the
     /// stacks that one of the findings rests on.
@@ -35,9 +31,12 @@ impl Profile {
         let parties: FxHashSet<WorkloadId> = evidence.iter().map(|&(id, _)| id).collect();
         for (id, workload) in (0..).zip(&mut self.workloads).skip(subjects) {
             let is_party = parties.contains(&id);
-            workload.tallies.retain(|name, _| is_party && OF_PROCESSES.contains(&name.as_str()));
+            workload
+                .tallies
+                .retain(|name, _| is_party && tally::DESCRIPTIVE.contains(&name.as_str()));
             workload.stack_hints.clear();
         }
+        self.counts.retain(|it| (it.workload as usize) < subjects || it.measure.label.is_none());
         // What a neighbour waited for is its own business, unless a finding says so.
         for Blame { cause, .. } in &mut self.blame {
             let is_told = evidence.contains(&(cause.victim, Some(cause.resource)));

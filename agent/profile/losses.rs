@@ -58,9 +58,7 @@ impl Losses {
         if !cause.detail.is_expected() {
             add(self.suffered.entry((cause.resource, cause.culprit)).or_default());
         }
-        if cause.resource.about().overlaps_running
-            || matches!(cause.detail, Detail::Spinning(_) | Detail::Eviction { on_cpu: true, .. })
-        {
+        if cause.overlaps_running() {
             add(&mut self.overlap_ns);
         }
     }

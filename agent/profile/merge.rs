@@ -31,6 +31,11 @@ impl Builder {
             row.refusal.renumber(|id| workloads[id as usize]);
             row
         }));
+        self.profile.counts.extend(other.counts.iter().cloned().map(|mut row| {
+            row.slice += first_slice;
+            row.workload = workloads[row.workload as usize];
+            row
+        }));
         self.profile.samples.extend(other.samples.iter().cloned().map(|mut row| {
             row.slice += first_slice;
             row.origin.workload = workloads[row.origin.workload as usize];
@@ -45,12 +50,7 @@ impl Builder {
         let workload = self.workload_mut(id);
         workload.identity = other.identity.clone();
         workload.selected |= other.selected;
-        add_named(&mut workload.counters, &other.counters);
-        for (name, labels) in &other.tallies {
-            let totals = workload.tallies.entry(name.clone()).or_default();
-            add_named(totals, labels);
-            bound(totals);
-        }
+        workload.add_totals_of(other);
         workload.gauges.extend(other.gauges.clone());
         workload.stack_hints.extend(other.stack_hints.iter().cloned());
         id
@@ -72,6 +72,7 @@ impl Builder {
         };
         Coverage { measured: profile.measured, probes: profile.probes } =
             if is_first { later } else { earlier.then(&later) };
+        profile.counts_are_estimates |= other.counts_are_estimates;
         add_totals(&mut profile.dropped, &other.dropped);
         other.gaps.iter().for_each(|gap| profile.add_gap(gap.clone()));
         other.rests.iter().for_each(|rest| profile.add_rest(rest.clone()));
@@ -85,6 +86,17 @@ impl Builder {
             let program = cost.programs.entry(name.clone()).or_default();
             program.runs = program.runs.saturating_add(later.runs);
             program.run_ns = program.run_ns.saturating_add(later.run_ns);
+        }
+    }
+}
+
+impl Workload {
+    pub fn add_totals_of(&mut self, other: &Workload) {
+        add_named(&mut self.counters, &other.counters);
+        for (name, labels) in &other.tallies {
+            let totals = self.tallies.entry(name.clone()).or_default();
+            add_named(totals, labels);
+            bound(totals);
         }
     }
 }
@@ -108,7 +120,7 @@ fn add_named(totals: &mut Named, more: &Named) {
     }
 }
 
-fn bound(labels: &mut Named) {
+pub(super) fn bound(labels: &mut Named) {
     if labels.len() <= MAX_TALLY_LABELS {
         return;
     }

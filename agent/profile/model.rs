@@ -7,7 +7,7 @@ use compact_str::CompactString;
 use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Denial, Detail, Finding, Gap, Level, Limit, Resource};
+use super::{Count, Denial, Detail, Episode, Gap, Level, Limit, Resource};
 
 /// An index into [`Profile::workloads`].
 pub type WorkloadId = u32;
@@ -30,6 +30,10 @@ pub struct Profile {
     pub workloads: Vec<Workload>,
     pub blame: Vec<Blame>,
     pub denials: Vec<Denial>,
+    /// What the workloads' counters and tallies grew by in each slice.
+    pub counts: Vec<Count>,
+    /// Whether some of those are shares of a longer time's totals, as version 1 kept no more.
+    pub counts_are_estimates: bool,
     pub frames: Vec<Frame>,
     /// Each is root first: user frames, then kernel frames.
     pub stacks: Vec<Vec<FrameId>>,
@@ -44,9 +48,8 @@ pub struct Profile {
     pub gaps: Vec<Gap>,
     /// When a probe's costly hooks were detached, and cheap signals stood in for them.
     pub rests: Vec<Gap>,
-    /// One finding for each occurrence, where they were judged before the slices were joined. A
-    /// merge forgets them.
-    pub episodes: Option<Vec<Finding>>,
+    /// As they were judged before the slices were joined. A merge forgets them.
+    pub episodes: Option<Vec<Episode>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -129,6 +132,10 @@ pub struct Blame {
     pub cause: Cause,
     pub lost_ns: u64,
     pub events: u64,
+    /// The part of `lost_ns` in waits that were long beside the victim's bursts of work.
+    pub stall_ns: u64,
+    /// The longest wait that is known of. The largest wins on merge.
+    pub longest_ns: u64,
     /// The part of `lost_ns` during which a lock's holder was itself held by a CPU quota.
     pub holder_throttled_ns: u64,
     /// The part of `lost_ns` during which a lock's holder was itself waiting for a CPU.

@@ -119,7 +119,26 @@ impl ProbeState {
     }
 }
 
+impl Cause {
+    /// Whether the loss is part of the victim's CPU time too.
+    pub fn overlaps_running(&self) -> bool {
+        self.resource.about().overlaps_running
+            || matches!(self.detail, Detail::Spinning(_) | Detail::Eviction { on_cpu: true, .. })
+    }
+
+    /// A wait for a CPU behind workloads that each took too little to be kept apart.
+    pub fn is_behind_many(&self) -> bool {
+        self.resource == Resource::Cpu
+            && self.culprit.is_none()
+            && matches!(self.detail, Detail::RunQueue(Behind::ManyWorkloads) | Detail::Folded)
+    }
+}
+
 impl Slice {
+    pub fn middle_unix_ns(&self) -> u64 {
+        self.start_unix_ns.saturating_add(self.duration_ns / 2)
+    }
+
     pub fn end_unix_ns(&self) -> u64 {
         self.start_unix_ns.saturating_add(self.duration_ns)
     }
@@ -127,12 +146,24 @@ impl Slice {
 
 impl Blame {
     pub fn new(slice: SliceId, cause: Cause, lost_ns: u64, events: u64) -> Self {
-        Blame { slice, cause, lost_ns, events, holder_throttled_ns: 0, holder_preempted_ns: 0 }
+        let (stall_ns, longest_ns, holder_throttled_ns, holder_preempted_ns) = Default::default();
+        Blame {
+            slice,
+            cause,
+            lost_ns,
+            events,
+            stall_ns,
+            longest_ns,
+            holder_throttled_ns,
+            holder_preempted_ns,
+        }
     }
 
     pub fn add(&mut self, other: &Blame) {
         self.lost_ns = self.lost_ns.saturating_add(other.lost_ns);
         self.events = self.events.saturating_add(other.events);
+        self.stall_ns = self.stall_ns.saturating_add(other.stall_ns);
+        self.longest_ns = self.longest_ns.max(other.longest_ns);
         self.holder_throttled_ns =
             self.holder_throttled_ns.saturating_add(other.holder_throttled_ns);
         self.holder_preempted_ns =
@@ -248,4 +279,19 @@ impl View {
 /// A sum that stops at the largest value, since a file may hold any numbers.
 pub fn total(values: impl IntoIterator<Item = u64>) -> u64 {
     values.into_iter().fold(0, u64::saturating_add)
+}
+
+/// Splits `total` in proportion to the weights, with nothing lost to rounding.
+pub fn apportion<T>(total: u64, weighted: impl IntoIterator<Item = (T, u64)>) -> Vec<(T, u64)> {
+    let mut parts: Vec<(T, u64)> = weighted.into_iter().collect();
+    let whole: u128 = parts.iter().map(|(_, weight)| u128::from(*weight)).sum();
+    let (mut weight_so_far, mut given) = (0, 0);
+    for (_, weight) in &mut parts {
+        weight_so_far += u128::from(*weight);
+        let due =
+            (u128::from(total) * weight_so_far + whole / 2).checked_div(whole).unwrap_or(0) as u64;
+        *weight = due - given;
+        given = due;
+    }
+    parts
 }

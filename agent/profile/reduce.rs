@@ -24,6 +24,8 @@ pub struct SizeLimit<'a> {
     pub workloads: usize,
     /// Distinct causes in the ledger, and distinct stacks by workload and view.
     pub lines: usize,
+    /// A lower limit for the latter.
+    pub stacks: usize,
     /// A cgroup whose detail goes last.
     pub favoured: Option<&'a str>,
 }
@@ -34,6 +36,7 @@ impl SizeLimit<'_> {
         slices: usize::MAX,
         workloads: usize::MAX,
         lines: usize::MAX,
+        stacks: usize::MAX,
         favoured: None,
     };
 
@@ -84,13 +87,6 @@ impl<'a> Merger<'a> {
         }
     }
 
-    /// `add` lets twice the limit gather, to save time. One that is kept for long should not.
-    pub fn settle(&mut self) {
-        if rows(&self.builder.profile) > self.limit.rows().max(self.fitted_rows) {
-            self.refit();
-        }
-    }
-
     fn refit(&mut self) {
         // What comes later is joined to the same length, so that slices stay even.
         let fitted = fit_raising(take(&mut self.builder).finish(), &mut self.limit);
@@ -104,7 +100,8 @@ impl<'a> Merger<'a> {
 }
 
 fn rows(profile: &Profile) -> usize {
-    profile.blame.len() + profile.denials.len() + profile.samples.len()
+    // A count takes a fraction of the room of any other row.
+    profile.blame.len() + profile.denials.len() + profile.samples.len() + profile.counts.len() / 8
 }
 
 pub fn fit(profile: Profile, mut limit: SizeLimit) -> Profile {
@@ -120,6 +117,7 @@ fn fit_raising(profile: Profile, raised: &mut SizeLimit) -> Profile {
     changed |= fold_blame(&mut profile, limit);
     changed |= fold_denials(&mut profile, limit);
     changed |= fold_samples(&mut profile, limit);
+    changed |= fold_labels(&mut profile, limit);
     if changed {
         profile = without_repeats(profile);
     }
@@ -145,6 +143,7 @@ fn without_repeats(mut profile: Profile) -> Profile {
     take(&mut profile.blame).into_iter().for_each(|row| builder.add_blame(row));
     take(&mut profile.denials).into_iter().for_each(|row| builder.add_denial(row));
     take(&mut profile.samples).into_iter().for_each(|row| builder.add_sample(row));
+    take(&mut profile.counts).into_iter().for_each(|row| builder.add_count(row));
     builder.finish().with_stacks_of(&profile)
 }
 
@@ -265,6 +264,8 @@ fn fold_workloads(profile: &mut Profile, limit: SizeLimit) -> bool {
         *one = places[*one as usize];
         *peer = peer.and_then(kept);
     }
+    profile.counts.retain(|row| is_kept[row.workload as usize] || row.measure.label.is_none());
+    profile.counts.iter_mut().for_each(|row| row.workload = places[row.workload as usize]);
     for Denial { refusal, .. } in &mut profile.denials {
         refusal.victim = refusal.victim.map(|id| places[id as usize]);
         refusal.culprit = refusal.culprit.and_then(kept);
@@ -332,6 +333,7 @@ fn fold_denials(profile: &mut Profile, limit: SizeLimit) -> bool {
 
 /// A light stack keeps its workload, view and resource.
 fn fold_samples(profile: &mut Profile, limit: SizeLimit) -> bool {
+    let limit = SizeLimit { lines: limit.lines.min(limit.stacks), ..limit };
     if profile.samples.len() <= limit.lines {
         return false;
     }
@@ -360,6 +362,27 @@ fn fold_samples(profile: &mut Profile, limit: SizeLimit) -> bool {
     }
     count_dropped(profile, "folded_stacks", lost_stacks.len() as u64);
     true
+}
+
+/// A label that a workload's totals have folded is folded in each slice too.
+fn fold_labels(profile: &mut Profile, limit: SizeLimit) -> bool {
+    if profile.counts.len() <= limit.lines {
+        return false;
+    }
+    let mut changed = false;
+    for Count { workload, measure, .. } in &mut profile.counts {
+        let labels = profile.workloads[*workload as usize].tallies.get(&measure.name);
+        if measure
+            .label
+            .as_ref()
+            .zip(labels)
+            .is_some_and(|(label, known)| !known.contains_key(label))
+        {
+            *measure = Arc::new(Measure { name: measure.name.clone(), label: Some(OTHER.into()) });
+            changed = true;
+        }
+    }
+    changed
 }
 
 fn position_or_push<T: PartialEq>(table: &mut Vec<T>, row: T) -> u32 {

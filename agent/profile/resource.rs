@@ -130,9 +130,8 @@ impl Resource {
         probes.iter().any(|probe| probe.name == self.about().probe && probe.mode != Mode::Off)
     }
 
-    /// A code from a later release reads as `Other`, which claims the least.
-    pub fn from_code(code: u8) -> Resource {
-        Resource::ALL.iter().copied().find(|it| it.about().code == code).unwrap_or(Resource::Other)
+    pub fn from_code(code: u8) -> Option<Resource> {
+        Resource::ALL.iter().copied().find(|it| it.about().code == code)
     }
 }
 
@@ -143,14 +142,15 @@ mod tests {
     #[test]
     fn every_resource_has_its_own_code_and_one_name() {
         for &resource in Resource::ALL {
-            assert_eq!(Resource::from_code(resource.about().code), resource);
+            assert_eq!(Resource::from_code(resource.about().code), Some(resource));
             assert_eq!(serde_json::to_value(resource).unwrap(), resource.name());
         }
     }
 
     #[test]
     fn released_codes_keep_their_meaning() {
-        let names = (0..=10).map(|code| Resource::from_code(code).name()).collect::<Vec<_>>();
+        let names =
+            (0..=10).map(|code| Resource::from_code(code).unwrap().name()).collect::<Vec<_>>();
         assert_eq!(
             names.join(" "),
             "other lock page-cache dentry cpu throttle reclaim journal softirq ipi mitigation"

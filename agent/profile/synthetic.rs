@@ -75,9 +75,9 @@ pub fn incident() -> Profile {
     let workload = builder.workload_mut(api);
     workload.identity_mut().kind = Kind::Container;
     workload.identity_mut().container_id = Some("3f2a".into());
-    workload.tally(counter::tally::FADVISE_ADVICE, "dontneed", 2);
     workload.gauges.insert(counter::gauge::CPU_QUOTA_US.into(), 50_000);
     workload.stack_hints.insert("build it with frame pointers".into());
+    builder.tally(0, api, counter::tally::FADVISE_ADVICE, "dontneed", 2);
     builder.profile.dropped.insert("stacks".into(), 3);
     let waits = (&["main", "create_upload"][..], &["openat", "open_last_lookups"][..]);
     let holds = (&["main", "scan_spool"][..], &["getdents64", "iterate_dir"][..]);
@@ -102,7 +102,7 @@ pub fn incident() -> Profile {
             let kernel = kernel.iter().map(|name| Frame::new(name, FrameKind::Kernel));
             let stack = builder.stack_of(&user.chain(kernel).collect::<Vec<_>>());
             if view == View::Cpu {
-                builder.workload_mut(workload).count(counter::CPU_USER_NS, value * 10_000_000);
+                builder.count(slice, workload, counter::CPU_USER_NS, value * 10_000_000);
             }
             let resource = peer.map(|_| Resource::Lock);
             let origin = Origin { view, workload, peer, resource, process: "app".into(), stack };
@@ -118,7 +118,7 @@ pub fn hostile() -> Profile {
     for name in HOSTILE_NAMES {
         let workload = add_workload(&mut builder, &format!("/{name}"), name);
         builder.workload_mut(workload).stack_hints.insert(name.into());
-        builder.workload_mut(workload).count(counter::CPU_USER_NS, SECOND);
+        builder.count(0, workload, counter::CPU_USER_NS, SECOND);
         builder.add_blame(Blame::new(0, lock(workload, Some(0), mutex(Some(name))), SECOND, 1));
         let text = Some(name.into());
         let frame = Frame { module: text.clone(), file: text, ..Frame::new(name, FrameKind::User) };
@@ -144,7 +144,7 @@ pub fn large(workloads: u32, stacks: u32, seed: u64) -> Profile {
     let mut builder = started(slices.into());
     for n in 0..workloads {
         let id = add_workload(&mut builder, &format!("/pods/{n}"), &format!("shop/web-{n}/app"));
-        builder.workload_mut(id).count(counter::CPU_USER_NS, below(1 << 30).into());
+        builder.count(n % slices, id, counter::CPU_USER_NS, below(1 << 30).into());
     }
     let functions = 64 + stacks / 5;
     for n in 0..functions {

@@ -1,10 +1,10 @@
-//! A finding as data. History and profile files store the names of the fields, as JSON.
+//! A finding as it is shown. The JSON report has the names of the fields.
 
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Basis, Identity, Resource, Table, cgroup_path};
+use super::{Basis, Identity, Resource, Table};
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
@@ -45,6 +45,11 @@ pub struct Particulars {
     pub command: Option<String>,
     /// Takes `command` back. One is never there without the other.
     pub undo: Option<String>,
+    /// How many times slower the worst victim is, as its own clock would give it.
+    pub slowdown: Option<f64>,
+    pub longest_stall_ns: Option<u64>,
+    /// What the victims lost to the culprit on each resource, that of the finding first.
+    pub resources: Vec<Through>,
     pub table: Option<Table>,
     /// How often the victims were refused or killed.
     pub denied: Option<u64>,
@@ -83,6 +88,12 @@ impl InPod {
             identity.clone();
         Some(InPod { cgroup, namespace: namespace?, pod: pod?, uid, container, owner })
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Through {
+    pub resource: Resource,
+    pub lost_ns: u64,
 }
 
 /// One workload's own trouble.
@@ -163,7 +174,7 @@ impl Finding {
     }
 
     pub fn resources(&self) -> impl Iterator<Item = Resource> {
-        self.resource.into_iter()
+        self.resource.into_iter().chain(self.particulars.resources.iter().map(|it| it.resource))
     }
 
     /// A pod that is its own culprit is a victim.
@@ -178,12 +189,12 @@ impl Finding {
         self.particulars.processes.iter().filter(move |it| it.role == role)
     }
 
-    /// Whether either side is this cgroup or lies beneath it.
-    pub fn involves(&self, cgroup: &str) -> bool {
-        self.cgroups().any(|it| cgroup_path::is_within(it, cgroup))
-    }
-
     pub fn overlaps(&self, from_unix_ns: u64, to_unix_ns: u64) -> bool {
         self.particulars.start_unix_ns < to_unix_ns && self.particulars.end_unix_ns > from_unix_ns
+    }
+
+    /// With those further up its chain of causes.
+    pub fn parties(&self) -> impl Iterator<Item = &String> {
+        self.cgroups().chain(self.particulars.chain.iter().flat_map(|link| &link.culprit))
     }
 }

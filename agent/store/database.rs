@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, params};
 
+use crate::profile::{Episode, Finding, Profile, file};
+
 pub const FILE_NAME: &str = "history.db";
-const VERSION: i64 = 1;
+const VERSION: i64 = 2;
 /// The write-ahead log is moved into the database at this size.
 pub const LOG_BYTES: u64 = 1 << 20;
 
@@ -136,7 +138,33 @@ impl Database {
         if is_new {
             database.0.execute_batch(concat!("BEGIN;", include_str!("schema.sql"), "COMMIT;"))?;
         }
+        if database.number("PRAGMA user_version", [])? == 1 {
+            database.migrate()?;
+        }
         Ok(database)
+    }
+
+    /// From version 1, whole or not at all. Its profile files stay as they are.
+    fn migrate(&self) -> Result<()> {
+        let transaction = self.0.unchecked_transaction()?;
+        self.0.execute_batch(include_str!("to_version_2.sql"))?;
+        let rows = self
+            .0
+            .prepare("SELECT rowid FROM episodes")?
+            .query_map([], |row| row.get(0))?
+            .collect::<rusqlite::Result<Vec<i64>>>()?;
+        for row in rows {
+            let packed: Vec<u8> =
+                self.0.query_row("SELECT findings FROM episodes WHERE rowid = ?", [row], |it| {
+                    it.get(0)
+                })?;
+            let json = zstd::bulk::decompress(&packed, 1 << 20).unwrap_or_default();
+            // What cannot be read stays, and is counted whenever it is asked for.
+            let Ok(findings) = serde_json::from_slice::<Vec<Finding>>(&json) else { continue };
+            let file = file_of(findings.into_iter().map(Episode::from_worded).collect());
+            self.0.execute("UPDATE episodes SET findings = ? WHERE rowid = ?", (file, row))?;
+        }
+        Ok(transaction.commit()?)
     }
 
     /// Returns whether the database is still empty.
@@ -147,7 +175,9 @@ impl Database {
             _ => {}
         }
         let sound = Database(Connection::open_in_memory()?);
-        sound.0.execute_batch(concat!(include_str!("schema.sql"), include_str!("episodes.sql")))?;
+        sound
+            .0
+            .execute_batch(concat!(include_str!("schema.sql"), include_str!("to_version_2.sql")))?;
         let (found, expected) = (self.definitions()?, sound.definitions()?);
         let is_foreign = |(name, sql): &(String, String)| {
             expected.iter().any(|it| it.0 == *name && it.1 != *sql)
@@ -313,4 +343,11 @@ pub fn set_aside(directory: &Path) -> std::io::Result<PathBuf> {
         fs::rename(named(FILE_NAME, suffix), named(&aside, suffix))?;
     }
     Ok(named(&aside, ""))
+}
+
+/// Empty where they are past a file's limits, which is then counted as unreadable.
+pub fn file_of(episodes: Vec<Episode>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let _ = file::encode(&Profile { episodes: Some(episodes), ..Profile::default() }, &mut bytes);
+    bytes
 }

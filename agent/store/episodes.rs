@@ -9,15 +9,15 @@ use tracing::{info, warn};
 
 use super::database::{self, Database, signed};
 use super::{Range, Store};
-use crate::finding::{Finding, MAX_EPISODES, Tracker, Update};
-use crate::profile::Profile;
+use crate::finding::{Judge, MAX_EPISODES, Update};
+use crate::profile::{Episode, Profile, file};
 use crate::text::printable;
 
 /// How long each window may be held up to judge what an earlier release recorded.
 const CATCHING_UP: Duration = Duration::from_millis(150);
 const MAX_UNSAVED: usize = 1000;
 
-/// An episode's run and serial, and its stored findings.
+/// An episode's run and serial, and its file.
 type Row = ((u64, u64), Vec<u8>);
 
 /// Names in the table of notes. The last three are in time recorded.
@@ -29,9 +29,9 @@ mod note {
 }
 
 #[derive(Default)]
-pub struct Judge {
-    live: Tracker,
-    backlog: Tracker,
+pub struct Judges {
+    live: Judge,
+    backlog: Judge,
     /// Set once the database knows of this run. The backlog's is the next.
     run: Option<u64>,
     /// The time recorded in this run before that.
@@ -39,13 +39,10 @@ pub struct Judge {
 }
 
 /// By serial: what the database does not have yet.
-pub type Unsaved = BTreeMap<u64, Vec<Finding>>;
+pub type Unsaved = BTreeMap<u64, Episode>;
 
 impl Database {
     pub fn note(&self, name: &str) -> database::Result<Option<u64>> {
-        if !self.has_index()? {
-            return Ok(None);
-        }
         let value: Option<i64> = self
             .0
             .query_row("SELECT value FROM notes WHERE name = ?", [name], |row| row.get(0))
@@ -54,19 +51,10 @@ impl Database {
     }
 
     pub fn set_note(&self, name: &str, value: u64) -> database::Result<()> {
-        if !self.has_index()? {
-            self.0.execute_batch(include_str!("episodes.sql"))?;
-        }
         self.0
             .prepare_cached("REPLACE INTO notes VALUES (?, ?)")?
             .execute(params![name, signed(value)])?;
         Ok(())
-    }
-
-    fn has_index(&self) -> database::Result<bool> {
-        Ok(self
-            .number("SELECT count(*) FROM sqlite_schema WHERE name IN ('episodes', 'notes')", [])?
-            == 2)
     }
 
     /// What was recorded before this run and never judged becomes the backlog.
@@ -97,21 +85,16 @@ impl Database {
         &self,
         (run, serial): (u64, u64),
         recorded_ns: u64,
-        findings: &[Finding],
+        episode: &Episode,
     ) -> database::Result<()> {
-        let Some(Finding { particulars, severity, .. }) = findings.first() else { return Ok(()) };
-        let cgroups: String =
-            findings.iter().flat_map(Finding::cgroups).map(|it| searchable(it)).collect();
-        let packed = serde_json::to_vec(findings)
-            .ok()
-            .and_then(|json| zstd::bulk::compress(&json, 3).ok())
-            .unwrap_or_default();
+        let cgroups: String = episode.cgroups().map(|it| searchable(it)).collect();
+        let packed = database::file_of(vec![episode.clone()]);
         let [a, b, c, d, e, f] = [
             run,
             serial,
-            particulars.start_unix_ns,
-            particulars.end_unix_ns,
-            *severity as u64,
+            episode.start_unix_ns(),
+            episode.end_unix_ns(),
+            episode.severity as u64,
             recorded_ns,
         ]
         .map(signed);
@@ -123,9 +106,6 @@ impl Database {
 
     /// The worst first, and then the newest.
     fn episodes(&self, range: Range, cgroup: Option<&str>) -> database::Result<Vec<Row>> {
-        if !self.has_index()? {
-            return Ok(Vec::new());
-        }
         let mut statement = self.0.prepare_cached(
             "SELECT run, serial, findings FROM episodes WHERE rowid IN (
                 SELECT rowid FROM episodes WHERE end_unix_ns > ?1 AND start_unix_ns < ?2
@@ -145,7 +125,7 @@ impl Database {
 
     /// Those that last changed before the oldest span began.
     pub fn delete_expired_episodes(&self) -> database::Result<()> {
-        if let Some(oldest) = self.roots()?.first().filter(|_| self.has_index().unwrap_or(false)) {
+        if let Some(oldest) = self.roots()?.first() {
             let began = oldest.recorded_ns.saturating_sub(oldest.length_ns());
             self.0
                 .prepare_cached("DELETE FROM episodes WHERE recorded_ns < ?")?
@@ -161,8 +141,8 @@ fn searchable(cgroup: &str) -> String {
 
 /// Stored episodes that overlap a range, worst first.
 pub struct Episodes {
-    pub findings: Vec<Finding>,
-    /// False where there were more than an answer holds.
+    pub all: Vec<Episode>,
+    /// False where there were more than an answer holds, or some could not be read.
     pub is_whole: bool,
     /// False while history from an earlier release is still being judged.
     pub is_judged: bool,
@@ -177,17 +157,15 @@ impl Store {
             Some(window) => judge.live.add(window),
             None => judge.live.finish(),
         };
-        let news: Vec<Update> =
-            updates.iter().filter(|it| it.is_new || it.is_over).cloned().collect();
-        news.iter().for_each(log);
+        updates.iter().for_each(log);
         let mut state = self.lock();
         state.lost_episodes += std::mem::take(&mut judge.live.dropped);
-        state.unsaved_episodes.extend(updates.into_iter().map(|it| (it.serial, it.findings)));
+        state.unsaved_episodes.extend(updates.iter().map(|it| (it.serial, it.episode.clone())));
         while state.unsaved_episodes.len() > MAX_UNSAVED {
             state.unsaved_episodes.pop_first();
             state.lost_episodes += 1;
         }
-        news
+        updates
     }
 
     /// After the windows that they were judged from.
@@ -201,8 +179,8 @@ impl Store {
                 known_run.filter(|&run| database.note(note::RUNS).is_ok_and(|it| it == Some(run)));
             let run = run.map_or_else(|| database.begin_run(judge.early_ns), Ok)?;
             let recorded_ns = database.recorded_ns()?;
-            unsaved.iter().try_for_each(|(&serial, findings)| {
-                database.put_episode((run, serial), recorded_ns, findings)
+            unsaved.iter().try_for_each(|(&serial, episode)| {
+                database.put_episode((run, serial), recorded_ns, episode)
             })?;
             database.set_note(note::JUDGED_UNTIL, recorded_ns)?;
             transaction.commit()?;
@@ -228,7 +206,7 @@ impl Store {
             }
             self.with_database(|database| {
                 updates.iter().try_for_each(|it| {
-                    database.put_episode((run + 1, it.serial), reached, &it.findings)
+                    database.put_episode((run + 1, it.serial), reached, &it.episode)
                 })?;
                 database.set_note(note::BACKLOG_FROM, reached)
             })?;
@@ -248,31 +226,29 @@ impl Store {
         let (unsaved, own_run) = (state.unsaved_episodes.clone(), state.run);
         drop(state);
 
-        let is_whole = stored.len() <= MAX_EPISODES;
-        let mut unpacker = zstd::bulk::Decompressor::new()?;
-        let current = stored
-            .into_iter()
-            .filter(|((run, serial), _)| Some(*run) != own_run || !unsaved.contains_key(serial));
-        let unpacked = current.filter_map(|((run, _), packed)| {
-            let mut findings: Vec<Finding> =
-                serde_json::from_slice(&unpacker.decompress(&packed, 1 << 20).ok()?).ok()?;
-            // An agent that was killed never saw its end.
-            findings.iter_mut().for_each(|it| it.particulars.goes_on &= Some(run) == own_run);
-            Some(findings)
-        });
-        let mut findings: Vec<Finding> = unpacked.flatten().collect();
-        findings.extend(unsaved.into_values().flatten());
-        findings.retain(|it| {
+        let (mut all, mut is_whole) = (Vec::new(), stored.len() <= MAX_EPISODES);
+        for ((run, serial), bytes) in stored {
+            let is_ours = Some(run) == own_run;
+            match file::decode(&bytes).map(|it| it.episodes.unwrap_or_default()) {
+                _ if is_ours && unsaved.contains_key(&serial) => {}
+                // An agent that was killed never saw their end.
+                Ok(episodes) => all.extend(
+                    episodes.into_iter().map(|it| Episode { goes_on: it.goes_on && is_ours, ..it }),
+                ),
+                Err(_) => is_whole = false,
+            }
+        }
+        all.extend(unsaved.into_values());
+        all.retain(|it| {
             it.overlaps(range.from_unix_ns, range.to_unix_ns)
                 && cgroup.is_none_or(|cgroup| it.involves(cgroup))
         });
-        let is_whole = crate::finding::keep_worst(&mut findings) == 0 && is_whole;
-        Ok(Episodes { findings, is_whole, is_judged: !has_backlog })
+        let is_whole = crate::finding::keep_worst(&mut all) == 0 && is_whole;
+        Ok(Episodes { all, is_whole, is_judged: !has_backlog })
     }
 }
 
-fn log(Update { is_new, is_over, findings, .. }: &Update) {
-    let Some(finding) = findings.first() else { return };
+fn log(Update { is_new, is_over, finding, .. }: &Update) {
     let (what, when) = (printable(&finding.summary), crate::export::when(finding));
     if *is_new {
         warn!("episode starts: {} {}: {what}; {when}", finding.severity.name(), finding.id);

@@ -23,7 +23,7 @@ use crate::profile::reduce::{self, SizeLimit};
 use crate::profile::{Profile, Slice, file};
 use database::{Database, Span};
 pub use episodes::Episodes;
-use episodes::Judge;
+use episodes::Judges;
 pub use read::{Latest, Range, RangeTooLong};
 
 pub const SECOND: u64 = 1_000_000_000;
@@ -77,7 +77,7 @@ pub struct Store {
     /// Apart from the state, so that health checks never wait for the disk.
     status: Mutex<Status>,
     /// Only the thread that appends takes it, before the state.
-    judge: Mutex<Judge>,
+    judge: Mutex<Judges>,
     /// Only readers take it, before the state.
     sights: Mutex<Vec<Arc<survey::Sight>>>,
 }
@@ -105,9 +105,17 @@ impl Store {
     }
 
     /// A window that cannot be written waits in memory, where readers see it too. Returns the
-    /// episodes that have started or ended.
-    pub fn append(&self, window: Profile) -> Result<Vec<Update>> {
-        let news = self.track(Some(&window));
+    /// episodes that have started or ended. `observe` sees it whole, with the episodes of its time.
+    pub fn judge_and_append(
+        &self,
+        mut window: Profile,
+        observe: impl FnOnce(&Profile),
+    ) -> Result<Vec<Update>> {
+        let mut news = self.track(Some(&window));
+        window.episodes = Some(news.iter().map(|it| it.episode.clone()).collect());
+        observe(&window);
+        window.episodes = None;
+        news.retain(|it| it.is_new || it.is_over);
         let window = reduce::fit(window, WINDOW_LIMIT);
         let starts = window.slices.iter().map(|slice| slice.start_unix_ns);
         let ends = window.slices.iter().map(Slice::end_unix_ns);
@@ -122,6 +130,11 @@ impl Store {
             self.save().and_then(|()| self.catch_up()).and_then(|()| self.compact()),
         );
         Ok(news)
+    }
+
+    #[cfg(test)]
+    pub fn append(&self, window: Profile) -> Result<Vec<Update>> {
+        self.judge_and_append(window, |_| {})
     }
 
     /// The recording is over. Returns the episodes that were still open.
@@ -149,7 +162,7 @@ impl Store {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn judge(&self) -> MutexGuard<'_, Judge> {
+    fn judge(&self) -> MutexGuard<'_, Judges> {
         self.judge.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

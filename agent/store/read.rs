@@ -139,7 +139,7 @@ impl Store {
             None,
         )?;
         profile.dropped.extend((!episodes.is_whole).then(|| ("episodes".into(), 1)));
-        profile.episodes = episodes.is_judged.then_some(episodes.findings);
+        profile.episodes = episodes.is_judged.then_some(episodes.all);
         Ok(Some(profile))
     }
 

@@ -185,6 +185,29 @@ fn starts_and_ends(findings: &[crate::finding::Finding]) -> Vec<(u64, u64)> {
         .collect()
 }
 
+fn shown(episodes: &super::Episodes) -> Vec<crate::finding::Finding> {
+    episodes.all.iter().filter_map(crate::finding::of_whole).collect()
+}
+
+#[test]
+fn the_episodes_of_the_second_release_are_migrated_without_their_commands() {
+    let directory = tempfile::tempdir().unwrap();
+    let fixture =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/history-v1-episodes.db");
+    fs::copy(fixture, directory.path().join("history.db")).unwrap();
+    for _ in 0..2 {
+        let store = open(directory.path());
+        let mut findings = verdicts(&store, ALL);
+        findings.retain(|it| it.severity > crate::finding::Severity::Info);
+        let [lock, pids] = &findings[..] else { panic!("{findings:#?}") };
+        assert_eq!(lock.summary, "indexer made api wait 5.7 s of 8.1 s on a directory lock");
+        assert_eq!((&lock.particulars.command, pids.particulars.denied), (&None, Some(1475)));
+        assert!(
+            store.episodes(ALL, Some("/shop/web")).is_ok_and(|it| it.is_whole && it.all.len() == 1)
+        );
+    }
+}
+
 fn verdicts(store: &Store, range: Range) -> Vec<crate::finding::Finding> {
     crate::finding::evaluate(&store.read(range, None).unwrap().unwrap())
 }
@@ -205,9 +228,9 @@ fn five_seconds_in_a_day_are_the_first_finding_of_any_range() {
         assert_eq!(starts_and_ends(&findings), [(1237, 1242)]);
         assert_eq!(findings[0].severity, crate::finding::Severity::Critical);
         assert_eq!(findings[0].particulars.culprit_stack.last().unwrap(), "iterate_dir");
-        assert_eq!(store.episodes(range, Some("/shop")).unwrap().findings, findings);
+        assert_eq!(shown(&store.episodes(range, Some("/shop")).unwrap()), findings);
     }
-    assert_eq!(store.episodes(ALL, Some("/sho")).unwrap().findings, []);
+    assert_eq!(shown(&store.episodes(ALL, Some("/sho")).unwrap()), []);
     assert_eq!(verdicts(&store, range(1800, 3600)), []);
 }
 
@@ -222,10 +245,7 @@ fn history_of_the_first_version_gets_episodes_once() {
         (start..start + 5)
             .for_each(|at| _ = store.append(spell(START + at, 1, |_| false)).unwrap());
         let episodes = store.episodes(ALL, None).unwrap();
-        assert_eq!(
-            (starts_and_ends(&episodes.findings), episodes.is_judged),
-            (vec![(0, 80)], true)
-        );
+        assert_eq!((starts_and_ends(&shown(&episodes)), episodes.is_judged), (vec![(0, 80)], true));
     }
 }
 
@@ -351,7 +371,7 @@ fn bench_a_week_of_episodes() {
         store.append(window).unwrap();
     }
     let started = Instant::now();
-    let episodes = store.episodes(ALL, None).unwrap().findings;
+    let episodes = shown(&store.episodes(ALL, None).unwrap());
     let bytes = serde_json::to_vec(&episodes).unwrap().len();
     println!(
         "a week of 500 cgroups: {} episodes, {bytes} bytes, in {:.0?}",

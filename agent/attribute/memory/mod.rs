@@ -212,13 +212,13 @@ impl Memory {
 
     fn note_eviction(&mut self, books: &Books, victim: CgroupId, lost: u64) {
         let Some(owner) = self.limit_reached(books, victim, SHORT_FOR) else { return };
-        let culprits = super::apportion(lost, self.takers(books, victim, owner));
+        let culprits = crate::profile::apportion(lost, self.takers(books, victim, owner));
         let Some(user) = self.users.get_mut(&victim) else { return };
         let evicted = user.evicted.get_or_insert(Evicted { owner, by: BTreeMap::new() });
         // What it has read back since is no longer missing.
         let missing: u64 = evicted.by.values().sum();
         let left = missing.saturating_sub(user.recent.read_back / 2).max(missing / 4);
-        evicted.by = super::apportion(left, std::mem::take(&mut evicted.by))
+        evicted.by = crate::profile::apportion(left, std::mem::take(&mut evicted.by))
             .into_iter()
             .filter(|it| it.1 > 0)
             .collect();

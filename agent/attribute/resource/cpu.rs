@@ -1,11 +1,12 @@
 //! `cpu`: waits on a run queue, laid on whoever ran meanwhile.
 
 use super::held_up;
-use crate::attribute::Recent;
 use crate::attribute::books::{Books, Charge};
+use crate::attribute::evidence::Recent;
 use crate::attribute::pools::Pool;
 use crate::attribute::shares::{Activity, Shares};
-use crate::attribute::waits::Wait;
+use crate::attribute::wait::Wait;
+use crate::profile::counter::tally;
 use crate::profile::{Basis, Behind, Detail, Resource};
 use crate::raw::{Event, EventKind, Party};
 
@@ -20,12 +21,12 @@ pub fn share_behind_workers(shares: &Shares, wait: &Wait) -> f64 {
     (starved_ns as f64 / wait.lost_ns.clamp(1, 1_000_000_000) as f64).min(1.0)
 }
 
-pub(in crate::attribute) fn book<'a>(books: &mut Books<'a>, recent: &Recent, waits: &[Wait<'a>]) {
+pub fn book<'a>(books: &mut Books<'a>, recent: &Recent, waits: &[Wait<'a>]) {
     waits.iter().for_each(|wait| book_one(books, recent, wait));
 }
 
 fn book_one<'a>(books: &mut Books<'a>, Recent { shares, memory, .. }: &Recent, wait: &Wait<'a>) {
-    let Event::RunQueue { behind, .. } = wait.event else {
+    let Event::RunQueue { behind, manner, .. } = wait.event else {
         let hogs = shares.of(&Activity::Starving);
         return books.add_shared(
             wait,
@@ -34,8 +35,14 @@ fn book_one<'a>(books: &mut Books<'a>, Recent { shares, memory, .. }: &Recent, w
             EventKind::CpuSample,
         );
     };
+    if manner.nice > 0 {
+        books.tally(wait.victim, tally::NICE_WAITS, &manner.nice.to_string(), wait.lost_ns);
+    }
     let queued = |behind| (Resource::Cpu, Detail::RunQueue(behind));
     let (what, running) = match behind {
+        _ if manner.idle => {
+            return books.add(wait, Charge::measured(Resource::Cpu, Detail::Yielding, None), &[]);
+        }
         Party::Kswapd => {
             let takers = memory.takers(books, wait.cgroup, None);
             return books

@@ -1,46 +1,16 @@
 //! `dentry`: time in look-ups among negative dentries, laid on who made or holds them.
 
-use std::collections::{BTreeMap, VecDeque};
-
-use crate::attribute::Evidence;
 use crate::attribute::books::{Books, Charge};
+use crate::attribute::evidence::Evidence;
 use crate::attribute::pools::Pool;
 use crate::attribute::sampled::KernelTime;
-use crate::attribute::waits::Wait;
+use crate::attribute::wait::Wait;
 use crate::profile::counter::{self, gauge, tally};
-use crate::profile::{DentryTable, Detail, Resource, View, total};
-use crate::raw::{CgroupId, Entry, Event, EventKind, RawSlice, Stack};
+use crate::profile::{Detail, Resource, View, total};
+use crate::raw::{Entry, Event, EventKind, RawSlice, Stack};
 
 /// A workload outside the targets is in the profile if it makes this many in a slice.
 const NOTABLE: u64 = 100;
-/// Over this many slices a flood is told from a burst.
-const RECENT_SLICES: usize = 10;
-
-/// The length of each of the latest slices, and who made how many negative dentries in it.
-#[derive(Default)]
-pub struct RecentDentries(VecDeque<(u64, Vec<(CgroupId, u64)>)>);
-
-impl RecentDentries {
-    fn advance(&mut self, slice: &RawSlice) {
-        let made = slice.entries.iter().filter(|entry| entry.event == Event::NegativeDentry);
-        let made = made.map(|entry| (entry.cgroup, entry.count)).collect();
-        self.0.push_front((slice.time.duration_ns, made));
-        self.0.truncate(RECENT_SLICES);
-    }
-
-    pub fn cgroups(&self) -> impl Iterator<Item = CgroupId> {
-        self.0.iter().flat_map(|(_, made)| made).map(|&(cgroup, _)| cgroup)
-    }
-
-    fn flooders(&self, table: DentryTable) -> Vec<(Option<CgroupId>, u64)> {
-        let duration_ns = total(self.0.iter().map(|&(duration_ns, _)| duration_ns));
-        let mut totals: BTreeMap<Option<CgroupId>, u64> = BTreeMap::new();
-        for &(cgroup, made) in self.0.iter().flat_map(|(_, made)| made) {
-            *totals.entry(Some(cgroup)).or_default() += made;
-        }
-        totals.into_iter().filter(|&(_, made)| table.is_flooded_by(made, duration_ns)).collect()
-    }
-}
 
 /// Once for each window.
 pub fn note_holders(books: &mut Books) {
@@ -51,7 +21,7 @@ pub fn note_holders(books: &mut Books) {
     }
 }
 
-pub(in crate::attribute) fn book<'a>(books: &mut Books<'a>, evidence: &mut Evidence<'a, '_>) {
+pub fn book<'a>(books: &mut Books<'a>, evidence: &mut Evidence<'a, '_>) {
     count_made(books, evidence.slice);
     evidence.recent.dentries.advance(evidence.slice);
     let Some(table) = books.window.host.dentry_table else { return };
@@ -84,11 +54,11 @@ fn count_made(books: &mut Books, slice: &RawSlice) {
         let Event::NegativeDentry = event else { continue };
         let known = if count >= NOTABLE { books.workload(cgroup) } else { books.relevant(cgroup) };
         let Some(id) = known else { continue };
-        books.builder.workload_mut(id).count(counter::NEGATIVE_DENTRIES, count);
+        books.count(id, counter::NEGATIVE_DENTRIES, count);
         for (directory, made) in
             books.add_count(&View::Dentry, id, &[Pool::Exact(cgroup, event)], count)
         {
-            books.builder.workload_mut(id).tally(tally::DENTRY_DIRECTORIES, directory, made);
+            books.tally(id, tally::DENTRY_DIRECTORIES, directory, made);
         }
     }
 }

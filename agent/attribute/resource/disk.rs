@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::other;
-use crate::attribute::Evidence;
 use crate::attribute::books::{Books, Charge};
+use crate::attribute::evidence::Evidence;
 use crate::attribute::lock_names::is_called_from;
 use crate::attribute::pools::Pool;
 use crate::attribute::shares::main_shares;
 use crate::attribute::storage::{Crowd, Doer};
-use crate::attribute::waits::Wait;
+use crate::attribute::wait::Wait;
 use crate::profile::counter::{self, tally};
 use crate::profile::{Detail, DeviceNumber, Late, Resource, Writeback};
 use crate::raw::*;
@@ -23,11 +23,7 @@ pub fn is_awaited_in(stack: &Stack) -> bool {
     is_called_from(stack, WAITING)
 }
 
-pub(in crate::attribute) fn book<'a>(
-    books: &mut Books<'a>,
-    evidence: &Evidence<'a, '_>,
-    waits: Vec<Wait<'a>>,
-) {
+pub fn book<'a>(books: &mut Books<'a>, evidence: &Evidence<'a, '_>, waits: Vec<Wait<'a>>) {
     count_lateness(books, evidence);
     let mut waited_ns = BTreeMap::<CgroupId, u64>::new();
     let is_certain = |wait: &Wait| wait.blocked().is_some_and(|it| it.kind != WaitKind::HeldBack);
@@ -53,11 +49,7 @@ pub(in crate::attribute) fn book<'a>(
     }
 }
 
-pub(in crate::attribute) fn crowd_of(
-    books: &Books,
-    evidence: &Evidence,
-    wait: &Wait,
-) -> Option<Crowd> {
+pub fn crowd_of(books: &Books, evidence: &Evidence, wait: &Wait) -> Option<Crowd> {
     let victim = (wait.cgroup, books.workload_path(wait.cgroup)?);
     evidence.traffic.crowd(wait.blocked()?.device, victim, &evidence.recent.usual)
 }
@@ -93,7 +85,7 @@ fn book_held<'a>(
 
 /// Takes out of a wait what the others at the disk caused, and returns that share. The part of those
 /// who dirtied pages may be booked as something else.
-pub(in crate::attribute) fn book_late<'a>(
+pub fn book_late<'a>(
     books: &mut Books<'a>,
     crowd: &Crowd,
     wait: &mut Wait<'a>,
@@ -112,7 +104,7 @@ pub(in crate::attribute) fn book_late<'a>(
 }
 
 /// As `what`, unless the doer forced a flush.
-pub(in crate::attribute) fn book_against<'a>(
+pub fn book_against<'a>(
     books: &mut Books<'a>,
     doer: Option<Doer>,
     wait: &Wait<'a>,
@@ -142,11 +134,7 @@ pub(in crate::attribute) fn book_against<'a>(
 }
 
 /// The rest of a wait is the device's own time, which is no loss unless the device is sick.
-pub(in crate::attribute) fn book_service<'a>(
-    books: &mut Books<'a>,
-    crowd: &Crowd,
-    mut wait: Wait<'a>,
-) {
+pub fn book_service<'a>(books: &mut Books<'a>, crowd: &Crowd, mut wait: Wait<'a>) {
     // It hangs on something other than its requests, while the disk serves others.
     if wait.blocked().is_some_and(|it| it.still_open) && crowd.took_ns < wait.lost_ns as f64 / 2.0 {
         return other::book(books, &[wait]);
@@ -154,9 +142,8 @@ pub(in crate::attribute) fn book_service<'a>(
     let disk = books.device(crowd.disk);
     let slow = Detail::Disk { disk: disk.clone(), late: Late::SlowDevice };
     books.add(&wait.take(crowd.slow), Charge::measured(Resource::Disk, slow, None), &[]);
-    let workload = books.builder.workload_mut(wait.victim);
-    workload.count(counter::DISK_SERVICE_NS, wait.lost_ns);
-    workload.tally(tally::DISK_SERVICE, &disk.to_string(), wait.lost_ns);
+    books.count(wait.victim, counter::DISK_SERVICE_NS, wait.lost_ns);
+    books.tally(wait.victim, tally::DISK_SERVICE, &disk.to_string(), wait.lost_ns);
 }
 
 /// Requests are late whether or not a thread waits for them.
@@ -172,10 +159,7 @@ fn count_lateness(books: &mut Books, evidence: &Evidence) {
         };
         if counted.insert((id, disk)) {
             let crowd = evidence.traffic.crowd_at(disk, (owner, path), &evidence.recent.usual);
-            books
-                .builder
-                .workload_mut(id)
-                .count(counter::DISK_LATE_NS, (crowd.late * crowd.took_ns) as u64);
+            books.count(id, counter::DISK_LATE_NS, (crowd.late * crowd.took_ns) as u64);
         }
     }
 }

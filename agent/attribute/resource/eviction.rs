@@ -1,11 +1,11 @@
 //! `eviction`: reading back or swapping in pages that were in use, laid on who pushed them out.
 
-use crate::attribute::Evidence;
 use crate::attribute::books::Books;
+use crate::attribute::evidence::Evidence;
 use crate::attribute::lock_names::{is_called_from, is_spinning_on_rwsem};
 use crate::attribute::memory::Memory;
 use crate::attribute::sampled::KernelTime;
-use crate::attribute::waits::Wait;
+use crate::attribute::wait::Wait;
 use crate::profile::{Detail, Resource, mitigation_at};
 use crate::raw::Stack;
 
@@ -40,11 +40,7 @@ fn is_anothers(stack: &Stack) -> bool {
     is_spinning_on_rwsem(stack) || stack.kernel_functions().next().and_then(mitigation_at).is_some()
 }
 
-pub(in crate::attribute) fn book<'a>(
-    books: &mut Books<'a>,
-    evidence: &Evidence<'a, '_>,
-    mut waits: Vec<Wait<'a>>,
-) {
+pub fn book<'a>(books: &mut Books<'a>, evidence: &Evidence<'a, '_>, mut waits: Vec<Wait<'a>>) {
     if !books.measures(Resource::Eviction) {
         return;
     }

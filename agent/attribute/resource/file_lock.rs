@@ -2,7 +2,7 @@
 
 use crate::attribute::books::{Books, Charge};
 use crate::attribute::pools::Pool;
-use crate::attribute::waits::Wait;
+use crate::attribute::wait::Wait;
 use crate::profile::{Basis, Detail, Resource};
 use crate::raw::Event;
 
@@ -13,7 +13,7 @@ pub fn book<'a>(books: &mut Books<'a>, waits: &[Wait<'a>]) {
             |at_release| Some(Pool::Exact(holder?, Event::FileLockHeld { file, at_release }));
         let causes: Vec<Pool> = [false, true].into_iter().filter_map(held).collect();
         let basis = if retried { Basis::Inferred } else { Basis::Measured };
-        for part in wait.by_stack(books) {
+        for part in books.by_stack(wait) {
             let path = part.stack().and_then(|stack| stack.path.as_deref()).map(Into::into);
             let detail = Detail::FileLock { path, standby };
             books.add(

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use crate::attribute::books::{Books, Charge};
 use crate::attribute::lock_names::{call_site, is_called_from};
 use crate::attribute::pools::Pool;
-use crate::attribute::waits::Wait;
+use crate::attribute::wait::Wait;
 use crate::profile::{Detail, Lock, LockName, Resource};
 use crate::raw::{CgroupId, Event, EventKind, RawSlice, Stack, WaitKind};
 

@@ -1,7 +1,7 @@
 //! `ipi`: time in cross-CPU calls, laid on their sender.
 
 use crate::attribute::books::{Books, Charge};
-use crate::attribute::waits::Wait;
+use crate::attribute::wait::Wait;
 use crate::profile::{Detail, Resource};
 use crate::raw::{Entry, Event, EventKind, RawSlice};
 

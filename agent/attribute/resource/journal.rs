@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::disk;
-use crate::attribute::Evidence;
 use crate::attribute::books::Books;
+use crate::attribute::evidence::Evidence;
 use crate::attribute::lock_names::is_called_from;
 use crate::attribute::shares::{Activity, main_shares};
-use crate::attribute::waits::Wait;
+use crate::attribute::wait::Wait;
 use crate::profile::{Detail, Resource};
 use crate::raw::{Blocked, CgroupId, EventKind, Length, Stack};
 
@@ -37,11 +37,7 @@ pub fn is_awaited_in(stack: &Stack) -> bool {
     is_called_from(stack, WAITING)
 }
 
-pub(in crate::attribute) fn book<'a>(
-    books: &mut Books<'a>,
-    evidence: &Evidence<'a, '_>,
-    waits: Vec<Wait<'a>>,
-) {
+pub fn book<'a>(books: &mut Books<'a>, evidence: &Evidence<'a, '_>, waits: Vec<Wait<'a>>) {
     let mut lengths = BTreeMap::<_, BTreeMap<Length, u64>>::new();
     for (wait, blocked) in waits.iter().filter_map(|wait| Some((wait, wait.blocked()?))) {
         *lengths

@@ -5,17 +5,16 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::spinning::{SPINLOCK, Suspects};
+use super::spinning::{RWSEM, SPINLOCK, Suspects, releases};
 use super::{held_up, page_cache};
 use crate::attribute::books::{Books, Charge, HolderDelay};
+use crate::attribute::evidence::Evidence;
+use crate::attribute::lock_names;
 use crate::attribute::pools::Pool;
 use crate::attribute::shares::{Activity, Shares};
-use crate::attribute::waits::Wait;
-use crate::attribute::{Evidence, lock_names};
+use crate::attribute::wait::Wait;
 use crate::profile::{Basis, Detail, LockKind, Resource};
 use crate::raw::*;
-
-pub const RWSEM: LockType = LockType::Any(LockKind::Rwsem);
 
 /// By victim, holder and type.
 type Delays = FxHashMap<(CgroupId, Party, LockType), HolderDelay>;
@@ -25,11 +24,7 @@ pub fn is_awaited_in(stack: &Stack) -> bool {
     lock_names::describe(RWSEM, Some(stack)).name.is_some()
 }
 
-pub(in crate::attribute) fn book<'a>(
-    books: &mut Books<'a>,
-    evidence: &mut Evidence<'a, '_>,
-    waits: Vec<Wait<'a>>,
-) {
+pub fn book<'a>(books: &mut Books<'a>, evidence: &mut Evidence<'a, '_>, waits: Vec<Wait<'a>>) {
     let mut contests: BTreeMap<(CgroupId, LockWait), Wait> = BTreeMap::new();
     for wait in waits {
         if let Event::Lock(contest) = wait.event {
@@ -48,7 +43,7 @@ pub(in crate::attribute) fn book<'a>(
     let mut suspects = Suspects::new(evidence.slice, shares);
     for ((_, contest), wait) in contests.iter().filter(|(_, wait)| wait.lost_ns > 0) {
         let spins = [SPINLOCK, LockType::Any(LockKind::Rwlock)].contains(&contest.lock);
-        for part in wait.by_stack(books) {
+        for part in books.by_stack(wait) {
             if spins && contest.holder == Party::Unknown {
                 let detail = Detail::Lock(lock_names::describe(contest.lock, part.stack()));
                 suspects.book(books, shares, &part, detail, contest.spinlock);
@@ -100,15 +95,6 @@ fn take_up_to(stock: &mut u64, most: u64) -> u64 {
     let taken = most.min(*stock);
     *stock -= taken;
     taken
-}
-
-pub fn releases(
-    victim: CgroupId,
-    holder: Option<CgroupId>,
-    lock: LockType,
-) -> impl Iterator<Item = Pool> {
-    let to = move |victim| Some(Pool::LockRelease { victim, holder: holder?, lock });
-    [Some(victim), None].into_iter().filter_map(to)
 }
 
 fn holder_delays(slice: &RawSlice) -> Delays {

@@ -18,9 +18,9 @@ mod spinning;
 mod throttle;
 pub mod writeback;
 
-use super::Evidence;
 use super::books::Books;
-use super::waits::Waits;
+use super::evidence::Evidence;
+use super::wait::Waits;
 use crate::profile::Resource;
 
 pub(super) fn book_all<'a>(

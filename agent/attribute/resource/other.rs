@@ -2,7 +2,7 @@
 
 use crate::attribute::books::{Books, Charge};
 use crate::attribute::lock_names::call_site;
-use crate::attribute::waits::Wait;
+use crate::attribute::wait::Wait;
 use crate::profile::{Awaited, Detail, Resource};
 use crate::raw::{Blocked, Event, WaitKind};
 

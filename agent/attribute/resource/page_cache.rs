@@ -3,7 +3,7 @@
 use super::cpu;
 use crate::attribute::books::{Books, Charge};
 use crate::attribute::shares::{Activity, Shares};
-use crate::attribute::waits::Wait;
+use crate::attribute::wait::Wait;
 use crate::profile::{Behind, Detail, Lock, LockName, Resource};
 use crate::raw::{Event, EventKind, Party};
 

@@ -5,7 +5,7 @@ use crate::attribute::books::{Books, Charge};
 use crate::attribute::lock_names::is_called_from;
 use crate::attribute::memory::{Memory, shortage_at};
 use crate::attribute::pools::Pool;
-use crate::attribute::waits::Wait;
+use crate::attribute::wait::Wait;
 use crate::profile::{Detail, Reclaim, Resource, Shortage};
 use crate::raw::{Event, EventKind, ReclaimScope, Stack};
 

@@ -2,7 +2,7 @@
 
 use super::cpu;
 use crate::attribute::books::{Books, Charge};
-use crate::attribute::waits::Wait;
+use crate::attribute::wait::Wait;
 use crate::profile::{Behind, Detail, Resource};
 use crate::raw::{Event, EventKind};
 

@@ -3,16 +3,16 @@
 
 use std::num::NonZeroU32;
 
-use super::lock::{RWSEM, releases};
 use crate::attribute::books::{Books, Charge};
 use crate::attribute::lock_names::{self, call_site, is_at_work, is_called_from};
 use crate::attribute::pools::Pool;
 use crate::attribute::sampled::KernelTime;
 use crate::attribute::shares::{Activity, Shares, main_contributors};
-use crate::attribute::waits::Wait;
+use crate::attribute::wait::Wait;
 use crate::profile::{Detail, Lock, LockKind, LockName, Resource, total};
 use crate::raw::*;
 
+pub const RWSEM: LockType = LockType::Any(LockKind::Rwsem);
 pub const SPINLOCK: LockType = LockType::Any(LockKind::Spinlock);
 /// An address may be left over in a register, so it takes three samples to name a holder.
 const LEAST_SEEN_NS: u64 = 30_000_000;
@@ -161,4 +161,13 @@ fn book_rwsem<'a>(books: &mut Books<'a>, shares: &Shares, wait: &Wait<'a>, lock:
         let charge = Charge::inferred(Resource::Lock, Detail::Spinning(lock.clone()), holder);
         books.add(&part, charge, &causes);
     }
+}
+
+pub fn releases(
+    victim: CgroupId,
+    holder: Option<CgroupId>,
+    lock: LockType,
+) -> impl Iterator<Item = Pool> {
+    let to = move |victim| Some(Pool::LockRelease { victim, holder: holder?, lock });
+    [Some(victim), None].into_iter().filter_map(to)
 }

@@ -2,7 +2,7 @@
 
 use crate::attribute::books::{Books, Charge};
 use crate::attribute::pools::Pool;
-use crate::attribute::waits::Wait;
+use crate::attribute::wait::Wait;
 use crate::profile::{Detail, Resource};
 use crate::raw::EventKind;
 

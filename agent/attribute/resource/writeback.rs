@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::disk;
-use crate::attribute::Evidence;
 use crate::attribute::books::Books;
+use crate::attribute::evidence::Evidence;
 use crate::attribute::lock_names::is_called_from;
 use crate::attribute::shares::{Activity, main_shares};
 use crate::attribute::storage::Doer;
 use crate::attribute::storage::is_flush;
-use crate::attribute::waits::Wait;
+use crate::attribute::wait::Wait;
 use crate::profile::{Detail, Resource, Writeback};
 use crate::raw::CgroupId;
 use crate::raw::{EventKind, Stack};
@@ -18,11 +18,7 @@ pub fn is_awaited_in(stack: &Stack) -> bool {
     is_flush(stack) || is_called_from(stack, &["balance_dirty_pages"])
 }
 
-pub(in crate::attribute) fn book<'a>(
-    books: &mut Books<'a>,
-    evidence: &Evidence<'a, '_>,
-    waits: Vec<Wait<'a>>,
-) {
+pub fn book<'a>(books: &mut Books<'a>, evidence: &Evidence<'a, '_>, waits: Vec<Wait<'a>>) {
     let is_throttled = |wait: &&Wait| !wait.stack().is_some_and(is_flush);
     let throttled: BTreeSet<CgroupId> =
         waits.iter().filter(is_throttled).map(|it| it.cgroup).collect();

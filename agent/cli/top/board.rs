@@ -50,7 +50,7 @@ pub struct Board {
 
 impl Board {
     pub fn of(profile: Profile) -> Board {
-        Board { findings: finding::judge_closely(&profile), losses: Losses::of(&profile), profile }
+        Board { findings: finding::occurrences(&profile), losses: Losses::of(&profile), profile }
     }
 
     pub fn outlook(&self) -> Outlook {

@@ -16,7 +16,9 @@ use super::headroom::Headroom;
 use super::interrupt::Interrupt;
 use crate::attribute::Attribution;
 use crate::collect::Collector;
+use crate::finding::Judge;
 use crate::profile::Profile;
+use crate::raw::Window;
 use board::Board;
 use screen::Screen;
 
@@ -43,7 +45,7 @@ fn parse_interval(typed: &str) -> Result<Duration, String> {
 /// The probes, read once in each interval.
 struct Feed {
     collector: Collector,
-    attribution: Attribution,
+    verdicts: Verdicts,
     interrupt: Interrupt,
     interval: Duration,
     due: Instant,
@@ -67,7 +69,24 @@ impl Feed {
             return Ok(None);
         }
         self.due = (self.due + self.interval).max(Instant::now() + self.interval / 2);
-        Ok(Some(self.attribution.profile(&self.collector.take()?)))
+        Ok(Some(self.verdicts.of(&self.collector.take()?)))
+    }
+}
+
+#[derive(Default)]
+struct Verdicts {
+    attribution: Attribution,
+    judge: Judge,
+}
+
+impl Verdicts {
+    /// An interval's profile, with the episodes that a recording up to now would have.
+    fn of(&mut self, window: &Window) -> Profile {
+        let profile = self.attribution.profile(window);
+        let mut updates = self.judge.add(&profile);
+        updates.retain(|it| it.is_over);
+        updates.extend(self.judge.clone().finish());
+        Profile { episodes: Some(updates.into_iter().map(|it| it.episode).collect()), ..profile }
     }
 }
 
@@ -79,7 +98,7 @@ pub fn run(args: Args) -> Result<()> {
     let end = args.duration.map(|length| now + length);
     let mut feed = Feed {
         collector,
-        attribution: Attribution::default(),
+        verdicts: Verdicts::default(),
         interrupt,
         interval,
         due: now + interval,
@@ -107,7 +126,7 @@ fn print_lines(mut feed: Feed) -> Result<()> {
         feed.poll()?.map(print).transpose()?;
         std::thread::sleep(POLL);
     }
-    print(feed.attribution.profile(&feed.collector.finish()?))
+    print(feed.verdicts.of(&feed.collector.finish()?))
 }
 
 fn show(feed: &mut Feed, terminal: &mut DefaultTerminal) -> Result<()> {

@@ -81,9 +81,8 @@ mod tests {
     use crate::daemon::notice::tests::{LOST_NS, two_victims};
 
     #[test]
-    fn the_records_add_up_to_the_loss_of_all_an_episodes_findings() {
-        let (mut update, profile) = two_victims();
-        update.findings.push(Finding { lost_ns: Some(7), ..update.findings[0].clone() });
+    fn the_records_add_up_to_the_loss_of_the_episode() {
+        let (update, profile) = two_victims();
         let request = request(&notice::news(&[update], &profile), "node");
         let records = request.resource_logs.iter().flat_map(|it| &it.scope_logs[0].log_records);
         let figures = records.flat_map(|it| &it.attributes).filter(|it| it.key == "kprof.lost_ns");
@@ -91,6 +90,6 @@ mod tests {
             Some(Value::IntValue(ns)) => ns as u64,
             _ => panic!("{it:?}"),
         });
-        assert_eq!(figures.sum::<u64>(), LOST_NS + 7);
+        assert_eq!(figures.sum::<u64>(), LOST_NS);
     }
 }

@@ -7,7 +7,7 @@ mod pack;
 #[cfg(test)]
 mod tests;
 mod unpack;
-mod untyped;
+mod version_1;
 mod wire;
 
 use std::borrow::Cow;
@@ -22,7 +22,7 @@ use super::reduce::{self, SizeLimit};
 use crate::atomic_file;
 
 const MAGIC: &[u8; 8] = b"\x89KPROF\r\n";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const HEADER_BYTES: usize = MAGIC.len() + 16;
 
 /// The most that a profile may hold, packed or unpacked.
@@ -53,7 +53,7 @@ impl std::fmt::Display for Refusal {
             Refusal::Newer(version) => write!(
                 out,
                 "the profile is from a newer kprof (format version {version}, and this one reads \
-                 {VERSION}); upgrade kprof"
+                 up to {VERSION}); upgrade kprof"
             ),
             Refusal::Truncated => write!(out, "the profile is truncated; {AGAIN}"),
             Refusal::Corrupt(how) => write!(out, "the profile is corrupt ({how}); {AGAIN}"),
@@ -110,10 +110,12 @@ fn checksum(bytes: &[u8]) -> u32 {
 
 /// Every index in the result is valid.
 pub fn decode(bytes: &[u8]) -> Result<Profile> {
-    Ok(unpack::profile(&unseal(bytes)?)?)
+    let (version, body) = unseal(bytes)?;
+    Ok(unpack::profile(&body, version)?)
 }
 
 struct Header {
+    version: u32,
     packed: usize,
     unpacked: usize,
     checksum: u32,
@@ -130,13 +132,17 @@ fn header(bytes: &[u8]) -> Result<Header, Refusal> {
         let rest = bytes.get(MAGIC.len() + 4 * index..).unwrap_or_default();
         rest.first_chunk().map(|chunk| u32::from_le_bytes(*chunk)).ok_or(Refusal::Truncated)
     };
-    match field(0)? {
+    let version = match field(0)? {
         0 => return Err(Refusal::Corrupt("it has no version")),
-        VERSION => {}
+        known @ 1..=VERSION => known,
         newer => return Err(Refusal::Newer(newer)),
-    }
-    let header =
-        Header { packed: field(1)? as usize, unpacked: field(2)? as usize, checksum: field(3)? };
+    };
+    let header = Header {
+        version,
+        packed: field(1)? as usize,
+        unpacked: field(2)? as usize,
+        checksum: field(3)?,
+    };
     if header.packed.max(header.unpacked) > MAX_BYTES { Err(TOO_MANY_BYTES) } else { Ok(header) }
 }
 
@@ -154,7 +160,8 @@ fn foreign_hint(bytes: &[u8]) -> &'static str {
     }
 }
 
-fn unseal(bytes: &[u8]) -> Result<Vec<u8>, Refusal> {
+/// Its version and its tables.
+fn unseal(bytes: &[u8]) -> Result<(u32, Vec<u8>), Refusal> {
     let header = header(bytes)?;
     let frame = &bytes[HEADER_BYTES..];
     if frame.len() < header.packed {
@@ -171,7 +178,7 @@ fn unseal(bytes: &[u8]) -> Result<Vec<u8>, Refusal> {
     // This stops at the buffer's capacity, however much the frame would give.
     match zstd::bulk::Decompressor::new().and_then(|mut z| z.decompress_to_buffer(frame, &mut body))
     {
-        Ok(length) if length == header.unpacked => Ok(body),
+        Ok(length) if length == header.unpacked => Ok((header.version, body)),
         _ => Err(Refusal::Corrupt("it does not unpack to its stated size")),
     }
 }
@@ -192,7 +199,7 @@ pub fn read(path: &Path) -> Result<Profile> {
         _ => error.into(),
     });
     let body = bytes.and_then(|bytes| Ok(unseal(&bytes)?));
-    body.and_then(|body| Ok(unpack::profile(&body)?))
+    body.and_then(|(version, body)| Ok(unpack::profile(&body, version)?))
         .with_context(|| format!("cannot read {}", path.display()))
 }
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::wire::{self, Entry, Table, code, entry};
 use super::{MAX_DEPTH, MAX_NAME_BYTES};
-use crate::profile::{Detail, Precision, Profile};
+use crate::profile::{Precision, Profile};
 
 #[derive(Default)]
 struct Names<'a> {
@@ -45,10 +45,8 @@ pub fn append<T: Serialize>(
 }
 
 pub fn tables(profile: &Profile) -> Result<Vec<u8>> {
-    let (details, detail_names) = distinct_details(profile);
-    let english: Vec<String> = details.iter().map(|detail| detail.to_string()).collect();
-    let list = english.iter().map(|text| shortened(text)).collect();
-    let (mut body, mut names) = (Vec::new(), Names { list, ..Names::default() });
+    let (details, detail_ids) = distinct(profile.blame.iter().map(|row| &row.cause.detail));
+    let (mut body, mut names) = (Vec::new(), Names::default());
     let typed = details.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
     append(&mut body, Table::Details as u32, typed)?;
     append(&mut body, Table::Summary as u32, [summary(profile)])?;
@@ -89,17 +87,23 @@ pub fn tables(profile: &Profile) -> Result<Vec<u8>> {
     append(&mut body, Table::Frames as u32, frames)?;
     let stacks = profile.stacks.iter().map(|stack| &stack[stack.len().saturating_sub(MAX_DEPTH)..]);
     append(&mut body, Table::Stacks as u32, stacks)?;
-    let blame = profile.blame.iter().zip(detail_names).map(|(row, detail)| wire::Blame {
-        slice: row.slice,
-        victim: row.cause.victim,
-        culprit: row.cause.culprit,
-        resource: row.cause.resource.about().code,
-        detail,
-        basis: code(&wire::BASES, row.cause.basis),
-        lost_ns: row.lost_ns,
-        events: row.events,
-        holder_throttled_ns: row.holder_throttled_ns,
-        holder_preempted_ns: row.holder_preempted_ns,
+    let blame = profile.blame.iter().zip(detail_ids).map(|(row, detail)| {
+        (
+            wire::Blame {
+                slice: row.slice,
+                victim: row.cause.victim,
+                culprit: row.cause.culprit,
+                resource: row.cause.resource.about().code,
+                detail,
+                basis: code(&wire::BASES, row.cause.basis),
+                lost_ns: row.lost_ns,
+                events: row.events,
+                holder_throttled_ns: row.holder_throttled_ns,
+                holder_preempted_ns: row.holder_preempted_ns,
+            },
+            row.stall_ns,
+            row.longest_ns,
+        )
     });
     append(&mut body, Table::Blame as u32, blame)?;
     let denials = profile.denials.iter().map(|row| {
@@ -117,25 +121,30 @@ pub fn tables(profile: &Profile) -> Result<Vec<u8>> {
         value: sample.value,
     });
     append(&mut body, Table::Samples as u32, samples)?;
-    if let Some(episodes) = &profile.episodes {
-        let texts = episodes.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
-        append(&mut body, Table::Episodes as u32, [texts])?;
-    }
+    let (measures, measure_ids) = distinct(profile.counts.iter().map(|row| &*row.measure));
+    let measures = measures.iter().map(|it| (it.name.as_str(), it.label.as_deref()));
+    append(&mut body, Table::Measures as u32, measures)?;
+    let counts = profile.counts.iter().zip(measure_ids);
+    let counts = counts.map(|(row, measure)| (row.slice, row.workload, measure, row.value));
+    append(&mut body, Table::Counts as u32, counts)?;
+    let episodes = profile.episodes.iter().flatten();
+    let episodes = episodes.map(|it| Ok((serde_json::to_string(it)?, tables(&it.evidence)?)));
+    append(&mut body, Table::Episodes as u32, episodes.collect::<Result<Vec<_>>>()?)?;
     append(&mut body, Table::Names as u32, names.list)?;
     Ok(body)
 }
 
-/// Each detail once, and the position of each line's among them.
-fn distinct_details(profile: &Profile) -> (Vec<&Detail>, Vec<wire::Name>) {
-    let (mut details, mut known) = (Vec::new(), FxHashMap::default());
-    let positions = profile.blame.iter().map(|row| {
-        *known.entry(&row.cause.detail).or_insert_with(|| {
-            details.push(&row.cause.detail);
-            details.len() as wire::Name - 1
+/// Each value once, and the position of each row's among them.
+fn distinct<T: Copy + Eq + std::hash::Hash>(rows: impl Iterator<Item = T>) -> (Vec<T>, Vec<u32>) {
+    let (mut values, mut known) = (Vec::new(), FxHashMap::default());
+    let positions = rows.map(|value| {
+        *known.entry(value).or_insert_with(|| {
+            values.push(value);
+            values.len() as u32 - 1
         })
     });
     let positions = positions.collect();
-    (details, positions)
+    (values, positions)
 }
 
 fn summary(profile: &Profile) -> wire::Summary<'_> {
@@ -158,6 +167,11 @@ fn entries<'a>(profile: &'a Profile) -> Vec<Entry<'a>> {
     let mut add = |kind: u8, key: &'a str, text: Option<&'a str>, numbers: [u64; 2]| {
         entries.push(Entry { kind, key, text, numbers });
     };
+    let flags = [
+        (entry::JUDGED, profile.episodes.is_some()),
+        (entry::COUNTS_ARE_ESTIMATES, profile.counts_are_estimates),
+    ];
+    flags.into_iter().filter(|it| it.1).for_each(|(kind, _)| add(kind, "", None, [0, 0]));
     for (name, setting) in &profile.host.facts {
         add(entry::FACT, name, Some(setting), [0, 0]);
     }

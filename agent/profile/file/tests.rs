@@ -43,10 +43,52 @@ proptest! {
     }
 }
 
+fn fixture(name: &str) -> Profile {
+    read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)).unwrap()
+}
+
 #[test]
 fn version_1_stays_readable() {
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/profile-v1.kprof");
-    assert_eq!(read(&fixture).unwrap(), incident());
+    let (mut first, expected) = (fixture("profile-v1.kprof"), incident());
+    let half = first.part(0..2);
+    assert_eq!(half.cpu_ns(2), expected.part(0..2).cpu_ns(2));
+    assert!(half.measured.values().all(|it| *it == crate::profile::Precision::Estimate));
+    (first.counts, first.counts_are_estimates) = (expected.counts.clone(), false);
+    assert_eq!(first, expected);
+}
+
+/// The figures are those that the release which wrote each file gave for it.
+#[test]
+fn files_of_every_version_open_whole_with_their_verdicts() {
+    for (name, ledger_ns, denials, lock_ns, refused) in [
+        ("profile-v1-episodes.kprof", 8_658_838_046, 6924, 6_093_181_619, 3476),
+        ("profile-v1-typed.kprof", 2_732_964_010, 2859, 2_402_598_262, 1437),
+    ] {
+        let opened = fixture(name);
+        for profile in [decode(&encoded(&opened)).unwrap(), opened] {
+            assert_eq!(profile.blame.iter().map(|it| it.lost_ns).sum::<u64>(), ledger_ns);
+            assert_eq!(profile.denials.iter().map(|it| it.events).sum::<u64>(), denials);
+            let findings = crate::finding::evaluate(&profile);
+            let warnings =
+                findings.iter().filter(|it| it.severity > crate::profile::Severity::Info);
+            let said = warnings.map(|it| {
+                (&*it.id, it.lost_ns, it.particulars.denied, it.particulars.command.clone())
+            });
+            let expected = [
+                ("lock-holder", Some(lock_ns), None, None),
+                ("table-full", None, Some(refused), None),
+            ];
+            assert_eq!(Vec::from_iter(said), expected, "{name}");
+        }
+    }
+}
+
+#[test]
+fn episodes_survive_the_trip_with_their_evidence() {
+    let mut profile = incident();
+    profile.episodes = Some(crate::finding::episodes(&profile).into_owned());
+    assert!(!profile.episodes.as_ref().unwrap()[0].evidence.blame.is_empty());
+    assert_eq!(decode(&encoded(&profile)).unwrap(), profile);
 }
 
 #[test]
@@ -65,15 +107,15 @@ fn every_cut_is_truncation_and_every_flipped_bit_is_noticed() {
 #[test]
 fn other_files_are_named_for_what_they_are() {
     assert_eq!(refusal(b""), Refusal::Empty);
-    assert_eq!(refusal(b"\x89KPROF\r\n\x02\0\0\0"), Refusal::Newer(2));
+    assert_eq!(refusal(b"\x89KPROF\r\n\x03\0\0\0"), Refusal::Newer(3));
     for (bytes, hint) in [(&b"PERFILE2"[..], "perf"), (b"\x1f\x8b", "pprof"), (b" {}", "JSON")] {
         assert!(refusal(bytes).to_string().contains(hint));
     }
 }
 
 #[test]
-fn a_table_from_a_later_release_is_passed_over() {
-    assert_eq!(decode(&with_table(77, ["news"])).unwrap(), incident());
+fn a_table_that_this_version_lacks_is_damage() {
+    assert_eq!(refusal(&with_table(77, ["news"])), wire::UNKNOWN_CODE);
 }
 
 #[test]

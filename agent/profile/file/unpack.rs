@@ -5,53 +5,84 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use strum::VariantArray;
 
-use super::wire::{self, Rows, Table, Tables, entry, value};
-use super::{MAX_DEPTH, MAX_MEMORY, MAX_NAME_BYTES, Refusal, untyped};
+use super::wire::{self, Rows, Table, Tables, UNKNOWN_CODE, entry, value};
+use super::{MAX_DEPTH, MAX_MEMORY, MAX_NAME_BYTES, Refusal, version_1};
 use crate::profile::*;
 
 type Result<T> = std::result::Result<T, Refusal>;
 
-type Details = FxHashMap<wire::Name, Detail>;
+type Details = FxHashMap<u32, Detail>;
 
+const TOO_MUCH_MEMORY: Refusal = Refusal::PastLimit("1 GiB of tables in memory");
 const BAD_INDEX: Refusal = Refusal::Corrupt("an index points outside its table");
 
 struct Reader<'a> {
     tables: Tables<'a>,
     names: Vec<Arc<str>>,
+    version: u32,
 }
 
-pub fn profile(body: &[u8]) -> Result<Profile> {
+pub fn profile(body: &[u8], version: u32) -> Result<Profile> {
     let tables = Tables::split(body)?;
     let memory = tables.memory();
     if memory > MAX_MEMORY {
-        return Err(Refusal::PastLimit("1 GiB of tables in memory"));
+        return Err(TOO_MUCH_MEMORY);
     }
     // A failed allocation later on would abort the process, so ask for all of it once first.
     let mut trial = Vec::<u8>::new();
     trial.try_reserve_exact(memory).map_err(|_| Refusal::NoMemory(memory))?;
     drop(std::hint::black_box(trial));
 
-    let mut reader = Reader { tables, names: Vec::new() };
+    let mut episodes = tables.rows(Table::Episodes);
+    let mut profile = without_episodes(tables, version)?;
+    if version == 1 {
+        profile.episodes =
+            (episodes.count > 0).then(|| version_1::episodes(episodes.take()?)).transpose()?;
+        profile.spread_totals();
+        return Ok(profile);
+    }
+    let mut memory = memory;
+    for _ in 0..episodes.count {
+        let (json, evidence) = episodes.take::<(&str, &[u8])>()?;
+        let tables = Tables::split(evidence)?;
+        memory += tables.memory();
+        if memory > 2 * MAX_MEMORY {
+            return Err(TOO_MUCH_MEMORY);
+        }
+        let episode =
+            Episode { evidence: without_episodes(tables, version)?.into(), ..from_json(json)? };
+        profile.episodes.get_or_insert_default().push(episode);
+    }
+    Ok(profile)
+}
+
+pub fn from_json<T: serde::de::DeserializeOwned>(json: &str) -> Result<T> {
+    serde_json::from_str(json).map_err(|_| Refusal::Corrupt("a table cannot be parsed"))
+}
+
+fn without_episodes(tables: Tables, version: u32) -> Result<Profile> {
+    let mut reader = Reader { tables, names: Vec::new(), version };
     reader.names = reader.table(Table::Names, |rows| match rows.take::<&str>()? {
         name if name.len() > MAX_NAME_BYTES => Err(Refusal::PastLimit("16 KiB for a name")),
         name => Ok(name.into()),
     })?;
-    let mut details = reader.details()?;
+    let details = reader.table(Table::Details, |rows| from_json(rows.take()?))?;
+    let mut details: Details = (0..).zip(details).collect();
+    let measures = reader.table(Table::Measures, |rows| {
+        let (name, label) = rows.take::<(&str, Option<&str>)>()?;
+        Ok(Arc::new(Measure { name: name.into(), label: label.map(Into::into) }))
+    })?;
     let mut profile = Profile {
         slices: reader.table(Table::Slices, |rows| {
             rows.take().map(|(start_unix_ns, duration_ns)| Slice { start_unix_ns, duration_ns })
         })?,
-        workloads: reader.table(Table::Workloads, |rows| rows.take().map(workload))?,
+        workloads: reader.table(Table::Workloads, |rows| workload(rows.take()?))?,
         frames: reader.table(Table::Frames, |rows| reader.frame(rows.take()?))?,
         stacks: reader.table(Table::Stacks, |rows| reader.stack(rows))?,
-        blame: reader.table(Table::Blame, |rows| reader.blame(rows.take()?, &mut details))?,
-        denials: reader
-            .table(Table::Denials, |rows| reader.denial(rows.take()?))?
-            .into_iter()
-            .flatten()
-            .collect(),
+        blame: reader.table(Table::Blame, |rows| reader.blame(rows, &mut details))?,
+        denials: reader.table(Table::Denials, |rows| reader.denial(rows.take()?))?,
+        counts: reader.table(Table::Counts, |rows| reader.count(rows.take()?, &measures))?,
         samples: reader.table(Table::Samples, |rows| reader.sample(rows.take()?))?,
-        episodes: reader.table(Table::Episodes, |rows| rows.take().map(episodes))?.pop().flatten(),
         ..summary(reader.tables.rows(Table::Summary).take()?)
     };
     let mut entries: Vec<wire::Entry> = reader.table(Table::Entries, Rows::take)?;
@@ -94,7 +125,7 @@ impl<'a> Reader<'a> {
         let optional = |name: Option<wire::Name>| name.map(|name| self.name(name)).transpose();
         Ok(Frame {
             name: self.name(row.name)?,
-            kind: value(&wire::FRAME_KINDS, row.kind),
+            kind: value(&wire::FRAME_KINDS, row.kind)?,
             module: optional(row.module)?,
             build_id: optional(row.build_id)?,
             file: optional(row.file)?,
@@ -116,19 +147,28 @@ impl<'a> Reader<'a> {
         Ok(frames)
     }
 
-    /// A detail that only a later release knows is left out, and so read from its English.
-    fn details(&self) -> Result<Details> {
-        let typed = self.table(Table::Details, |rows| match rows.take::<&str>()? {
-            json if json.len() > MAX_NAME_BYTES => Ok(None),
-            json => Ok(serde_json::from_str(json).ok()),
-        })?;
-        Ok((0..).zip(typed).filter_map(|(name, detail)| Some((name, detail?))).collect())
+    fn count(
+        &self,
+        (slice, workload, measure, value): (u32, u32, u32, u64),
+        measures: &[Arc<Measure>],
+    ) -> Result<Count> {
+        Ok(Count {
+            slice: self.index(Table::Slices, slice)?,
+            workload: self.index(Table::Workloads, workload)?,
+            measure: measures.get(measure as usize).ok_or(BAD_INDEX)?.clone(),
+            value,
+        })
     }
 
-    fn blame(&self, row: wire::Blame, details: &mut Details) -> Result<Blame> {
-        let (resource, english) = (Resource::from_code(row.resource), self.name(row.detail)?);
-        let detail =
-            details.entry(row.detail).or_insert_with(|| untyped::detail(resource, &english));
+    fn blame(&self, rows: &mut Rows, details: &mut Details) -> Result<Blame> {
+        let row: wire::Blame = rows.take()?;
+        let (stall_ns, longest_ns) = if self.version == 1 { (0, 0) } else { rows.take()? };
+        let resource = Resource::from_code(row.resource).ok_or(UNKNOWN_CODE)?;
+        if self.version == 1 {
+            let words = self.name(row.detail)?;
+            details.entry(row.detail).or_insert_with(|| version_1::detail(resource, &words));
+        }
+        let detail = details.get(&row.detail).ok_or(BAD_INDEX)?;
         Ok(Blame {
             slice: self.index(Table::Slices, row.slice)?,
             cause: Cause {
@@ -136,23 +176,21 @@ impl<'a> Reader<'a> {
                 culprit: row.culprit.map(|id| self.index(Table::Workloads, id)).transpose()?,
                 resource,
                 detail: detail.clone(),
-                basis: value(&wire::BASES, row.basis),
+                basis: value(&wire::BASES, row.basis)?,
             },
             lost_ns: row.lost_ns,
             events: row.events,
+            stall_ns,
+            longest_ns,
             holder_throttled_ns: row.holder_throttled_ns,
             holder_preempted_ns: row.holder_preempted_ns,
         })
     }
 
-    /// `None` for a limit that only a later release knows.
-    fn denial(&self, (slice, events, json): (u32, u64, &str)) -> Result<Option<Denial>> {
-        let Ok((refusal, figures)) = serde_json::from_str::<(crate::profile::Refusal, _)>(json)
-        else {
-            return Ok(None);
-        };
+    fn denial(&self, (slice, events, json): (u32, u64, &str)) -> Result<Denial> {
+        let (refusal, figures) = from_json::<(crate::profile::Refusal, _)>(json)?;
         refusal.workloads().try_for_each(|id| self.index(Table::Workloads, id).map(drop))?;
-        Ok(Some(Denial { slice: self.index(Table::Slices, slice)?, refusal, events, figures }))
+        Ok(Denial { slice: self.index(Table::Slices, slice)?, refusal, events, figures })
     }
 
     fn sample(&self, row: wire::Sample) -> Result<Sample> {
@@ -165,18 +203,16 @@ impl<'a> Reader<'a> {
                 view: built_in.unwrap_or(View::Counter(view)),
                 workload: self.index(Table::Workloads, row.workload)?,
                 peer: row.peer.map(|id| self.index(Table::Workloads, id)).transpose()?,
-                resource: row.resource.map(Resource::from_code),
+                resource: row
+                    .resource
+                    .map(|it| Resource::from_code(it).ok_or(UNKNOWN_CODE))
+                    .transpose()?,
                 process: self.name(row.process)?,
                 stack: self.index(Table::Stacks, row.stack)?,
             },
             value: row.value,
         })
     }
-}
-
-/// `None` where a later release wrote what this one cannot read. They are then judged anew.
-fn episodes(texts: Vec<&str>) -> Option<Vec<Finding>> {
-    texts.into_iter().map(|json| serde_json::from_str(json).ok()).collect()
 }
 
 fn summary(row: wire::Summary) -> Profile {
@@ -192,13 +228,13 @@ fn summary(row: wire::Summary) -> Profile {
     }
 }
 
-fn workload(row: wire::Workload) -> Workload {
+fn workload(row: wire::Workload) -> Result<Workload> {
     let [runtime, container_id, pod_uid, qos, namespace, pod, container, owner] =
         row.details.map(|detail| detail.map(str::to_owned));
     let identity = Identity {
         cgroup: row.cgroup.to_owned(),
         name: row.name.to_owned(),
-        kind: value(&wire::KINDS, row.kind),
+        kind: value(&wire::KINDS, row.kind)?,
         runtime,
         container_id,
         pod_uid,
@@ -208,7 +244,7 @@ fn workload(row: wire::Workload) -> Workload {
         container,
         owner,
     };
-    Workload { selected: row.selected, ..Workload::new(identity.into()) }
+    Ok(Workload { selected: row.selected, ..Workload::new(identity.into()) })
 }
 
 fn add_entry(profile: &mut Profile, row: wire::Entry) -> Result<()> {
@@ -221,7 +257,7 @@ fn add_entry(profile: &mut Profile, row: wire::Entry) -> Result<()> {
         entry::MEASURED => _ = profile.measured.insert(key.into(), Precision::Estimate),
         entry::PROBE => profile.probes.push(ProbeState {
             name: key.into(),
-            mode: value(&wire::MODES, first as u8),
+            mode: value(&wire::MODES, first as u8)?,
             reason: row.text.map(str::to_owned),
         }),
         entry::LEVEL => {
@@ -229,7 +265,7 @@ fn add_entry(profile: &mut Profile, row: wire::Entry) -> Result<()> {
             profile
                 .host
                 .tables
-                .extend(known.map(|&it| (it, Level { used: first, capacity: second })));
+                .insert(*known.ok_or(UNKNOWN_CODE)?, Level { used: first, capacity: second });
         }
         entry::GAP | entry::REST => {
             let gaps = if row.kind == entry::GAP { &mut profile.gaps } else { &mut profile.rests };
@@ -247,7 +283,9 @@ fn add_entry(profile: &mut Profile, row: wire::Entry) -> Result<()> {
         entry::GAUGE => _ = workload?.gauges.insert(key.into(), first),
         entry::TALLY => workload?.tally(key, text, first),
         entry::STACK_HINT => _ = workload?.stack_hints.insert(key.into()),
-        _ => {}
+        entry::JUDGED => profile.episodes = Some(Vec::new()),
+        entry::COUNTS_ARE_ESTIMATES => profile.counts_are_estimates = true,
+        _ => return Err(UNKNOWN_CODE),
     }
     Ok(())
 }

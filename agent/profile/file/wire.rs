@@ -1,7 +1,6 @@
 //! The stored tables. Each is a [`Heading`] and then its rows, all in postcard encoding.
 //!
-//! A row's layout never changes within a version. New data goes in a new table, a new kind of
-//! [`Entry`] or a new code at the end of a list, and older readers pass over it.
+//! Any change to a row, a table or a list of codes takes a new version.
 
 use serde::{Deserialize, Serialize};
 
@@ -26,15 +25,19 @@ pub enum Table {
     Stacks = 6,
     Blame = 7,
     Samples = 8,
-    /// Rows of a [`profile::Detail`] in JSON. Row n is the type of name n, which is its English.
+    /// Rows of a [`profile::Detail`] in JSON.
     Details = 9,
     /// Rows of a slice, the events, and in JSON a [`profile::Refusal`] with its [`profile::Figures`].
     Denials = 10,
-    /// One row or none: a list of [`profile::Finding`], each in JSON.
+    /// Rows of a [`profile::Episode`] in JSON, and the tables of its evidence.
     Episodes = 11,
+    /// Rows of a counter's name, or a tally's and a label.
+    Measures = 12,
+    /// Rows of a slice, a workload, a measure and a value.
+    Counts = 13,
 }
 
-const TABLE_COUNT: usize = 12;
+const TABLE_COUNT: usize = 14;
 const MAX_TABLES: usize = 256;
 
 // A value is stored as its position in one of these lists.
@@ -50,9 +53,10 @@ pub fn code<T: PartialEq>(list: &[T], value: T) -> u8 {
     list.iter().position(|listed| *listed == value).unwrap_or(0) as u8
 }
 
-/// A code from a later release reads as the list's first value, which claims the least.
-pub fn value<T: Copy>(list: &[T], code: u8) -> T {
-    *list.get(usize::from(code)).unwrap_or(&list[0])
+pub const UNKNOWN_CODE: Refusal = Refusal::Corrupt("it has a code that means nothing");
+
+pub fn value<T: Copy>(list: &[T], code: u8) -> Result<T, Refusal> {
+    list.get(usize::from(code)).copied().ok_or(UNKNOWN_CODE)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -115,6 +119,9 @@ pub mod entry {
     pub const GAP: u8 = 10;
     /// The same.
     pub const REST: u8 = 11;
+    // These two have no fields.
+    pub const JUDGED: u8 = 12;
+    pub const COUNTS_ARE_ESTIMATES: u8 = 13;
 }
 
 #[derive(Serialize, Deserialize)]
@@ -129,13 +136,15 @@ pub struct Frame {
     pub inlined: bool,
 }
 
+/// After each come its `stall_ns` and `longest_ns`, which version 1 lacks.
 #[derive(Serialize, Deserialize)]
 pub struct Blame {
     pub slice: u32,
     pub victim: u32,
     pub culprit: Option<u32>,
     pub resource: u8,
-    pub detail: Name,
+    /// An index into `Details`. In version 1, into `Names` too, which has its words.
+    pub detail: u32,
     pub basis: u8,
     pub lost_ns: u64,
     pub events: u64,
@@ -170,7 +179,7 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// The known tables of a body, found but not yet parsed.
+/// The tables of a body, found but not yet parsed.
 pub struct Tables<'a>([Rows<'a>; TABLE_COUNT]);
 
 impl<'a> Tables<'a> {
@@ -186,9 +195,8 @@ impl<'a> Tables<'a> {
             let (bytes, after) = split
                 .filter(|_| heading.rows <= heading.bytes)
                 .ok_or(Refusal::Corrupt("a table is shorter than it claims"))?;
-            if let Some(table) = tables.get_mut(heading.table as usize) {
-                *table = Rows { count: heading.rows as usize, bytes };
-            }
+            *tables.get_mut(heading.table as usize).ok_or(UNKNOWN_CODE)? =
+                Rows { count: heading.rows as usize, bytes };
             rest.bytes = after;
         }
         Err(Refusal::Corrupt("it has too many tables"))
@@ -213,7 +221,10 @@ impl<'a> Tables<'a> {
             (Table::Samples, size_of::<profile::Sample>(), 0),
             (Table::Details, size_of::<profile::Detail>() + 32, 1),
             (Table::Denials, 2 * size_of::<profile::Denial>() + 64, 1),
-            (Table::Episodes, 0, 24),
+            // Evidence has tables of its own.
+            (Table::Episodes, size_of::<profile::Profile>(), 64),
+            (Table::Measures, 96, 1),
+            (Table::Counts, size_of::<profile::Count>(), 0),
         ];
         let sizes = per_row_and_byte.map(|(table, per_row, per_byte)| {
             self.rows(table).count * per_row + self.rows(table).bytes.len() * per_byte

@@ -17,6 +17,7 @@ use super::{Api, Failure};
 use crate::export::unseen::{Unseen, WithUnseen};
 use crate::export::{Format, Listing, Request, Selection, offenders};
 use crate::finding::{self, Finding};
+use crate::profile::Episode;
 use crate::profile::{Gap, Profile, cgroup_path};
 use crate::store::{Range, RangeTooLong, Store};
 use crate::workload::Layout;
@@ -102,16 +103,16 @@ pub async fn episodes(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response,
         question.range.from_unix_ns = 0;
     }
     let body = in_turn(api, move |api| {
-        let mut found = named::episodes(&api.store, question.range, &question.request.selection)?;
-        cut_to_range(&api.store, &mut found.findings, question.range);
-        found.findings.sort_by_key(|it| std::cmp::Reverse(it.particulars.start_unix_ns));
+        let found = named::episodes(&api.store, question.range, &question.request.selection)?;
+        let mut episodes = in_range(&api.store, &found.all, question.range);
+        episodes.sort_by_key(|it| std::cmp::Reverse(it.particulars.start_unix_ns));
         let (extent, unseen) = (api.store.status().extent, unseen(api, &question)?);
         let Range { from_unix_ns, to_unix_ns, .. } = question.range;
         let is_recorded =
             extent.is_some_and(|(oldest, newest)| oldest < to_unix_ns && newest > from_unix_ns);
         let (oldest_unix_ns, newest_unix_ns) = extent.unzip();
         let answer = Listing {
-            episodes: found.findings,
+            episodes,
             complete: found.is_whole && found.is_judged && is_recorded && unseen.gaps.is_empty(),
             oldest_unix_ns,
             newest_unix_ns,
@@ -126,7 +127,7 @@ pub async fn offenders(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response
     let question = question(&api, &uri)?;
     let body = in_turn(api, move |api| {
         let profile = checked(api, api.store.read(question.range, None), &question)?;
-        let episodes = profile.episodes.clone().unwrap_or_else(|| finding::occurrences(&profile));
+        let episodes = finding::occurrences(&profile);
         let layout = Layout::discover();
         let answer = offenders::of(&profile, &episodes, |cgroup| {
             layout.with_controller("memory")?.memory_used(cgroup)
@@ -163,18 +164,14 @@ fn unseen(api: &Api, question: &Question) -> Result<Unseen, Failure> {
 }
 
 /// Only the time of those that the range cuts is read, to give them their figures within it.
-fn cut_to_range(store: &Store, episodes: &mut Vec<Finding>, range: Range) {
-    let is_cut = |it: &Finding| {
-        it.particulars.start_unix_ns < range.from_unix_ns
-            || it.particulars.end_unix_ns > range.to_unix_ns
-    };
-    let cut: Vec<Finding> = episodes.extract_if(.., |it| is_cut(it)).collect();
+fn in_range(store: &Store, episodes: &[Episode], range: Range) -> Vec<Finding> {
     let mut parts = std::collections::BTreeMap::new();
-    for episode in cut {
-        let edges = (
-            episode.particulars.start_unix_ns.max(range.from_unix_ns),
-            episode.particulars.end_unix_ns.min(range.to_unix_ns),
-        );
+    let show = |episode: &Episode| {
+        let whole = (episode.start_unix_ns(), episode.end_unix_ns());
+        let edges = (whole.0.max(range.from_unix_ns), whole.1.min(range.to_unix_ns));
+        if edges == whole {
+            return finding::of_whole(episode);
+        }
         let read = || {
             store
                 .read(
@@ -184,11 +181,9 @@ fn cut_to_range(store: &Store, episodes: &mut Vec<Finding>, range: Range) {
                 .ok()
                 .flatten()
         };
-        match parts.entry(edges).or_insert_with(read) {
-            Some(part) => episodes.extend(finding::within(part, &episode)),
-            None => episodes.push(episode),
-        }
-    }
+        finding::within(parts.entry(edges).or_insert_with(read).as_ref()?, episode)
+    };
+    episodes.iter().filter_map(show).collect()
 }
 
 fn question(api: &Api, uri: &Uri) -> Result<Question, Failure> {

@@ -74,7 +74,7 @@ impl Metrics {
     }
 
     pub fn observe(&self, window: &Profile) {
-        let findings = crate::finding::judge_closely(window);
+        let findings = crate::finding::occurrences(window);
         window.dropped.iter().for_each(|(cause, &count)| self.count_dropped(cause, count));
         let mut totals = self.lock();
         totals.probes.observe(window);

@@ -114,7 +114,7 @@ fn any_local_user_gets_the_verdict_and_no_code() {
 #[test]
 fn each_victim_of_a_finding_has_its_own_particulars() {
     let window = incident();
-    let mut finding = crate::finding::judge_closely(&window).remove(0);
+    let mut finding = crate::finding::occurrences(&window).remove(0);
     finding.victims.push("/hog".into());
     let [api, indexer, hog] =
         ["/shop/api", "/batch/indexer", "/hog"].map(|it| window.workload_at(it).unwrap());
@@ -150,7 +150,7 @@ fn each_victim_of_a_finding_has_its_own_particulars() {
 #[test]
 fn a_finding_with_many_victims_does_not_crowd_out_the_next() {
     let window = incident();
-    let small = crate::finding::judge_closely(&window).remove(0);
+    let small = crate::finding::occurrences(&window).remove(0);
     let victims = (0..500).map(|it| format!("/many/{it}")).collect();
     let (mut workloads, mut out) = (Workloads::new(3, 3), Exposition::default());
     workloads.observe(&window, &[Finding { victims, ..small.clone() }, small]);

@@ -76,7 +76,7 @@ pub fn neighbour(name: &str) -> (String, usize) {
         "cron" => forever("date; sleep 1"),
         "lister" => forever("ls -f spool"),
         "veth" => {
-            format!("unshare -n sh -c '{}'", forever("ip link add a type veth; ip link del a"))
+            format!("unshare -n sh -c '{}'", forever("ip link add v0 type veth; ip link del v0"))
         }
         "holder" => forever("flock lock sleep 0.2"),
         "throttledholder" | "crowdedholder" => forever("flock lock gzip -c text; sleep 0.02"),

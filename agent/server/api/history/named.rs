@@ -26,9 +26,9 @@ pub fn episodes(store: &Store, range: Range, selection: &Selection) -> Result<Ep
     let holds = |paths: &BTreeSet<String>, cgroup: &String| {
         paths.iter().any(|path| cgroup_path::is_within(cgroup, path))
     };
-    found.findings.retain(|it| {
-        let has_culprit = match (&culprits, &it.culprit) {
-            (Some(paths), culprit) => culprit.as_ref().is_some_and(|it| holds(paths, it)),
+    found.all.retain(|it| {
+        let has_culprit = match (&culprits, it.accused.first()) {
+            (Some(paths), culprit) => culprit.is_some_and(|it| holds(paths, it)),
             (None, culprit) => selection.culprit.is_none() || culprit.is_none(),
         };
         let has_victim = |paths| it.victims.iter().any(|it| holds(paths, it));
@@ -54,7 +54,8 @@ fn paths(store: &Store, range: Range, typed: &str) -> Result<BTreeSet<String>, F
     };
     // A roll-up may have folded a workload that its episodes still name.
     let as_path = typed.starts_with('/').then(|| cgroup_path::normalize(typed));
-    let episodes = store.episodes(range, as_path.as_deref()).map_err(unreadable)?.findings;
+    let episodes = store.episodes(range, as_path.as_deref()).map_err(unreadable)?.all;
+    let episodes = Vec::from_iter(episodes.iter().filter_map(crate::finding::of_whole));
     let mut found: BTreeSet<String> =
         episodes.iter().flat_map(parties).filter_map(path_of).collect();
     let mut outline = store.outline(range).map_err(unreadable)?;
@@ -100,7 +101,7 @@ mod tests {
             let mut selection = Selection::default();
             selection.set(parameter, name).unwrap();
             let all = Range { from_unix_ns: 0, to_unix_ns: u64::MAX, whole_windows: false };
-            episodes(&store, all, &selection).ok().map(|it| it.findings.len())
+            episodes(&store, all, &selection).ok().map(|it| it.all.len())
         };
         assert_eq!(
             ["indexer", "/batch/1", "batch", "hog", "/hog", "indexr", "/no/such"]

@@ -1,0 +1,123 @@
+//! What the storage rules say of a culprit's I/O, and the limit that would rein it in.
+
+use super::names::{blamed, most_tallied, name, rate};
+use crate::profile::counter::{fact, tally};
+use crate::profile::{DeviceNumber, Identity, IoLimit, Kind, Profile, View, WorkloadId};
+use crate::text::bytes;
+
+/// The programs that keep the node running, and an operator's way into it.
+const VITAL: &str =
+    "containerd crio docker podman conmon kubelet k3s rke2 k0s init systemd dbus ssh";
+/// Smaller requests are limited by their number.
+const LARGE_REQUEST_BYTES: u64 = 32 << 10;
+
+/// What a workload moved on one disk, in its busier direction.
+pub struct Load {
+    disk: DeviceNumber,
+    on_writes: bool,
+    bytes: u64,
+    requests: u64,
+}
+
+impl Load {
+    /// On this disk, or else on the one that it used most.
+    pub fn of(profile: &Profile, id: WorkloadId, disk: Option<DeviceNumber>) -> Option<Load> {
+        let traffic = profile.workload(id).tallies.get(tally::DISK_TRAFFIC)?;
+        let disks =
+            traffic.keys().filter_map(|label| DeviceNumber::parse(label.split(' ').next()?));
+        let loads = disks.filter(|&it| disk.is_none_or(|disk| disk == it)).flat_map(|disk| {
+            [false, true].map(|on_writes| {
+                let [bytes, requests] = [true, false].map(|in_bytes| {
+                    let key = IoLimit { on_writes, in_bytes, value: 0 }.key();
+                    traffic.get(format!("{disk} {key}").as_str()).copied().unwrap_or(0)
+                });
+                Load { disk, on_writes, bytes, requests }
+            })
+        });
+        loads.max_by_key(|load| {
+            load.bytes.saturating_add(load.requests.saturating_mul(LARGE_REQUEST_BYTES / 2))
+        })
+    }
+
+    /// Such as `backup wrote 31.0 MiB in 31 requests a second; its chief file is /dump`.
+    pub fn in_words(&self, profile: &Profile, id: WorkloadId) -> String {
+        format!(
+            "{} {} {} in {} requests a second{}",
+            name(profile, id),
+            if self.on_writes { "wrote" } else { "read" },
+            bytes(profile.per_second(self.bytes) as u64),
+            rate(profile, self.requests),
+            chief_file(profile, id)
+        )
+    }
+
+    /// Such as `limit backup to half its rate, with "8:0 wbps=16000000" in its io.max`.
+    pub fn limit(&self, profile: &Profile, id: WorkloadId) -> String {
+        if is_vital(profile, id) {
+            return "find out what has it do so much I/O; a limit on it could stall the node"
+                .into();
+        }
+        let (disk, limit) = self.halved(profile);
+        format!(
+            "limit {} to half its rate, with {}",
+            blamed(profile, id, &View::Cause, None),
+            setting(profile, disk, limit)
+        )
+    }
+
+    pub fn halved(&self, profile: &Profile) -> (DeviceNumber, IoLimit) {
+        let in_bytes = self.bytes / self.requests.max(1) >= LARGE_REQUEST_BYTES;
+        let half = profile.per_second(if in_bytes { self.bytes } else { self.requests }) / 2.0;
+        // Two digits say enough.
+        let step = 10u64.pow((half as u64).max(10).ilog10() - 1);
+        let limit = IoLimit {
+            on_writes: self.on_writes,
+            in_bytes,
+            value: (half as u64 / step * step).max(2),
+        };
+        (self.disk, limit)
+    }
+}
+
+/// Such as `"8:0 wbps=16000000" in its io.max`.
+pub fn setting(profile: &Profile, disk: DeviceNumber, limit: IoLimit) -> String {
+    match profile.host.facts.get(fact::IO_CONTROLLER).map(String::as_str) {
+        Some("v1") => format!(
+            "\"{disk} {}\" in its {} (io.max under cgroup v2)",
+            limit.value,
+            limit.v1_file()
+        ),
+        _ => format!("\"{disk} {limit}\" in its io.max"),
+    }
+}
+
+/// The limit for one who dirties pages, which cgroup v1 cannot enforce.
+pub fn limit_on_dirtier(profile: &Profile, id: WorkloadId) -> String {
+    let is_v1 = profile.host.facts.get(fact::IO_CONTROLLER).is_some_and(|it| it == "v1");
+    match Load::of(profile, id, None).filter(|load| load.on_writes && !is_v1) {
+        Some(load) => load.limit(profile, id),
+        None => {
+            "have it write more slowly (io.max limits buffered writes only under cgroup v2)".into()
+        }
+    }
+}
+
+pub fn chief_file(profile: &Profile, id: WorkloadId) -> String {
+    most_tallied(profile, id, tally::DISK_FILES)
+        .map(|file| format!("; its chief file is {file}"))
+        .unwrap_or_default()
+}
+
+/// Whether a cap on it could take the node down, by its unit's name or a process's.
+pub fn is_vital(profile: &Profile, id: WorkloadId) -> bool {
+    let Identity { cgroup, namespace, kind, .. } = &*profile.workload(id).identity;
+    let own_stacks = profile.samples.iter().filter(|it| it.origin.workload == id);
+    // A container's scope begins with its runtime's name.
+    let unit = cgroup.rsplit('/').next().filter(|_| *kind != Kind::Container);
+    let mut names = unit.into_iter().chain(own_stacks.map(|it| &*it.origin.process));
+    // The root or a slice may hold any of them.
+    cgroup == "/"
+        || cgroup.ends_with(".slice")
+        || namespace.as_deref() == Some("kube-system")
+        || names.any(|name| VITAL.split(' ').any(|vital| name.starts_with(vital)))
+}

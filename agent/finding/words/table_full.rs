@@ -1,0 +1,203 @@
+//! `table-full`: a shared table refuses calls or packets, or soon will.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::brief::{self, Side};
+use super::command::{self, Change};
+use super::names::{blamed, is_host, name, names};
+use crate::finding::thresholds::CRITICAL_REFUSALS;
+use crate::profile::*;
+use crate::text::{count, percent};
+
+const MAX_LISTED_VICTIMS: usize = 3;
+
+/// All that one holder's use of one limit led to.
+#[derive(Default)]
+struct Shortage {
+    refused: BTreeMap<WorkloadId, u64>,
+    figures: Figures,
+    inferred: u64,
+}
+
+type Key<'a> = (Limit, &'a Sharers, Option<WorkloadId>);
+
+/// Of one culprit's shortages, the one that refused most.
+pub fn describe(profile: &Profile, denials: &[&Denial]) -> Option<Finding> {
+    let refusals = |it: &Shortage| total(it.refused.values().copied());
+    let worst = shortages(denials.iter().copied()).into_iter().max_by_key(|(_, it)| refusals(it));
+    worst.filter(|(_, it)| refusals(it) > 0).map(|(key, it)| in_words(profile, key, &it))
+}
+
+/// The tables that have refused nobody yet.
+pub fn nearly_full(profile: &Profile) -> Vec<Finding> {
+    let all = shortages(profile.denials.iter().filter(|it| it.refusal.limit != Limit::Memory));
+    let is_outdone = |(limit, sharers, culprit): Key| {
+        all.iter().any(|(&(other, others, named), it)| {
+            (other, others) == (limit, sharers)
+                && (!it.refused.is_empty() || (culprit.is_none() && named.is_some()))
+        })
+    };
+    all.iter()
+        .filter(|&(&key, _)| !is_outdone(key))
+        .map(|(&key, it)| in_words(profile, key, it))
+        .collect()
+}
+
+fn shortages<'a>(denials: impl Iterator<Item = &'a Denial>) -> BTreeMap<Key<'a>, Shortage> {
+    let mut shortages = BTreeMap::<_, Shortage>::new();
+    for Denial { refusal, events, figures, .. } in denials {
+        let shortage =
+            shortages.entry((refusal.limit, &refusal.sharers, refusal.culprit)).or_default();
+        shortage.figures.add(figures);
+        if let Some(victim) = refusal.victim {
+            let refused = shortage.refused.entry(victim).or_default();
+            *refused = refused.saturating_add(*events);
+        }
+        if refusal.basis == Basis::Inferred {
+            shortage.inferred = shortage.inferred.saturating_add(*events.max(&1));
+        }
+    }
+    shortages
+}
+
+fn in_words(profile: &Profile, (limit, sharers, culprit): Key, shortage: &Shortage) -> Finding {
+    let mut refused: Vec<(WorkloadId, u64)> =
+        shortage.refused.iter().map(|(&id, &events)| (id, events)).collect();
+    if refused.iter().any(|&(id, _)| Some(id) != culprit) {
+        refused.retain(|&(id, _)| Some(id) != culprit);
+    }
+    refused.sort_by_key(|&(_, events)| Reverse(events));
+    let (victims, events): (Vec<WorkloadId>, Vec<u64>) = refused.iter().copied().unzip();
+    let (events, about, figures) = (total(events), limit.about(), shortage.figures);
+    let amount =
+        |value: Option<u64>| value.map_or("an unknown number".into(), |it| limit.amount(it));
+    let table = format!("{} {}{}", amount(figures.capacity), about.entries, whose(sharers));
+    let holding = match (culprit.map(|id| blamed(profile, id, &View::Growth, None)), figures.held) {
+        (Some(holder), Some(held)) => {
+            format!("{holder} holds {} of the {table}", limit.amount(held))
+        }
+        (Some(holder), None) => format!("{holder} takes most of the {table}"),
+        (None, _) => format!("no one known workload holds much of the {table}"),
+    };
+    let share = figures
+        .used
+        .zip(figures.capacity)
+        .map(|(used, capacity)| percent(Level { used, capacity }.share()));
+    let summary = match victims[..] {
+        [] => format!("{} is {} full: {holding}", about.table.name(), share.unwrap_or_default()),
+        [only] if Some(only) == culprit => {
+            format!("{holding}, and was itself refused {}", times(events))
+        }
+        _ => format!(
+            "{holding}, and {} {} refused {}",
+            names(profile, &victims),
+            if victims.len() > 1 { "were" } else { "was" },
+            times(events)
+        ),
+    };
+
+    let side = |view, workload, peer, verb| Side { view, workload, peer, resource: None, verb };
+    let denied = victims.first().map(|&id| side(View::Denied, id, culprit, "is refused in"));
+    let growth = culprit
+        .filter(|id| !victims.contains(id))
+        .map(|id| side(View::Growth, id, None, "takes more in"));
+    let mut evidence =
+        brief::marked_lines(profile, denied.into_iter().chain(growth), Some(about.table));
+    evidence.extend(refused.iter().take(MAX_LISTED_VICTIMS).map(|&(id, events)| {
+        let who = if is_host(profile, id) {
+            "the host, or packets of no known workload,"
+        } else {
+            name(profile, id)
+        };
+        format!("{who} was refused {}: {}", times(events), about.symptom)
+    }));
+    evidence.push(format!(
+        "{} of {} are in use, under {}",
+        amount(figures.used),
+        amount(figures.capacity),
+        about.setting
+    ));
+    let growth = culprit.zip(figures.grew.filter(|&grew| grew > 0));
+    evidence.extend(growth.map(|(id, grew)| {
+        format!("{} is still growing, by {} so far", name(profile, id), limit.amount(grew))
+    }));
+
+    let path = |id: WorkloadId| profile.workload(id).identity.cgroup.clone();
+    let is_alone = culprit.is_some_and(|id| victims == [id]);
+    let raise = raising(limit, sharers, figures.capacity.unwrap_or(0));
+    let mut finding = Finding {
+        id: "table-full".into(),
+        severity: match events {
+            0 => Severity::Info,
+            CRITICAL_REFUSALS.. if !is_alone => Severity::Critical,
+            _ => Severity::Warning,
+        },
+        culprit: culprit.map(path),
+        victims: victims.iter().copied().map(path).collect(),
+        summary,
+        evidence,
+        fix: match culprit.map(|id| blamed(profile, id, &View::Growth, None)) {
+            Some(holder) if is_alone => {
+                format!("If {holder} does not leak, {raise}. No neighbour is at fault.")
+            }
+            Some(holder) => {
+                format!("Give {holder} {}; or if it does not leak, {raise}.", about.containment)
+            }
+            None => format!("If nothing leaks, {raise}."),
+        },
+        resource: None,
+        basis: if shortage.inferred > total(shortage.refused.values().copied()) / 2 {
+            Basis::Inferred
+        } else {
+            Basis::Measured
+        },
+        lost_ns: None,
+        particulars: Particulars {
+            table: Some(about.table),
+            object: Some(about.setting.into()),
+            denied: Some(events),
+            ..Particulars::default()
+        },
+    };
+    if let Some(from) = figures.capacity.filter(|_| events > 0) {
+        let to = from.saturating_mul(2);
+        match (limit, sharers) {
+            (Limit::CgroupPids, Sharers::Cgroup(path)) if is_alone => {
+                if let Some(id) = profile.workload_at(path) {
+                    command::attach(profile, &mut finding, id, Change::Tasks { from, to });
+                }
+            }
+            (Limit::UserProcesses | Limit::TcpMemory, _) | (_, Sharers::Cgroup(_)) => {}
+            _ => command::attach_sysctl(&mut finding, about.setting, from, to),
+        }
+    }
+    finding
+}
+
+fn times(events: u64) -> String {
+    if events == 1 { "once".into() } else { format!("{} times", count(events)) }
+}
+
+fn whose(sharers: &Sharers) -> String {
+    match sharers {
+        Sharers::Host => " that the host may have".into(),
+        Sharers::Cgroup(path) => format!(" that {path} may have"),
+        Sharers::User(uid) => format!(" that user {uid} may have"),
+        Sharers::Network(id) => format!(" that net:[{id}] may have"),
+    }
+}
+
+fn raising(limit: Limit, sharers: &Sharers, capacity: u64) -> String {
+    let (setting, doubled) = (limit.about().setting, capacity.saturating_mul(2));
+    match (limit, sharers) {
+        (_, Sharers::Cgroup(path)) => {
+            format!("raise {setting} of {path}, for example to {doubled}")
+        }
+        (Limit::UserProcesses, _) => format!(
+            "raise {setting}, for example with --ulimit nproc={doubled} or LimitNPROC={doubled}"
+        ),
+        (Limit::TcpMemory, _) => format!("double the three numbers of the sysctl {setting}"),
+        _ => format!("raise the sysctl {setting}, for example to {doubled}"),
+    }
+}
