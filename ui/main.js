@@ -194,7 +194,7 @@ function tokenForm(complaint) {
   return h(
     "form",
     { class: "token card", submit },
-    h("h1", {}, "This agent needs its token"),
+    h("h1", {}, "This page needs a token"),
     h(
       "p",
       { class: "hint" },

@@ -1,11 +1,11 @@
 //! What an answer from history could not see.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::finding::gaps_in_words;
 use crate::profile::Gap;
-use crate::text::rough_duration;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -28,15 +28,7 @@ pub struct WithUnseen<T> {
 impl Unseen {
     /// A clause for each kind, time that was not recorded first.
     pub fn in_words(&self) -> Vec<String> {
-        let mut lengths = BTreeMap::<_, u64>::new();
-        for gap in &self.gaps {
-            let length = lengths.entry(&gap.probe).or_default();
-            *length = length.saturating_add(gap.end_unix_ns.saturating_sub(gap.start_unix_ns));
-        }
-        let gaps = lengths.into_iter().map(|(probe, ns)| match probe {
-            Some(probe) => format!("the {probe} probe was shed for {}", rough_duration(ns)),
-            None => format!("nothing was recorded for {}", rough_duration(ns)),
-        });
+        let gaps = gaps_in_words(self.gaps.iter()).into_iter();
         let unwatched = Vec::from_iter(self.unwatched.iter().map(String::as_str)).join(", ");
         gaps.chain((!unwatched.is_empty()).then(|| format!("it did not watch {unwatched}")))
             .collect()

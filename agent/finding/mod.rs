@@ -19,13 +19,13 @@ mod words;
 
 pub use crate::profile::{Finding, Severity};
 pub use judge::{Judge, Update};
-pub use outlook::Outlook;
+pub use outlook::{Outlook, gaps_in_words};
 pub use range::{
     MAX_EPISODES, episodes, keep_worst, occurrences, occurrences_of, within, worst_first,
 };
 pub use story::stories;
 pub use toll::is_large_loss;
-pub use words::of_whole;
+pub use words::{for_one_victim, of_whole};
 
 /// Every finding, with those that recur as one. Most severe first.
 #[cfg(test)]

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::toll::is_large_loss;
 use crate::profile::counter::fact;
-use crate::profile::{Finding, Losses, Profile, Resource, Severity, WorkloadId};
+use crate::profile::{Finding, Gap, Losses, Profile, Resource, Severity, WorkloadId};
 use crate::text::{count, printable, rough_duration};
 
 /// Drops that take waits or whole windows with them, and how many a second could hide a warning.
@@ -88,9 +88,7 @@ fn blind_spots(profile: &Profile) -> Option<String> {
     let left_out = profile.probes.iter().filter(|it| it.was_left_out());
     let left_out: Vec<_> = left_out.map(|it| printable(&it.name)).collect();
     let off = (!left_out.is_empty()).then(|| format!("--probes left out {}", left_out.join(", ")));
-    let shed = gap_lengths(profile).into_iter().filter_map(|(probe, ns)| {
-        Some(format!("the {} probe was shed for {}", printable(&probe?), rough_duration(ns)))
-    });
+    let shed = gaps_in_words(profile.all_gaps().iter().filter(|it| it.probe.is_some()));
     let dropped = BLINDING_DROPS.into_iter().filter_map(|(cause, least_rate)| {
         let lost =
             *profile.dropped.get(cause).filter(|&&it| profile.per_second(it) > least_rate)?;
@@ -103,16 +101,21 @@ fn blind_spots(profile: &Profile) -> Option<String> {
     (!all.is_empty()).then(|| all.join("; "))
 }
 
-fn gap_lengths(profile: &Profile) -> BTreeMap<Option<std::sync::Arc<str>>, u64> {
+/// A clause for the time that was not recorded, and one for each probe that was shed.
+pub fn gaps_in_words<'a>(gaps: impl Iterator<Item = &'a Gap>) -> Vec<String> {
     let mut lengths = BTreeMap::<_, u64>::new();
-    for gap in profile.all_gaps() {
-        let length = lengths.entry(gap.probe).or_default();
+    for gap in gaps {
+        let length = lengths.entry(&gap.probe).or_default();
         *length = length.saturating_add(gap.end_unix_ns.saturating_sub(gap.start_unix_ns));
     }
-    lengths
+    let clauses = lengths.into_iter().map(|(probe, ns)| match probe {
+        Some(probe) => format!("the {} probe was shed for {}", printable(probe), rough_duration(ns)),
+        None => format!("nothing was recorded for {}", rough_duration(ns)),
+    });
+    clauses.collect()
 }
 
 fn unrecorded(profile: &Profile) -> Option<String> {
-    let length = *gap_lengths(profile).get(&None)?;
-    Some(format!("Gaps: nothing was recorded for {}.", rough_duration(length)))
+    let clause = gaps_in_words(profile.all_gaps().iter().filter(|it| it.probe.is_none())).pop()?;
+    Some(format!("Gaps: {clause}."))
 }

@@ -114,6 +114,16 @@ pub struct Identity {
     pub owner: Option<String>,
 }
 
+impl Identity {
+    /// Joins the names of an outer workload and of one that it made inside itself.
+    pub const WITHIN: &str = " > ";
+
+    /// Its pod and container are then the outer one's, and its limits are not.
+    pub fn is_nested(&self) -> bool {
+        self.name.contains(Self::WITHIN)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {

@@ -159,7 +159,7 @@ fn a_rotten_window_costs_only_itself() {
 fn a_newer_database_is_refused_and_left_alone() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("history.db");
-    rusqlite::Connection::open(&path).unwrap().pragma_update(None, "user_version", 2).unwrap();
+    rusqlite::Connection::open(&path).unwrap().pragma_update(None, "user_version", 3).unwrap();
     let before = fs::read(&path).unwrap();
     let refused = Store::open(directory.path(), Limits { age_ns: 1, disk_bytes: 1 });
     assert!(refused.err().unwrap().to_string().contains("newer kprof"));

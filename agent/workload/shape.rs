@@ -2,9 +2,6 @@
 
 use crate::profile::{Finding, Identity, InPod, Kind, cgroup_path};
 
-/// In a name, between a workload and what it made inside itself.
-pub(super) const WITHIN: &str = " > ";
-
 /// Directory name prefixes that come before a container's id.
 const CONTAINER_PREFIXES: [(&str, &str); 6] = [
     ("docker", "docker"),
@@ -80,7 +77,7 @@ impl Place {
 
     pub fn into_identity(self) -> Identity {
         let Some(inner) = self.inner else { return self.outer };
-        Identity { name: format!("{}{WITHIN}{}", self.outer.name, inner.name), ..self.outer }
+        Identity { name: [&*self.outer.name, &inner.name].join(Identity::WITHIN), ..self.outer }
     }
 }
 
@@ -331,7 +328,7 @@ mod tests {
     fn columns(identity: Identity) -> Vec<String> {
         let optional = [identity.runtime, identity.container_id, identity.pod_uid, identity.qos];
         let optional = optional.map(|field| field.unwrap_or("-".into()));
-        [format!("{:?}", identity.kind), identity.name.replace(WITHIN, ">")]
+        [format!("{:?}", identity.kind), identity.name.replace(Identity::WITHIN, ">")]
             .into_iter()
             .chain(optional)
             .collect()

@@ -6,7 +6,6 @@ use std::fs;
 use anyhow::{Context, Result, bail};
 
 use super::hierarchy::Layout;
-use super::shape::WITHIN;
 use crate::profile::{Identity, cgroup_path};
 
 /// A choice of victims, as the user gave it.
@@ -98,7 +97,7 @@ impl Selector {
 
 /// A container takes in those that it made inside itself.
 fn outer_name(identity: &Identity) -> &str {
-    identity.name.split_once(WITHIN).map_or(&identity.name, |(outer, _)| outer)
+    identity.name.split_once(Identity::WITHIN).map_or(&identity.name, |(outer, _)| outer)
 }
 
 /// A thread's id stands for its process.
@@ -221,7 +220,7 @@ mod tests {
     #[test]
     fn containers_and_pods_resolve_as_people_paste_them() {
         let (shop, blog) = (pod("shop", "ab12cd"), pod("blog", "ab34ef"));
-        let inner = Identity { name: format!("{}{WITHIN}ab34ef", shop.name), ..shop.clone() };
+        let inner = Identity { name: format!("{} > ab34ef", shop.name), ..shop.clone() };
         let known = [("/ab12cd", &shop), ("/ab34ef", &blog), ("/ab12cd/ab34ef", &inner)];
         let container = |text| resolve_container(text, &known, false).map_err(|it| it.to_string());
         assert_eq!(container(" containerd://AB12\n"), Ok(Selector::ContainerId("ab12".into())));

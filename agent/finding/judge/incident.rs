@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::storms;
 use crate::finding::family;
 use crate::finding::thresholds::{PATIENCE, STORM_VICTIM_SHARE};
 use crate::profile::counter::tally;
@@ -99,15 +100,12 @@ impl Incident {
         let slices = before(from)..before(self.episode.end_unix_ns());
         let Some(last) = window.slices.get(slices.clone()).and_then(|it| it.last()) else { return };
         self.gathered_until = last.end_unix_ns();
-        let mut is_party =
-            Vec::from_iter(window.workloads.iter().map(|it| self.concerns(&it.identity)));
-        if let (Harm::TimeOn(resource), Culprit::Workload(_)) =
-            (self.episode.topic.harm, &self.episode.topic.culprit)
-        {
-            self.add_victims_of_storm(&window.part(slices.clone()), resource);
-            is_party =
-                Vec::from_iter(window.workloads.iter().map(|it| self.concerns(&it.identity)));
+        if let Harm::TimeOn(_) = self.episode.topic.harm {
+            let part = window.part(slices.clone());
+            self.victims.extend(storms::victims(&part, &self.episode.topic, STORM_VICTIM_SHARE));
         }
+        let is_party =
+            Vec::from_iter(window.workloads.iter().map(|it| self.concerns(&it.identity)));
         let part = window.focus_on(&is_party).into_part(slices);
 
         let mut whole =
@@ -127,23 +125,6 @@ impl Incident {
             .filter(|it| reduce::is_group(it));
         self.episode.victims = self.victims.iter().chain(groups).cloned().collect();
         self.episode.evidence = evidence.into();
-    }
-
-    fn add_victims_of_storm(&mut self, part: &Profile, resource: Resource) {
-        let least_ns = (STORM_VICTIM_SHARE * part.duration_ns() as f64) as u64;
-        let culprit =
-            part.workloads.iter().position(|it| self.episode.topic.culprit.includes(&it.identity));
-        for (id, (losses, Workload { identity, .. })) in
-            Losses::of(part).iter().zip(&part.workloads).enumerate()
-        {
-            let lost_ns = losses.suffered.get(&(resource, culprit.map(|it| it as WorkloadId)));
-            if culprit.is_some_and(|it| it != id)
-                && identity.cgroup != "/"
-                && lost_ns >= Some(&least_ns)
-            {
-                self.victims.insert(identity.cgroup.clone());
-            }
-        }
     }
 
     /// Whoever may read the episode may read its evidence, so that has nothing but what bears on it.

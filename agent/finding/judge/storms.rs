@@ -93,3 +93,15 @@ pub fn levels(stretch: &Stretch) -> Vec<(Topic, Levels)> {
     all.sort_by(|a, b| a.0.cmp(&b.0));
     all
 }
+
+/// Those who lose this share of the wall clock to a storm.
+pub fn victims(profile: &Profile, topic: &Topic, share: f64) -> Vec<String> {
+    let (Harm::TimeOn(resource), Culprit::Workload(path)) = (topic.harm, &topic.culprit) else {
+        return Vec::new();
+    };
+    let Some(culprit) = profile.workload_at(path) else { return Vec::new() };
+    let least_ns = (share * profile.duration_ns() as f64) as u64;
+    let losses = Losses::of(profile).into_iter().zip(&profile.workloads);
+    let hit = losses.filter(|(it, _)| it.suffered.get(&(resource, Some(culprit))) >= Some(&least_ns));
+    hit.map(|(_, it)| &it.identity.cgroup).filter(|&it| it != path && it != "/").cloned().collect()
+}

@@ -85,3 +85,19 @@ fn nothing_caps_what_keeps_the_node_running() {
         }
     }
 }
+
+#[test]
+fn nothing_is_aimed_at_a_container_for_what_runs_within_it() {
+    let command = |name: &str| {
+        let mut sketch = Sketch::new(10 * SECOND);
+        sketch.blame("/c", Some("/c"), Resource::Throttle, 8 * SECOND);
+        let workload = &mut sketch.profile_mut().workloads[0];
+        workload.gauges.extend(ALL_KNOWN.map(|(name, value)| (name.into(), value)));
+        let it = workload.identity_mut();
+        (it.name, it.kind) = (name.into(), Kind::Container);
+        (it.runtime, it.container_id) = (Some("docker".into()), Some("3f".repeat(32)));
+        evaluate(sketch.profile()).remove(0).particulars.command
+    };
+    assert!(command("runner").is_some());
+    assert_eq!(command("runner > job"), None);
+}

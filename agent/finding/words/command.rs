@@ -58,6 +58,7 @@ fn set(profile: &Profile, id: WorkloadId, setting: Setting) -> Option<String> {
     let it = &profile.workload(id).identity;
     // An owner would overwrite what is written to its files.
     match it.kind {
+        _ if it.is_nested() => None,
         _ if it.pod_uid.is_some() || it.pod.is_some() => for_pod(it, setting),
         Kind::Container => for_container(it, setting),
         Kind::Service => for_unit(it, setting),

@@ -59,6 +59,26 @@ pub fn describe(profile: &Profile, finding: &mut Finding) {
     super::remedy::finish(profile, finding);
 }
 
+/// The finding with the processes, code and object that `profile` has for this victim alone.
+pub fn for_one_victim(profile: &Profile, finding: &Finding, victim: &str) -> Finding {
+    let mut narrowed = Finding { victims: vec![victim.into()], ..finding.clone() };
+    describe(profile, &mut narrowed);
+    // A table's setting, or what the culprit floods, is the same for every victim.
+    if let Some(resource) =
+        finding.resource.filter(|it| !matches!(it, Resource::Dentry | Resource::PageCache))
+    {
+        let [victim, culprit] =
+            [Some(victim), finding.culprit.as_deref()].map(|it| profile.workload_at(it?));
+        let lines = profile.blame.iter().filter(|Blame { cause, .. }| {
+            (Some(cause.victim), cause.resource) == (victim, resource)
+                && (culprit.is_none() || cause.culprit == culprit)
+        });
+        let objects = ranked(lines.filter_map(|it| Some((it.cause.detail.object()?, it.lost_ns))));
+        narrowed.particulars.object = objects.into_iter().next().map(|(object, _)| object);
+    }
+    narrowed
+}
+
 /// Adds up the weights, and puts the heaviest first.
 fn ranked<K: Ord + Hash>(weighed: impl Iterator<Item = (K, u64)>) -> Vec<(K, u64)> {
     let mut sums = FxHashMap::<K, u64>::default();

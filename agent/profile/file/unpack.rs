@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use strum::VariantArray;
 
-use super::wire::{self, Rows, Table, Tables, UNKNOWN_CODE, entry, value};
+use super::wire::{self, Rows, Table, Tables, UNKNOWN_CODE, entry, from_json, value};
 use super::{MAX_DEPTH, MAX_MEMORY, MAX_NAME_BYTES, Refusal, version_1};
 use crate::profile::*;
 
@@ -54,10 +54,6 @@ pub fn profile(body: &[u8], version: u32) -> Result<Profile> {
         profile.episodes.get_or_insert_default().push(episode);
     }
     Ok(profile)
-}
-
-pub fn from_json<T: serde::de::DeserializeOwned>(json: &str) -> Result<T> {
-    serde_json::from_str(json).map_err(|_| Refusal::Corrupt("a table cannot be parsed"))
 }
 
 fn without_episodes(tables: Tables, version: u32) -> Result<Profile> {

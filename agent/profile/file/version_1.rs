@@ -11,7 +11,7 @@ use crate::profile::*;
 pub fn episodes(findings: Vec<&str>) -> Result<Vec<Episode>, super::Refusal> {
     findings
         .into_iter()
-        .map(|json| super::unpack::from_json(json).map(Episode::from_worded))
+        .map(|json| super::wire::from_json(json).map(Episode::from_worded))
         .collect()
 }
 

@@ -38,6 +38,10 @@ pub enum Table {
 }
 
 const TABLE_COUNT: usize = 14;
+
+pub fn from_json<T: serde::de::DeserializeOwned>(json: &str) -> Result<T, Refusal> {
+    serde_json::from_str(json).map_err(|_| Refusal::Corrupt("a table cannot be parsed"))
+}
 const MAX_TABLES: usize = 256;
 
 // A value is stored as its position in one of these lists.
