@@ -3,6 +3,13 @@
 #pragma once
 #include "ledger.h"
 
+#define IOPRIO_CLASS_SHIFT 13
+#define IOPRIO_CLASS_IDLE 3
+
+static __always_inline bool has_idle_io_class(struct task_struct *task) {
+    return BPF_CORE_READ(task, io_context, ioprio) >> IOPRIO_CLASS_SHIFT == IOPRIO_CLASS_IDLE;
+}
+
 // As far as that shows when the task leaves the CPU. Its waker may tell more.
 static __always_inline void begin_blocked(struct task_struct *task, struct task_state *state,
                                           u64 now) {
@@ -10,7 +17,7 @@ static __always_inline void begin_blocked(struct task_struct *task, struct task_
     if (state->fadvise_since)
         state->wait_kind = WAIT_FADVISE;
     else if (BPF_CORE_READ_BITFIELD(task, in_iowait))
-        state->wait_kind = WAIT_IO;
+        state->wait_kind = has_idle_io_class(task) ? WAIT_BY_DESIGN : WAIT_IO;
     else if (state->is_ours) // for an RCU grace period, which nobody else feels
         state->wait_kind = WAIT_BY_DESIGN;
     else

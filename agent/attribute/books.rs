@@ -33,7 +33,9 @@ impl Charge {
     /// What the kernel did for a workload is that workload's doing only by inference.
     pub fn against(party: Party, resource: Resource, detail: Detail) -> Self {
         match party {
-            Party::Task(cgroup) => Charge::measured(resource, detail, Some(cgroup)),
+            Party::Task(cgroup) | Party::KinOf(cgroup) => {
+                Charge::measured(resource, detail, Some(cgroup))
+            }
             _ if party.cgroup().is_none() => Charge::measured(resource, detail, None),
             _ => Charge::inferred(resource, detail, party.cgroup()),
         }
@@ -160,6 +162,19 @@ impl<'a> Books<'a> {
         Some(workload)
     }
 
+    /// The group beside it that stands for others of its owner or parent.
+    fn kin_of(&mut self, id: CgroupId) -> Option<WorkloadId> {
+        let Identity { cgroup, namespace, owner, .. } = &*self.cgroup(id)?.identity;
+        let group = Identity {
+            cgroup: format!("{}/{}", cgroup.rsplit_once('/')?.0, reduce::OTHER),
+            name: reduce::OTHER.into(),
+            namespace: owner.as_ref().and(namespace.clone()),
+            owner: owner.clone(),
+            ..Identity::default()
+        };
+        Some(self.builder.workload(&Arc::new(group)))
+    }
+
     /// `None` outside the targets.
     pub fn victim(&mut self, id: CgroupId) -> Option<WorkloadId> {
         self.cgroup(id)?.selected.then(|| self.workload(id))?
@@ -206,7 +221,10 @@ impl<'a> Books<'a> {
         }
         // An id that names no cgroup was read from a stale pointer.
         let named = culprit.filter(|&id| id == wait.cgroup || self.path(id).is_some());
-        let culprit = named.and_then(|id| self.workload(id));
+        let culprit = named.and_then(|id| match detail {
+            Detail::RunQueue(Behind::ManyWorkloads) => self.kin_of(id),
+            _ => self.workload(id),
+        });
         let cause = Cause { victim, culprit, resource, detail, basis };
         let length = self.bursts.length(wait.cgroup, wait.event, lost_ns, events);
         let is_stall = length.is_stall && !cause.detail.is_expected();

@@ -130,5 +130,6 @@ fn resources_in(wait: &Wait) -> impl Iterator<Item = Resource> + use<> {
             matches!(kind, WaitKind::Disk | WaitKind::Io) || shows(disk::is_awaited_in),
         ),
     ];
-    candidates.into_iter().filter_map(|(resource, fits)| fits.then_some(resource))
+    let is_asked_for = kind == WaitKind::ByDesign;
+    candidates.into_iter().filter_map(move |(it, fits)| (fits && !is_asked_for).then_some(it))
 }

@@ -43,6 +43,7 @@ use crate::raw::{CgroupId, Entry, Event, Party, RawSlice, Window};
 use crate::stack::{self, Stacks};
 use crate::workload::{Registry, Target};
 use cost::Meter;
+use crowd::Crowd;
 use demand::Demand;
 use devices::Devices;
 use interrupts::InterruptCost;
@@ -91,6 +92,7 @@ pub struct Collector {
     devices: Devices,
     settings: Settings,
     interrupt_cost: InterruptCost,
+    crowd: Crowd,
     demand: Demand,
     rest: Option<Rest>,
     signs: Vec<Sighting>,
@@ -146,6 +148,7 @@ impl Collector {
             devices: Devices::default(),
             settings: Settings::default(),
             interrupt_cost: InterruptCost::new(isolation::without(options.given.cpus, spared)),
+            crowd: Crowd::default(),
             demand: Demand::default(),
             rest: None,
             signs: Vec::new(),
@@ -387,7 +390,7 @@ impl Collector {
         }
         let most =
             if self.options.continuous { crowd::CONTINUOUS_PAIRS } else { crowd::RECORDING_PAIRS };
-        if let folded @ 1.. = crowd::fold(&mut entries, most, |id| self.registry.is_selected(id)) {
+        if let folded @ 1.. = self.crowd.fold(&mut entries, most, |id| self.registry.resolve(id)) {
             self.count_dropped("minor_cpu_culprits", folded);
         }
         (entries, departures)
@@ -488,6 +491,7 @@ impl Collector {
         ids.extend(slices.iter().flat_map(RawSlice::cgroups));
         let cgroups = ids.into_iter().map(|id| (id, self.registry.resolve(id))).collect();
         self.registry.expire();
+        self.crowd = Crowd::default();
         let entries = slices.iter().flat_map(|slice| &slice.entries);
         let mut devices: BTreeSet<_> = entries.filter_map(|it| it.event.device()).collect();
         let (layout, is_agent) = (&self.registry.layout, self.options.continuous);

@@ -1,7 +1,7 @@
 //! How much of a wait for a CPU the weights explain. The scheduler shares a CPU among the children
 //! of one cgroup at a time, so two workloads compete where their paths part.
 
-use crate::profile::Workload;
+use crate::profile::{Workload, reduce};
 
 const DEFAULT_WEIGHT: f64 = 100.0;
 /// Stands for `cpu.idle`.
@@ -11,6 +11,8 @@ const LEAST_WEIGHT: f64 = 1e-4;
 #[derive(Clone, Copy)]
 pub struct Rival<'a> {
     pub branch: &'a str,
+    /// How many names the two paths share.
+    pub level: usize,
     /// Its weight over the victim's.
     pub advantage: f64,
     /// The part of that which the victim asked for, by a low weight or nice level. At least 1.
@@ -40,9 +42,13 @@ impl<'a> Rival<'a> {
         let theirs =
             culprit.and_then(|it| weight(it, names(other).count())).unwrap_or(DEFAULT_WEIGHT);
         let end = other.match_indices('/').nth(shared + 1).map_or(other.len(), |(at, _)| at);
+        // Those that were summed up each took little, and here each has a share of its own.
+        let spread = usize::from(culprit.is_some_and(|it| it.identity.owner.is_some()));
+        let is_crowd = reduce::is_group(other) && names(other).count() <= shared + 1 + spread;
         Rival {
             branch: &other[..end],
-            advantage: theirs / own_weight,
+            level: shared,
+            advantage: if is_crowd { f64::MAX.sqrt() } else { theirs / own_weight },
             conceded: (theirs.min(DEFAULT_WEIGHT) / own_weight).max(1.0),
         }
     }

@@ -41,13 +41,15 @@ pub fn unite<'a>(
 
     let mut builder = Builder::resume(profile.clone());
     // A finding's culprit is a cgroup, so one of an owner's pods stands for them all.
-    let head = cgroup.map_or(chief, |cgroup| {
-        builder.workload(&Arc::new(Identity {
-            name: cgroup.clone(),
-            cgroup,
-            ..Identity::default()
-        }))
-    });
+    let chiefs = &*profile.workload(chief).identity;
+    let stand_in = match cgroup {
+        Some(cgroup) => Some(Identity { name: cgroup.clone(), cgroup, ..Identity::default() }),
+        None => reduce::is_group(&chiefs.cgroup).then(|| Identity {
+            cgroup: reduce::home_of_group(&chiefs.cgroup).into(),
+            ..chiefs.clone()
+        }),
+    };
+    let head = stand_in.map_or(chief, |it| builder.workload(&Arc::new(it)));
     for id in members() {
         let (member, whole) = (profile.workload(id), builder.workload_mut(head));
         if !member.tallies.contains_key(tally::MEMBERS) {

@@ -109,7 +109,9 @@ pub fn gaps_in_words<'a>(gaps: impl Iterator<Item = &'a Gap>) -> Vec<String> {
         *length = length.saturating_add(gap.end_unix_ns.saturating_sub(gap.start_unix_ns));
     }
     let clauses = lengths.into_iter().map(|(probe, ns)| match probe {
-        Some(probe) => format!("the {} probe was shed for {}", printable(probe), rough_duration(ns)),
+        Some(probe) => {
+            format!("the {} probe was shed for {}", printable(probe), rough_duration(ns))
+        }
         None => format!("nothing was recorded for {}", rough_duration(ns)),
     });
     clauses.collect()

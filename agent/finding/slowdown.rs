@@ -1,16 +1,14 @@
 //! How many times slower a victim is by its own clock: a job's time for its work, or a service's p99.
 
 use super::stretch::Activity;
-use super::thresholds::{SERVICE_RATE, SLOWDOWN, STALL_SHARE};
+use super::thresholds::STALL_SHARE;
 use super::toll::{Standing, Time};
 use crate::profile::counter::tally;
 use crate::profile::*;
 
-/// A workload that has work for this share of the time is never waiting for a request.
-const ALWAYS_BUSY: f64 = 0.7;
 /// An undisturbed service's p99: this many of its mean bursts, and the way there and back.
-const BURSTS_AT_P99: f64 = 2.0;
-const ROUND_TRIP_NS: f64 = 60_000.0;
+const BURSTS_AT_P99: f64 = 1.5;
+const ROUND_TRIP_NS: f64 = 50_000.0;
 
 /// `None` where it did no work to compare with.
 pub fn of(profile: &Profile, victim: WorkloadId) -> Option<f64> {
@@ -22,15 +20,20 @@ pub fn of(profile: &Profile, victim: WorkloadId) -> Option<f64> {
     let lost: f64 = losses.map(|it| it.lost_ns as f64).sum();
     let throughput = (alone > 0.0).then(|| 1.0 + lost / alone)?;
 
-    let is_service = activity.bursts * 1e9 >= SERVICE_RATE * wall_clock
-        && (alone + lost < ALWAYS_BUSY * wall_clock || lost < SLOWDOWN * alone);
-    let p99_alone = BURSTS_AT_P99 * activity.in_bursts / activity.bursts + ROUND_TRIP_NS;
-    let tail = || 1.0 + p99_delay(workload, wall_clock.max(activity.on_cpu())) / p99_alone;
+    let is_service = activity.is_service(lost, wall_clock);
+    // The scheduler's accounts are exact, but miss the threads that have come and gone.
+    let is_whole = activity.in_bursts >= activity.on_cpu() / 2.0;
+    let ran = if is_whole { activity.in_bursts } else { activity.on_cpu() };
+    let p99_alone = BURSTS_AT_P99 * ran / activity.bursts + ROUND_TRIP_NS;
+    let tail = || {
+        1.0 + p99_delay(workload, activity.bursts, wall_clock.max(activity.on_cpu())) / p99_alone
+    };
     Some((100.0 * if is_service { tail().max(throughput) } else { throughput }).round() / 100.0)
 }
 
-/// A request that falls due at a random moment waits for what is left of the stall that it meets.
-fn p99_delay(workload: &Workload, wall_clock: f64) -> f64 {
+/// The request that a stall begins with waits for all of it, and one that falls due meanwhile for
+/// what is left.
+fn p99_delay(workload: &Workload, bursts: f64, wall_clock: f64) -> f64 {
     let histogram = workload.tallies.get(tally::STALLS).into_iter().flatten();
     let stalls: Vec<(f64, f64)> = histogram
         .filter_map(|(micros, &ns)| {
@@ -38,8 +41,10 @@ fn p99_delay(workload: &Workload, wall_clock: f64) -> f64 {
         })
         .collect();
     let share_delayed_by = |delay: f64| {
-        stalls.iter().map(|(length, ns)| ns * (1.0 - delay / length).max(0.0)).sum::<f64>()
-            / wall_clock
+        let longer = stalls.iter().filter(|(length, _)| *length > delay);
+        longer
+            .map(|(length, ns)| ns / length * (1.0 / bursts + (length - delay) / wall_clock))
+            .sum::<f64>()
     };
     let (mut least, mut most) = (0.0, stalls.iter().map(|it| it.0).fold(0.0, f64::max));
     for _ in 0..30 {

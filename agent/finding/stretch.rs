@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::thresholds::{ALWAYS_BUSY, BRISK_BURST, SERVICE_RATE};
 use crate::profile::counter::{self, tally};
 use crate::profile::*;
 
@@ -65,6 +66,15 @@ impl Activity {
     /// Samples may miss a light service, and the scheduler's accounts miss what has exited.
     pub fn on_cpu(&self) -> f64 {
         self.sampled.max(self.in_bursts)
+    }
+
+    /// It sleeps between short bursts, where a job always has work. So may a busy service, but a
+    /// job's threads run for longer, or come and go.
+    pub fn is_service(&self, waited: f64, wall_clock: f64) -> bool {
+        let has_leisure = self.on_cpu() + waited < ALWAYS_BUSY * wall_clock;
+        let is_brisk = self.on_cpu() <= BRISK_BURST * 1e9 * self.bursts
+            && self.in_bursts >= self.on_cpu() / 2.0;
+        self.bursts * 1e9 >= SERVICE_RATE * wall_clock && (has_leisure || is_brisk)
     }
 
     /// Without the time on a CPU that timed waits have booked.

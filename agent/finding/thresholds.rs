@@ -13,6 +13,10 @@ pub const LARGE_SHARE: f64 = 0.15;
 pub const STALL_SHARE: f64 = 0.01;
 /// Bursts of work a second. With fewer it is an idle daemon's timers, and has no p99 to speak of.
 pub const SERVICE_RATE: f64 = 20.0;
+/// Of the wall clock. With work for so long it is a job, unless its mean burst is this many seconds
+/// at most.
+pub const ALWAYS_BUSY: f64 = 0.7;
+pub const BRISK_BURST: f64 = 0.0005;
 /// Critical is twice as slow, and for this share of the wall clock.
 pub const CRITICAL_SLOWDOWN: f64 = 1.0;
 pub const CRITICAL_SHARE: f64 = 0.2;
@@ -22,7 +26,7 @@ pub const MENTION: f64 = 0.4;
 // When
 
 /// The CUSUM's decision interval, in seconds times the level above 1.
-pub const DECISION_INTERVAL: f64 = 1.5;
+pub const DECISION_INTERVAL: f64 = 1.0;
 /// Seconds of trouble before a warning, which takes three slices. Nobody can act on a blip.
 pub const PERSISTENCE: f64 = 2.5;
 /// A sum that needs no persistence: the victim has stood still for over a second.
@@ -56,6 +60,8 @@ pub const INFERRED_LINK_SHARE: f64 = 0.5;
 /// Calls of `posix_fadvise` a second that drop almost nothing, or drains that hold up a target.
 pub const FADVISE_STORM: f64 = 100.0;
 pub const CRITICAL_FADVISE_STORM: f64 = 10_000.0;
+/// Of a victim's running time, in one neighbour's softirqs. The way in and out of each is not timed.
+pub const SOFTIRQ_STORM: f64 = 0.1;
 /// Of the wall clock. Whoever loses this much to a storm is among its victims.
 pub const STORM_VICTIM_SHARE: f64 = 0.004;
 /// Refusals of others that make a full table critical.

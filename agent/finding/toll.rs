@@ -1,6 +1,7 @@
 //! How badly each victim of a stretch was wronged, and by whom. The ledger says who waited behind
 //! whom. This leaves out what a workload would wait alone, asked for, or owes by its weight.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -12,6 +13,8 @@ use crate::profile::*;
 
 /// A commit or a sync follows the writes that burden it by some seconds.
 const WRITES_FADE_EACH_SECOND: f64 = 0.85;
+/// Of the wall clock. Samples are too few to tell a shorter CPU time.
+const SURE_SHARE: f64 = 0.2;
 
 /// What a line of the ledger is, whatever its size.
 #[derive(Clone, Copy, PartialEq)]
@@ -159,19 +162,26 @@ impl Toll {
         };
         let rivals =
             Vec::from_iter(self.parts.iter().map(|it| (it.contested > 0.0).then(|| rival(it))));
-        let mut branches = FxHashMap::<&str, (f64, f64)>::default();
-        for (rival, part) in
-            rivals.iter().zip(&self.parts).filter_map(|(it, part)| Some(((*it)?, part)))
-        {
-            branches.entry(rival.branch).or_insert((rival.advantage, 0.0)).1 += part.contested;
-        }
-        let due = fair_share::due(self.time.on_cpu, branches.values().copied());
-        for (rival, part) in
-            rivals.iter().zip(&mut self.parts).filter_map(|(it, part)| Some(((*it)?, part)))
-        {
-            let (advantage, took) = branches[rival.branch];
-            part.wrong -= part.contested * (due * advantage / took).min(1.0);
-            part.stalls *= 1.0 - (due * (rival.conceded - 1.0) / took).min(1.0);
+        let mut rivals = Vec::from_iter(
+            rivals.into_iter().zip(&mut self.parts).filter_map(|(it, part)| Some((it?, part))),
+        );
+        rivals.sort_by_key(|(rival, _)| Reverse(rival.level));
+        // Further up, it competes as one with the siblings that it has waited behind.
+        let mut ran = self.time.on_cpu;
+        for level in rivals.chunk_by_mut(|a, b| a.0.level == b.0.level) {
+            let mut branches = FxHashMap::<&str, (f64, f64)>::default();
+            for (rival, part) in &*level {
+                branches.entry(rival.branch).or_insert((rival.advantage, 0.0)).1 += part.contested;
+            }
+            let due = fair_share::due(ran, branches.values().copied());
+            let own = if ran > 0.0 { self.time.on_cpu / ran } else { 1.0 };
+            for (rival, part) in level {
+                let (advantage, took) = branches[rival.branch];
+                part.wrong -=
+                    part.contested * (1.0 - own * (1.0 - due * advantage / took).max(0.0));
+                part.stalls *= 1.0 - (due * (rival.conceded - 1.0) / took).min(1.0);
+            }
+            ran += branches.values().map(|it| it.1).sum::<f64>();
         }
     }
 }
@@ -257,18 +267,30 @@ impl Assessor {
             part.wrong += lost;
             part.stalls +=
                 if culprit.is_some() || cause.is_behind_many() { stall_ns as f64 } else { 0.0 };
-            let is_fair_game =
-                cause.detail == Detail::RunQueue(Behind::Workload) && culprit.is_some();
+            let is_fair_game = culprit.is_some()
+                && matches!(
+                    cause.detail,
+                    Detail::RunQueue(Behind::Workload | Behind::ManyWorkloads)
+                );
             part.contested += if is_fair_game || cause.is_behind_many() { lost } else { 0.0 };
             part.open += if resource == Resource::FileLock && events == 0 { lost } else { 0.0 };
         }
         let mut parts = Vec::from_iter(parts.into_values());
         parts.sort_by_key(|it| (it.culprit, it.resource));
 
-        let is_service = activity.bursts >= SERVICE_RATE * stretch.seconds.max(0.5);
-        // With threads at work on several CPUs, a request meets the stalls of one.
-        let stall_threshold = is_service.then(|| STALL_SHARE * wall_clock.max(activity.on_cpu()));
         let time = Time::of(&activity, lines.iter().copied());
+        // Threads that wait side by side lose no more than the neighbour ran.
+        for part in &mut parts {
+            let ran = part.culprit.map(|it| stretch.activity(it).on_cpu()).filter(|&it| it > 0.0);
+            let most = ran.map_or(f64::MAX, |it| it.max(SURE_SHARE * wall_clock) * time.depth);
+            let surplus = (part.contested - most).max(0.0);
+            (part.contested, part.wrong) = (part.contested - surplus, part.wrong - surplus);
+        }
+        let waited = parts.iter().map(|it| it.wrong).sum::<f64>() / time.depth;
+        // With threads at work on several CPUs, a request meets the stalls of one.
+        let stall_threshold = activity
+            .is_service(waited, wall_clock)
+            .then(|| STALL_SHARE * wall_clock.max(activity.on_cpu()));
         let mut toll = Toll { victim, parts, time, wall_clock, stall_threshold };
         toll.excuse_fair_share(stretch.profile, &activity, lines);
         let is_unexplained = |it: &Part| it.culprit.is_none() && it.contested == 0.0;

@@ -28,7 +28,7 @@ pub struct Args {
         value_name = "NAMESPACE",
         default_value = "kprof"
     )]
-    #[arg(value_parser = super::target::name)]
+    #[arg(value_parser = name)]
     pub agent_namespace: String,
     /// The kubeconfig file [default: as for kubectl]
     #[arg(long, global = true, value_name = "FILE")]
@@ -184,4 +184,16 @@ impl Cluster {
             ),
         }
     }
+}
+
+/// A name that Kubernetes could have given, and so one that is safe in a URL.
+pub fn name(typed: &str) -> Result<String, String> {
+    const MAX_NAME_BYTES: usize = 253;
+    let name = typed.trim().to_lowercase();
+    let is_name = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.len() <= MAX_NAME_BYTES
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
+    is_name.then_some(name).ok_or(
+        "a name has only letters, digits, dashes and dots, as in shop/web-0 or deploy/web".into(),
+    )
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow};
 
-use super::cluster::{Cluster, Pod};
+use super::cluster::{Cluster, Pod, name};
 use crate::profile::InPod;
 
 /// Each kind, its API group and its other names. The plural is the kind with an `s`.
@@ -16,7 +16,6 @@ const KINDS: [(&str, &str, &str); 8] = [
     ("CronJob", "batch/v1", "cj"),
     ("Rollout", "argoproj.io/v1alpha1", "ro"),
 ];
-const MAX_NAME_BYTES: usize = 253;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Target {
@@ -24,17 +23,6 @@ pub struct Target {
     namespace: String,
     kind: &'static str,
     name: String,
-}
-
-/// A name that Kubernetes could have given, and so one that is safe in a URL.
-pub fn name(typed: &str) -> Result<String, String> {
-    let name = typed.trim().to_lowercase();
-    let is_name = name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.len() <= MAX_NAME_BYTES
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
-    is_name.then_some(name).ok_or(
-        "a name has only letters, digits, dashes and dots, as in shop/web-0 or deploy/web".into(),
-    )
 }
 
 fn kind(word: &str) -> Option<&'static str> {

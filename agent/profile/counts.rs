@@ -77,7 +77,7 @@ impl Profile {
             for (name, label, &whole) in counters.chain(labels) {
                 let measure = Arc::new(Measure { name: name.clone(), label: label.cloned() });
                 let view = view_behind(name);
-let weights = sampled.get(&(id, &view)).unwrap_or(&by_time);
+                let weights = sampled.get(&(id, &view)).unwrap_or(&by_time);
                 let most = if counts.len() < MAX_SPREAD_COUNTS { usize::MAX } else { 1 };
                 let parts = apportion(whole, weights.iter().copied().take(most));
                 counts.extend(parts.into_iter().filter(|it| it.1 > 0).map(|(slice, value)| {

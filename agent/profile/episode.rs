@@ -59,7 +59,8 @@ pub enum Harm {
 
 impl Harm {
     pub fn of_loss(resource: Resource, has_culprit: bool) -> Harm {
-        let has_storms = matches!(resource, Resource::PageCache | Resource::Dentry | Resource::Ipi);
+        use Resource::*;
+        let has_storms = matches!(resource, PageCache | Dentry | Ipi | Softirq);
         if has_culprit && !has_storms { Harm::Time } else { Harm::TimeOn(resource) }
     }
 

@@ -51,6 +51,11 @@ pub fn is_group(cgroup: &str) -> bool {
     cgroup.ends_with(OTHER)
 }
 
+/// The cgroup that all of a group lie beneath.
+pub fn home_of_group(cgroup: &str) -> &str {
+    cgroup.rsplit_once('/').map(|it| it.0).filter(|it| !it.is_empty()).unwrap_or("/")
+}
+
 /// Whether something that starts at `start_ns` follows straight on from `end_ns`.
 pub fn follows(end_ns: u64, start_ns: u64) -> bool {
     end_ns.abs_diff(start_ns) <= MAX_DRIFT_NS

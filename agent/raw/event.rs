@@ -37,6 +37,8 @@ pub enum Party {
     Task(CgroupId),
     /// The tasks of several cgroups, each of which took too little to be kept apart.
     Crowd,
+    /// The same, where they have the owner of this cgroup, or failing one its parent.
+    KinOf(CgroupId),
     Idle,
     Hypervisor,
     KernelThread(Option<CgroupId>),
@@ -49,7 +51,7 @@ pub enum Party {
 impl Party {
     pub fn cgroup(self) -> Option<CgroupId> {
         match self {
-            Party::Task(cgroup) => Some(cgroup),
+            Party::Task(cgroup) | Party::KinOf(cgroup) => Some(cgroup),
             Party::KernelThread(served) | Party::Ksoftirqd(served) | Party::LruDrain(served) => {
                 served
             }
@@ -327,7 +329,7 @@ pub enum WaitKind {
     Jbd2,
     /// The kernel counts it as iowait.
     Io,
-    /// Of a `vfork` parent, or a frozen task.
+    /// Of a `vfork` parent, a frozen task, or one in the idle I/O class.
     ByDesign,
     /// Ended by a block request. It includes the sleeps of libaio and io_uring.
     Disk,

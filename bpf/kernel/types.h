@@ -546,6 +546,10 @@ struct thread_struct {
     } uw;
 };
 
+struct io_context {
+    unsigned short ioprio;
+};
+
 struct task_struct {
     unsigned int __state;
     long state; // its name before 5.14
@@ -568,6 +572,7 @@ struct task_struct {
     struct task_struct *real_parent;
     struct thread_struct thread;
     struct fs_struct *fs;
+    struct io_context *io_context;
     int static_prio;
     unsigned int policy;
     unsigned long nvcsw;

@@ -173,7 +173,7 @@ fn gvisor_is_recognised_and_runc_is_not() {
     let recording =
         record(&["--probes", "cpu,mitigation", "-d", if guest().is_some() { "10s" } else { "2s" }]);
     let found = findings(&recording, "sandboxed", &sandbox.cgroup);
-    assert_eq!(found.len(), 1, "{}", recording.report(&[]));
+    assert_eq!(found.len(), 1, "{}", recording.text());
     let summary = found[0]["summary"].as_str().unwrap();
     assert!(summary.contains("gVisor") && summary.contains("% of its CPU time"), "{summary}");
     assert!(findings(&recording, "sandboxed", &plain.cgroup).is_empty());

@@ -35,7 +35,7 @@ fn many_cpus_with_several_loggers_give_each_a_storm_and_name_the_lock() {
     let _idling = started(&mut bystander.program("watcher.c", directory.path(), &["stat"]));
     let recording = record(&["-d", "6s"]);
 
-    println!("{}", recording.report(&[]));
+    println!("{}", recording.text());
     for logger in &loggers {
         let finding = recording.finding("fadvise-storm", logger);
         assert_ne!(finding["severity"], "info");

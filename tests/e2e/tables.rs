@@ -89,7 +89,7 @@ impl Contest {
 
     fn check(&self, recording: &Recording) {
         let [victim, culprit, bystander] = &self.cgroups;
-        let what = format!("{}\n{}", self.setting, recording.report(&[]));
+        let what = format!("{}\n{}", self.setting, recording.text());
         let denials =
             recording.list("denials").iter().filter(|it| it["victim"] == victim.path.as_str());
         let [denial] = denials.collect::<Vec<_>>()[..] else { panic!("{what}") };
@@ -155,7 +155,7 @@ fn a_users_tables_name_their_holder_and_no_other_error_counts() {
     assert!(short_of_descriptors.takers[0].ask() > 150.0);
     let recording = refuse_all(recorder, &mut contests);
 
-    assert_eq!(recording.list("denials").len(), contests.len(), "{}", recording.report(&[]));
+    assert_eq!(recording.list("denials").len(), contests.len(), "{}", recording.text());
     assert_eq!(recording.finding("table-full", &nearly_full.cgroups[1])["severity"], "info");
 }
 
@@ -224,10 +224,6 @@ fn tables_that_fill_during_the_recording_show_who_grew() {
     }
     let recording = refuse_all(recorder, &mut contests);
     for Contest { cgroups: [_, culprit, _], .. } in &contests {
-        assert!(
-            recording.share("growth", culprit, &["take_entry"]) > 0.9,
-            "{}",
-            recording.report(&[])
-        );
+        assert!(recording.share("growth", culprit, &["take_entry"]) > 0.9, "{}", recording.text());
     }
 }

@@ -53,6 +53,9 @@ fn book_one<'a>(books: &mut Books<'a>, Recent { shares, memory, .. }: &Recent, w
             return books.add_shared(wait, queued(Behind::Jbd2), shares, EventKind::Dirtied);
         }
         Party::Crowd => (queued(Behind::ManyWorkloads), None),
+        Party::KinOf(one) => {
+            (queued(Behind::ManyWorkloads), Some(Pool::Any(one, EventKind::CpuSample)))
+        }
         Party::Idle => ((Resource::Cpu, Detail::IdleWakeUp), None),
         Party::Hypervisor => ((Resource::Cpu, Detail::Steal), None),
         Party::KernelThread(served) => {

@@ -126,9 +126,9 @@ pub fn totals(slice: &RawSlice, signs: &[Sighting], period: f64) -> Levels {
             Event::RunQueue { manner, .. } if manner.idle => {}
             Event::RunQueue { behind: Party::Task(other), .. } if other == cgroup => {}
             // Harm to the root is never a warning.
-            Event::RunQueue { behind: Party::Task(_) | Party::Crowd, .. }
+            Event::RunQueue { behind: Party::Task(_) | Party::KinOf(_) | Party::Crowd, .. }
                 if cgroup == CgroupId::ROOT => {}
-            Event::RunQueue { behind: Party::Task(_) | Party::Crowd, .. } => {
+            Event::RunQueue { behind: Party::Task(_) | Party::KinOf(_) | Party::Crowd, .. } => {
                 add(Signal::Crowded(cgroup), time)
             }
             Event::RunQueue { .. } => add(Signal::BehindKernel(cgroup), time),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashSet;
 
 use super::Place;
+use super::holdings::Holdings;
 use super::network::{self, Network, Ports};
 use crate::probe::attached::Attached;
 use crate::probe::catalog::{FILE_CENSUS, PROCESS_CENSUS};
@@ -17,19 +18,6 @@ use crate::workload::Registry;
 
 const MAX_PROCESSES: usize = 200_000;
 const MAX_FILES: usize = 1_000_000;
-
-#[derive(Default)]
-pub struct Holdings {
-    pub held: BTreeMap<CgroupId, u64>,
-    pub inferred: bool,
-}
-
-impl Holdings {
-    pub fn add(&mut self, holder: CgroupId, amount: u64) {
-        let held = self.held.entry(holder).or_default();
-        *held = held.saturating_add(amount);
-    }
-}
 
 pub struct Census {
     pub processes: Vec<counted_process>,
@@ -152,7 +140,7 @@ impl Census {
         }
         if matches!(limit, Limit::KeyBytes | Limit::RootKeyBytes) {
             // A key's size is not read, so all of that user's count alike.
-            let keys = super::gauges::keys_of(scope).unwrap_or(u64::MAX).max(1);
+            let keys = super::keys::held_by(scope).unwrap_or(u64::MAX).max(1);
             holdings
                 .held
                 .values_mut()

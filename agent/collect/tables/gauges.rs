@@ -5,6 +5,7 @@ use std::fs;
 
 use super::Place;
 use super::census::Census;
+use super::keys;
 use super::network::in_each;
 use crate::probe::decode::{in_bytes, user_scope};
 use crate::probe::privileges::sysctl;
@@ -45,7 +46,7 @@ pub fn read(census: &Census) -> Readings {
     ] {
         readings.add(kind, Scope::Host, used, limit(kind));
     }
-    for (uid, levels) in text("/proc/key-users").lines().filter_map(key_user) {
+    for (uid, levels) in keys::users() {
         let limits = if uid == 0 {
             [Limit::RootKeys, Limit::RootKeyBytes]
         } else {
@@ -106,16 +107,6 @@ fn of_networks(census: &Census, readings: &mut Readings) {
     });
 }
 
-/// How many keys count against a user's quota.
-pub fn keys_of(user: Scope) -> Option<u64> {
-    let users = text("/proc/key-users");
-    users
-        .lines()
-        .filter_map(key_user)
-        .find(|&(uid, _)| user_scope(uid.into()) == user)
-        .map(|(_, [keys, _])| keys.used)
-}
-
 fn text(path: &str) -> String {
     fs::read_to_string(path).unwrap_or_default()
 }
@@ -136,18 +127,6 @@ fn column(table: &str, name: &str) -> Vec<u64> {
         .collect()
 }
 
-/// A user, and the quotas on its keys and their bytes.
-fn key_user(line: &str) -> Option<(u32, [Level; 2])> {
-    let [uid, _, _, keys, bytes] = line.split_whitespace().collect::<Vec<_>>()[..] else {
-        return None;
-    };
-    let level = |pair: &str| {
-        let (used, capacity) = pair.split_once('/')?;
-        Some(Level { used: used.parse().ok()?, capacity: capacity.parse().ok()? })
-    };
-    Some((uid.strip_suffix(':')?.parse().ok()?, [level(keys)?, level(bytes)?]))
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -161,11 +140,11 @@ mod tests {
         #[test]
         fn the_kernels_tables_are_read_back(uid: u32, used: u64, capacity: u64, cpus: Vec<u32>, noise: String) {
             let line = format!("{uid:5}:    10 9/9 {used}/{capacity} 1/2");
-            prop_assert_eq!(key_user(&line), Some((uid, [Level { used, capacity }, Level { used: 1, capacity: 2 }])));
+            prop_assert_eq!(keys::key_user(&line), Some((uid, [Level { used, capacity }, Level { used: 1, capacity: 2 }])));
             let rows: String = cpus.iter().map(|drops| format!("00000001  {drops:08x}\n")).collect();
             let read = column(&format!("entries  drop\n{rows}"), "drop");
             prop_assert!(read.into_iter().eq(cpus.into_iter().map(u64::from)));
-            prop_assert!(key_user(&noise).is_none() && column(&noise, "drop").is_empty());
+            prop_assert!(keys::key_user(&noise).is_none() && column(&noise, "drop").is_empty());
         }
     }
 }

@@ -2,6 +2,8 @@
 
 mod census;
 mod gauges;
+mod holdings;
+mod keys;
 mod netlink;
 mod network;
 
@@ -14,8 +16,9 @@ use crate::probe::catalog::{CALL_RETURNS, PACKET_DROPS, PACKET_SENDS};
 use crate::profile::{Level, Limit, Table};
 use crate::raw::{CgroupId, Entry, Event, Holder, Scope, Tight};
 use crate::workload::Registry;
+use census::Census;
 pub use census::find_lock_holders;
-use census::{Census, Holdings};
+use holdings::Holdings;
 
 /// How often the agent reads the gauges while all are under half.
 const CALM_INTERVAL: Duration = Duration::from_secs(5);

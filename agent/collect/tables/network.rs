@@ -10,7 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use rustc_hash::FxHashMap;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use super::census::Holdings;
+use super::holdings::Holdings;
 use super::netlink::{self, End};
 use crate::profile::{Level, Limit};
 use crate::raw::CgroupId;

@@ -17,30 +17,29 @@ pub fn levels(stretch: &Stretch) -> Vec<(Topic, Levels)> {
     };
 
     let mut hold_ups = FxHashMap::<WorkloadId, f64>::default();
-    let mut interrupts = FxHashMap::<(WorkloadId, WorkloadId), (f64, f64)>::default();
+    let mut interrupts = FxHashMap::<(WorkloadId, WorkloadId, Resource), (f64, f64)>::default();
     for Blame { cause, lost_ns, events, .. } in stretch.lines.values().flatten() {
         let is_target = profile.workload(cause.victim).identity.cgroup != "/";
         match (cause.resource, cause.culprit.filter(|&it| it != cause.victim && is_target)) {
             (Resource::PageCache, Some(culprit)) => {
                 *hold_ups.entry(culprit).or_default() += *events as f64
             }
-            (Resource::Ipi, Some(culprit)) => {
-                let (calls, lost) = interrupts.entry((culprit, cause.victim)).or_default();
+            (resource @ (Resource::Ipi | Resource::Softirq), Some(culprit)) => {
+                let (calls, lost) =
+                    interrupts.entry((culprit, cause.victim, resource)).or_default();
                 (*calls, *lost) = (*calls + *events as f64, *lost + *lost_ns as f64);
             }
             _ => {}
         }
     }
-    for ((culprit, victim), (calls, lost)) in interrupts {
+    for ((culprit, victim, resource), (calls, lost)) in interrupts {
         let (ran, share) =
             (stretch.activity(victim).on_cpu().max(1.0), lost / stretch.wall_clock());
-        let level = (calls * 1e9 / ran / CALL_STORM_RATE).min(share / STORM_VICTIM_SHARE);
-        raise(
-            Some(culprit),
-            Resource::Ipi,
-            level,
-            (lost / ran / SLOWDOWN).min(share / LARGE_SHARE),
-        );
+        let level = match resource {
+            Resource::Ipi => (calls * 1e9 / ran / CALL_STORM_RATE).min(share / STORM_VICTIM_SHARE),
+            _ => (lost / ran / SOFTIRQ_STORM).min(share / LEAST_SHARE),
+        };
+        raise(Some(culprit), resource, level, (lost / ran / SLOWDOWN).min(share / LARGE_SHARE));
     }
 
     let mut floods = Vec::new();
@@ -102,6 +101,7 @@ pub fn victims(profile: &Profile, topic: &Topic, share: f64) -> Vec<String> {
     let Some(culprit) = profile.workload_at(path) else { return Vec::new() };
     let least_ns = (share * profile.duration_ns() as f64) as u64;
     let losses = Losses::of(profile).into_iter().zip(&profile.workloads);
-    let hit = losses.filter(|(it, _)| it.suffered.get(&(resource, Some(culprit))) >= Some(&least_ns));
+    let hit =
+        losses.filter(|(it, _)| it.suffered.get(&(resource, Some(culprit))) >= Some(&least_ns));
     hit.map(|(_, it)| &it.identity.cgroup).filter(|&it| it != path && it != "/").cloned().collect()
 }

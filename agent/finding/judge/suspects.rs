@@ -172,6 +172,9 @@ fn answerable(culprit: Option<&Identity>, victim: &Identity, harm: Harm) -> Culp
         {
             Culprit::Owner { namespace: namespace.clone(), owner: owner.clone() }
         }
+        Some(it) if reduce::is_group(&it.cgroup) => {
+            Culprit::Beneath(reduce::home_of_group(&it.cgroup).into())
+        }
         Some(it) => Culprit::Workload(it.cgroup.clone()),
     }
 }

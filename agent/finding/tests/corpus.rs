@@ -41,6 +41,12 @@ impl Capture {
         serde_json::from_slice(&zstd::decode_all(File::open(path).unwrap()).unwrap()).unwrap()
     }
 
+    /// Two of them share the host's cgroup and the second CPU, and really crowd whoever is there.
+    pub fn is_about_its_recorders(&self, it: &Finding) -> bool {
+        (&*it.id, it.culprit.as_deref()) == ("cpu-crowding", Some("/"))
+            && !it.victims.contains(&self.victim)
+    }
+
     /// Of a service's p99, or of a job's time for a piece of work.
     fn slowdown(&self) -> f64 {
         let of_p99 =
@@ -97,7 +103,7 @@ impl Score {
     /// Returns the case's row.
     fn add(&mut self, case: &Capture, windows: &[Window]) -> String {
         let mut warnings = occurrences(&replay(windows));
-        warnings.retain(|it| it.severity > Severity::Info);
+        warnings.retain(|it| it.severity > Severity::Info && !case.is_about_its_recorders(it));
         let is_guilty =
             |path: &String| cgroup_path::is_within(path, &case.culprit) || *path == case.root_cause;
         let is_right = |it: &&Finding| {

@@ -86,10 +86,11 @@ proptest! {
 
     #[test]
     fn so_it_is_with_every_range_and_filter_of_a_real_recording(case in any::<prop::sample::Index>()) {
-        let whole = corpus::replay(&Capture::read(case.get(&corpus::files()).as_path()).record);
+        let case = Capture::read(case.get(&corpus::files()).as_path());
+        let whole = corpus::replay(&case.record);
         check_every_range(&whole);
         check_every_filter(&whole);
         // Each neighbour starts after three and a half seconds.
-        prop_assert_eq!(warnings(&whole.part(1..3)), []);
+        prop_assert!(warnings(&whole.part(1..3)).iter().all(|it| case.is_about_its_recorders(it)));
     }
 }

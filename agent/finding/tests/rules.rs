@@ -108,8 +108,8 @@ fn a_service_is_wronged_by_stalls_that_cover_a_hundredth_of_the_time() {
     };
     let [finding] = &with_stalls(400, 5000)[..] else { panic!() };
     assert_eq!((finding.culprit.as_deref(), finding.severity), (Some("/batch"), Severity::Warning));
-    // 1% of requests wait for 30 ms or more, where alone they take under half a millisecond.
-    assert_eq!(finding.particulars.slowdown.map(f64::round), Some(66.0));
+    // 1% of requests wait for 32 ms or more, where alone they take 0.35 ms.
+    assert_eq!(finding.particulars.slowdown.map(f64::round), Some(92.0));
     assert_eq!(finding.particulars.longest_stall_ns, Some(40_000_000));
     assert_eq!([with_stalls(80, 5000), with_stalls(400, 50)], [[], []]);
 }
@@ -117,9 +117,9 @@ fn a_service_is_wronged_by_stalls_that_cover_a_hundredth_of_the_time() {
 #[test]
 fn one_neighbours_harms_are_one_finding() {
     let mut sketch = running(&[("/v", 6), ("/w", 1)]);
-    sketch.blame("/v", Some("/a"), Resource::Softirq, SECOND);
+    sketch.blame("/v", Some("/a"), Resource::Eviction, SECOND);
     sketch.blame("/v", Some("/a"), Resource::Lock, 12 * SECOND / 10);
-    sketch.blame("/w", Some("/a"), Resource::Softirq, SECOND / 10);
+    sketch.blame("/w", Some("/a"), Resource::Eviction, SECOND / 10);
     sketch.blame("/w", Some("/a"), Resource::Lock, SECOND);
     sketch.blame("/a", Some("/a"), Resource::Reclaim, 5 * SECOND);
     let [finding] = &evaluate(sketch.profile())[..] else { panic!() };
@@ -129,7 +129,7 @@ fn one_neighbours_harms_are_one_finding() {
     );
     let resources =
         finding.particulars.resources.iter().map(|it| (it.resource, it.lost_ns * 10 / SECOND));
-    assert_eq!(Vec::from_iter(resources), [(Resource::Lock, 22), (Resource::Softirq, 11)]);
+    assert_eq!(Vec::from_iter(resources), [(Resource::Lock, 22), (Resource::Eviction, 11)]);
 }
 
 #[test]
@@ -176,6 +176,37 @@ fn small_culprits_add_up_to_their_parent_or_their_owner() {
         (Some("/p/39".into()), "40 containers of ci/Job/build".into())
     );
     assert_eq!(named("", None), (None, "40 workloads".into()));
+}
+
+#[test]
+fn culprits_that_were_summed_up_as_they_were_collected_keep_their_parent_or_their_owner() {
+    let named = |group: &str, owner: Option<&str>| {
+        let mut sketch = running(&[("/shop/v", 1)]);
+        let line = sketch.blame("/shop/v", Some(group), Resource::Cpu, 9 * SECOND);
+        line.cause.detail = Detail::RunQueue(Behind::ManyWorkloads);
+        let identity = sketch.profile_mut().workloads[1].identity_mut();
+        identity.name = reduce::OTHER.into();
+        (identity.namespace, identity.owner) = (Some("ci".into()), owner.map(Into::into));
+        let finding = evaluate(sketch.profile()).pop()?;
+        finding.culprit.zip(finding.summary.split(" kept").next().map(String::from))
+    };
+    let both = |culprit: &str, name: &str| Some((culprit.into(), name.into()));
+    assert_eq!(named("/jobs/(other)", None), both("/jobs", "many workloads under /jobs"));
+    assert_eq!(
+        named("/ci/pod/(other)", Some("Job/build")),
+        both("/ci/pod", "many containers of ci/Job/build")
+    );
+    // Each of its own siblings took no more than it did.
+    assert_eq!(named("/shop/(other)", None), None);
+}
+
+#[test]
+fn a_pipeline_that_gets_its_share_is_no_service_and_no_victim() {
+    let mut sketch = running(&[("/v", 5), ("/a", 5)]);
+    sketch.count("/v", &[(BURSTS, 3000), (BURSTS_NS, 2 * SECOND)]);
+    let line = sketch.blame("/v", Some("/a"), Resource::Cpu, 9 * SECOND);
+    (line.stall_ns, line.cause.detail) = (4 * SECOND, Detail::RunQueue(Behind::Workload));
+    assert_eq!(verdicts(&sketch), []);
 }
 
 #[test]

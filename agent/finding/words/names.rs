@@ -110,17 +110,18 @@ pub fn harm_line(profile: &Profile, Blame { cause, lost_ns, events, .. }: &Blame
 /// Such as `12 workloads under /jobs`, where it stands for several.
 fn family_name(Workload { identity, tallies, .. }: &Workload) -> Option<String> {
     let members = tallies.get(counter::tally::MEMBERS)?;
-    let over = if members.contains_key(reduce::OTHER) { "over " } else { "" };
-    let number = count(members.len() as u64 - u64::from(!over.is_empty()));
-    match (&identity.namespace, &identity.owner) {
-        (Some(_), Some(_)) if members.len() == 1 => None,
-        (Some(namespace), Some(owner)) => {
-            Some(format!("{over}{number} containers of {namespace}/{owner}"))
-        }
-        _ if members.len() == 1 => members.keys().next().map(ToString::to_string),
-        _ if reduce::is_group(&identity.cgroup) => Some(format!("{over}{number} workloads")),
-        _ => Some(format!("{over}{number} workloads under {}", identity.cgroup)),
-    }
+    let number = match (members.len() as u64, members.contains_key(reduce::OTHER)) {
+        (1, true) => "many".into(),
+        (listed, true) => format!("over {}", count(listed - 1)),
+        (1, false) if identity.owner.is_some() => return None,
+        (1, false) => return members.keys().next().map(ToString::to_string),
+        (listed, false) => count(listed),
+    };
+    Some(match (&identity.namespace, &identity.owner) {
+        (Some(namespace), Some(owner)) => format!("{number} containers of {namespace}/{owner}"),
+        _ if reduce::is_group(&identity.cgroup) => format!("{number} workloads"),
+        _ => format!("{number} workloads under {}", identity.cgroup),
+    })
 }
 
 pub fn added_up<K: Ord>(weighed: impl Iterator<Item = (K, u64)>) -> BTreeMap<K, u64> {

@@ -149,7 +149,7 @@ fn cgroups_that_differ_only_far_along_or_outside_utf_8_stay_apart() {
             .list("workloads")
             .iter()
             .filter(|it| it["cgroup"].as_str().unwrap().starts_with(start));
-        assert_eq!(beneath.count(), 2, "{}", recording.report(&[]));
+        assert_eq!(beneath.count(), 2, "{}", recording.text());
     }
 }
 

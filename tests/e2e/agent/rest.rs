@@ -3,10 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use serde_json::Value;
 
 use super::harness::*;
+use crate::corpus::cases::spin;
+use crate::corpus::clock::{Clock, Protocol};
 use crate::support::*;
 
 /// The programs that the kernel says the agent has attached.
@@ -82,7 +85,35 @@ fn five_seconds_of_crowding_are_booked_whole_and_the_hooks_go_again() {
         lines.clone().any(|it| it["culprit"] == culprit.path.as_str() && it["basis"] == "inferred")
     );
     assert!(report["rests"].as_array().unwrap().iter().any(|it| it["probe"] == "sched"));
-    assert!(agent.get("/api/v1/profile?format=text").text().contains("last attached at"));
+    assert!(agent.get("/api/v1/profile?format=text&full=true").text().contains("last attached at"));
+}
+
+#[test]
+fn a_stall_of_40_ms_in_each_second_is_named_and_a_job_that_asked_to_wait_is_no_victim() {
+    let (directory, [service, neighbour, job]) = (scratch(), ["v", "a", "b"].map(Cgroup::new));
+    let redis = Server::Redis.start(&service, directory.path());
+    let agent =
+        Agent::spawn(&mut agent_command(on_cpu(kprof(&[]), 1), directory.path()), directory.path());
+    let on_its_cpu = |cgroup: &Cgroup, script: &str| {
+        Process::spawn(&mut shell(on_cpu(cgroup.command("sh"), 0), directory.path(), script))
+    };
+    let clock = Clock::Service { protocol: Protocol::Redis, port: redis.port, rate: 500 };
+    let p99 = |seconds| clock.measure(Duration::from_secs(seconds))["p99_ns"].as_f64().unwrap();
+    await_rest(&agent);
+    let alone = p99(2);
+    let stalling = on_its_cpu(&neighbour, &format!("exec chrt --fifo 1 {}", spin(40, 960)));
+    let slowdown = p99(7) / alone;
+    drop(stalling);
+    let busy = on_its_cpu(&neighbour, "exec sha256sum /dev/zero");
+    let yielding = on_its_cpu(&job, "exec chrt --idle 0 sha256sum /dev/zero");
+    agent.await_seconds(4);
+    drop((busy, yielding));
+
+    let finding = warning(&agent, "cpu-crowding", &neighbour);
+    assert!(slowdown > 5.0, "{slowdown}");
+    assert_eq!(finding["victims"], serde_json::json!([service.path]));
+    assert!(finding["longest_stall_ns"].as_f64().unwrap() > 15e6, "{finding}");
+    assert!(finding["slowdown"].as_f64().unwrap() > 5.0, "{finding}");
 }
 
 /// The verifier skips the cheap signals unless they are on, so every kernel must run this.

@@ -104,7 +104,7 @@ fn two_workloads_that_share_nothing_raise_no_warning() {
         first.play("uploader", directory.path(), Some(0)),
         second.play("private-lister", directory.path(), Some(1)),
     ];
-    let text = record(&["--cgroup", &both.path, "-d", "2s"]).report(&[]);
+    let text = record(&["--cgroup", &both.path, "-d", "2s"]).text();
     assert!(text.starts_with("No problems found"), "{text}");
 }
 

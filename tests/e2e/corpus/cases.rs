@@ -52,7 +52,7 @@ pub fn victim(name: &str) -> &'static str {
 }
 
 /// Spins for so many milliseconds, and sleeps for so many.
-fn spin(busy: u32, idle: u32) -> String {
+pub fn spin(busy: u32, idle: u32) -> String {
     format!(
         "/usr/bin/python3 -c 'import time\nwhile True:\n time.sleep({idle} / 1e3)\n end = time.monotonic() + {busy} / 1e3\n while time.monotonic() < end: pass'"
     )

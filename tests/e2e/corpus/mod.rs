@@ -1,8 +1,8 @@
 //! Captures the corpus that `agent/finding/tests/corpus.rs` replays: stock programs in pairs, as
 //! `record` and a default agent each see them, with the victim's own clock.
 
-mod cases;
-mod clock;
+pub mod cases;
+pub mod clock;
 
 use std::any::Any;
 use std::fs;

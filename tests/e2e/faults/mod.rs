@@ -30,7 +30,7 @@ fn a_full_ledger_keeps_its_totals_and_shows_the_loss() {
     assert!(recording.workload("/[overflow]")["counters"]["fadvise_calls"].as_f64().unwrap() > 0.0);
     assert_eq!(total(&recording, "fadvise_calls"), 1000.0);
     assert!(dropped(&recording, "ledger_overflow") > 0);
-    assert!(recording.report(&[]).contains("ledger_overflow"));
+    assert!(recording.text().contains("ledger_overflow"));
 }
 
 #[test]

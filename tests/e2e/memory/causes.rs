@@ -51,7 +51,7 @@ fn a_starved_kernel_worker_is_laid_on_who_starves_it() {
         0.25,
         recording.lost(&node.victim, "cpu", Some(&node.culprit)),
         5e9,
-        &recording.report(&[]),
+        &recording.text(),
     );
 }
 
@@ -100,6 +100,6 @@ fn zombie_cgroups_and_memory_high_are_shown() {
     assert!(
         recording.lost(&high.victim, "reclaim", Some(&high.victim)) > 3e9,
         "{}",
-        recording.report(&[])
+        recording.text()
     );
 }

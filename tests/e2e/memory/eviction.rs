@@ -67,14 +67,10 @@ fn a_burst_that_evicts_a_warm_file_is_named_with_its_stack() {
     assert!(
         slowdown > 1.5 && error.abs() < 25.0,
         "{slowdown:.1}x, {error:+.0} points\n{}",
-        recording.report(&[])
+        recording.text()
     );
     assert!(finding["object"].as_str().unwrap().ends_with("/table"), "{finding}");
-    assert!(
-        recording.share("cause", &node.culprit, &["read_zero"]) > 0.5,
-        "{}",
-        recording.report(&[])
-    );
+    assert!(recording.share("cause", &node.culprit, &["read_zero"]) > 0.5, "{}", recording.text());
 }
 
 #[test]
@@ -114,10 +110,10 @@ fn a_culprit_that_is_long_gone_is_named_and_a_cold_start_names_nobody() {
         let lost = recording.lost(&node.victim, "eviction", None);
         let named = recording.lost(&node.victim, "eviction", Some(&node.culprit));
         // How long swapping in takes depends on the emulator's speed.
-        assert!(lost > 0.1e9 && named > 0.9 * lost, "{}", recording.report(&[]));
+        assert!(lost > 0.1e9 && named > 0.9 * lost, "{}", recording.text());
         assert!(recording.share("cause", &node.culprit, &["[not sampled]"]) < 0.1);
     }
-    assert_eq!(recording.lost(&cold.victim, "eviction", None), 0.0, "{}", recording.report(&[]));
+    assert_eq!(recording.lost(&cold.victim, "eviction", None), 0.0, "{}", recording.text());
 }
 
 #[test]
@@ -139,7 +135,7 @@ fn one_that_only_holds_memory_is_named_and_so_is_a_stream() {
         assert!(
             lost > 0.0 && recording.lost(&node.victim, resource, Some(&node.culprit)) > 0.7 * lost,
             "{resource}\n{}",
-            recording.report(&[])
+            recording.text()
         );
     }
     // The reader does take memory: in its first pass, and wherever its shadows have been freed.
@@ -149,7 +145,7 @@ fn one_that_only_holds_memory_is_named_and_so_is_a_stream() {
         stalled(Some(&streamed.victim)) < 0.25 * stalled(None)
             && accusations.iter().all(|it| it["resource"] == "cpu"),
         "{}",
-        recording.report(&[])
+        recording.text()
     );
 }
 

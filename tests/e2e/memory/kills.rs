@@ -24,7 +24,7 @@ fn assert_explained(node: &Node, recording: &Recording, pid: u32, place: &str) {
     }
     let kills =
         recording.list("denials").iter().filter(|it| it["victim"] == node.victim.path.as_str());
-    let [kill] = kills.collect::<Vec<_>>()[..] else { panic!("{}", recording.report(&[])) };
+    let [kill] = kills.collect::<Vec<_>>()[..] else { panic!("{}", recording.text()) };
     assert!(kill["table"] == "memory" && kill["events"] == 1, "{kill}");
     assert!(
         kill["held_by_culprit"].as_f64().unwrap() > 0.4 * kill["limit"].as_f64().unwrap(),
@@ -50,7 +50,7 @@ fn a_kill_is_laid_on_who_grew_and_at_its_own_limit_on_itself() {
             .unwrap()
             .contains("its own memory limit of 32.0 MiB")
     );
-    assert_eq!(recording.list("denials").len(), 3, "{}", recording.report(&[]));
+    assert_eq!(recording.list("denials").len(), 3, "{}", recording.text());
 }
 
 #[test]

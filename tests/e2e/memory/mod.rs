@@ -47,7 +47,7 @@ impl Node {
         let is_innocent = !recording.warnings_against(&self.bystander).iter().any(is_about_memory);
         finding
             .filter(|_| is_innocent)
-            .unwrap_or_else(|| panic!("no {id}, or a wrong one:\n{}", recording.report(&[])))
+            .unwrap_or_else(|| panic!("no {id}, or a wrong one:\n{}", recording.text()))
             .clone()
     }
 }

@@ -32,7 +32,7 @@ fn every_kind_of_wait_is_laid_on_the_holder_and_not_on_a_fellow_waiter() {
 
     for (index, (_, _, file, [victim, holder, bystander])) in contests.iter().enumerate() {
         let (waited, what) =
-            (after[index] - before[index], format!("{file:?}\n{}", recording.report(&[])));
+            (after[index] - before[index], format!("{file:?}\n{}", recording.text()));
         assert_within(0.2, recording.lost(victim, "file-lock", Some(holder)), waited, &what);
         let finding = recording.finding("file-lock-holder", holder);
         assert!(
@@ -66,7 +66,7 @@ fn a_standby_is_only_mentioned_with_its_leader() {
         recording.duration_ns(),
         "the wait",
     );
-    assert!(recording.warnings_for(&standby).is_empty(), "{}", recording.report(&[]));
+    assert!(recording.warnings_for(&standby).is_empty(), "{}", recording.text());
 }
 
 #[test]
@@ -96,7 +96,7 @@ while True:
     assert!(
         finding["severity"] != "info" && finding["object"].as_str().unwrap().ends_with("shop.db")
     );
-    assert!(recording.warnings_against(&victim).is_empty(), "{}", recording.report(&[]));
+    assert!(recording.warnings_against(&victim).is_empty(), "{}", recording.text());
 }
 
 #[test]
@@ -129,5 +129,5 @@ while True:
     });
     let recording = record(&["-d", "4s", "--probes", "file-lock,sched,cpu"]);
     let lost = recording.lost(&retrier, "file-lock", Some(&brief));
-    assert!(lost > 0.0 && lost < 0.05 * recording.duration_ns(), "{}", recording.report(&[]));
+    assert!(lost > 0.0 && lost < 0.05 * recording.duration_ns(), "{}", recording.text());
 }

@@ -35,15 +35,10 @@ fn a_newcomer_that_wakes_the_waiters_did_not_hold_them_up() {
     assert!(
         recording.lost(&victim, "lock", Some(&holder)) > 2.0 * 256.0 * 300e6,
         "{}",
-        recording.report(&[])
+        recording.text()
     );
     for newcomer in [&reader, &writer] {
-        assert_eq!(
-            recording.lost(&victim, "lock", Some(newcomer)),
-            0.0,
-            "{}",
-            recording.report(&[])
-        );
+        assert_eq!(recording.lost(&victim, "lock", Some(newcomer)), 0.0, "{}", recording.text());
     }
 }
 
@@ -66,7 +61,7 @@ fn a_reader_that_has_left_is_not_taken_for_the_one_that_stays() {
     let recording = recorder.stop();
 
     assert!(recording.lost(&victim, "lock", None) > 1e9);
-    assert_eq!(recording.lost(&victim, "lock", Some(&leaving)), 0.0, "{}", recording.report(&[]));
+    assert_eq!(recording.lost(&victim, "lock", Some(&leaving)), 0.0, "{}", recording.text());
 }
 
 #[test]
@@ -118,7 +113,7 @@ fn a_spinlocks_wait_goes_to_its_holder_and_not_to_fellow_waiters() {
     let recording = recorder.stop();
 
     let lost = |culprit| victims.iter().map(|it| recording.lost(it, "lock", culprit)).sum::<f64>();
-    let report = recording.report(&[]);
+    let report = recording.text();
     println!("{spent} spent, {} lost, {} to the holder\n{report}", lost(None), lost(Some(&holder)));
     assert_within(0.3, lost(None), spent, "the waiters' own clocks");
     assert!(lost(Some(&holder)) > 0.5 * lost(None));

@@ -27,12 +27,8 @@ fn a_shared_directory_is_blamed_on_the_lister_and_not_on_a_hog() {
     let recording = record(&["--cgroup", &victim.path, "-d", "3s"]);
 
     let waited = recording.lost(&victim, "lock", None);
-    assert!(waited > 0.2 * recording.duration_ns(), "{}", recording.report(&[]));
-    assert!(
-        recording.lost(&victim, "lock", Some(&lister)) >= 0.9 * waited,
-        "{}",
-        recording.report(&[])
-    );
+    assert!(waited > 0.2 * recording.duration_ns(), "{}", recording.text());
+    assert!(recording.lost(&victim, "lock", Some(&lister)) >= 0.9 * waited, "{}", recording.text());
     assert!(recording.lost(&victim, "lock", Some(&hog)) < 0.02 * waited);
     assert!(recording.share("cause", &lister, &["scan_spool", "getdents"]) > 0.8);
     assert!(recording.share("wait", &victim, &["create_upload"]) > 0.8);
@@ -164,16 +160,8 @@ fn spinning_on_an_rwsem_is_counted_from_samples() {
 
     // Two who do the same under one lock each wait for about half of the time.
     let waited = recording.lost(&victim, "lock", None);
-    assert!(
-        (0.25..0.9).contains(&(waited / taken)),
-        "{waited} of {taken}: {}",
-        recording.report(&[])
-    );
-    assert!(
-        recording.lost(&victim, "lock", Some(&rival)) > 0.8 * waited,
-        "{}",
-        recording.report(&[])
-    );
+    assert!((0.25..0.9).contains(&(waited / taken)), "{waited} of {taken}: {}", recording.text());
+    assert!(recording.lost(&victim, "lock", Some(&rival)) > 0.8 * waited, "{}", recording.text());
     assert!(
         recording
             .list("blame")
@@ -203,6 +191,6 @@ fn a_task_that_an_interrupt_lands_on_holds_no_lock() {
     // After a pause, each move waits for a grace period, which ends in a softirq.
     let _mover = mover.repeat(&mover.directories[0], "echo $$ >cgroup.procs; sleep 0.1");
     let recording = record(&["--probes", "cpu,lock", "-d", "5s"]);
-    assert!(recording.lost(&mover, "lock", None) > 2e7, "{}", recording.report(&[]));
-    assert_eq!(recording.lost(&mover, "lock", Some(&spinner)), 0.0, "{}", recording.report(&[]));
+    assert!(recording.lost(&mover, "lock", None) > 2e7, "{}", recording.text());
+    assert_eq!(recording.lost(&mover, "lock", Some(&spinner)), 0.0, "{}", recording.text());
 }

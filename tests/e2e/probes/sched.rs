@@ -98,7 +98,7 @@ fn an_ancestors_quota_is_the_ancestors() {
     assert!(
         recording.lost(&victim, "throttle", Some(&parent)) > 0.8 * held,
         "{}",
-        recording.report(&[])
+        recording.text()
     );
     assert_eq!(recording.finding("throttled", &parent)["victims"][0], victim.path.as_str());
     assert!(recording.warnings_against(&hog).is_empty());
@@ -148,12 +148,8 @@ fn a_wait_that_outlasts_thousands_of_switches_keeps_its_culprit() {
     let (recording, _) = record_with_truth(&victim, || [waiter.schedstat().1]);
 
     let lost = |culprit| recording.lost(&victim, "cpu", culprit);
-    assert!(lost(None) > 0.7 * recording.duration_ns(), "{}", recording.report(&[]));
-    assert!(
-        lost(Some(&writer)) + lost(Some(&reader)) > 0.8 * lost(None),
-        "{}",
-        recording.report(&[])
-    );
+    assert!(lost(None) > 0.7 * recording.duration_ns(), "{}", recording.text());
+    assert!(lost(Some(&writer)) + lost(Some(&reader)) > 0.8 * lost(None), "{}", recording.text());
 }
 
 #[test]
@@ -169,5 +165,5 @@ fn new_tasks_in_a_cgroup_that_was_once_throttled_wait_for_their_neighbour() {
     let (recording, [throttled]) = record_with_truth(&victim, || [victim.throttled_ns()]);
 
     assert_eq!([throttled, recording.lost(&victim, "throttle", None)], [0.0; 2]);
-    assert!(recording.lost(&victim, "cpu", Some(&hog)) > 1e8, "{}", recording.report(&[]));
+    assert!(recording.lost(&victim, "cpu", Some(&hog)) > 1e8, "{}", recording.text());
 }

@@ -16,7 +16,7 @@ fn a_loss_that_no_probe_explains_is_a_warning_with_its_stack() {
     let _sleeper = Process::spawn(bystander.command("sleep").arg("600"));
     let recording = record(&["--probes", "cpu,sched,lock,journal", "-d", "3s"]);
 
-    let (warnings, text) = (recording.warnings_for(&victim), recording.report(&[]));
+    let (warnings, text) = (recording.warnings_for(&victim), recording.text());
     let stalled = warnings.iter().find(|it| it["id"] == "stalled").expect(&text);
     assert!(stalled["culprit"].is_null());
     assert!(stalled["summary"].as_str().unwrap().contains("waits for the disk"), "{text}");
@@ -53,11 +53,7 @@ fn wait_for_a_stopped_journal(filesystem: &str) {
     mapped.control(&["resume"]);
 
     let blamed = recording.lost(&victim, "journal", Some(&filler));
-    assert!(
-        blamed > 3e9 && recording.lost(&victim, "other", None) < 0.5e9,
-        "{}",
-        recording.report(&[])
-    );
+    assert!(blamed > 3e9 && recording.lost(&victim, "other", None) < 0.5e9, "{}", recording.text());
 }
 
 #[test]
@@ -77,7 +73,7 @@ fn a_frozen_cgroup_is_not_stalled() {
     drop(hog);
     fs::remove_dir(&freezer).unwrap();
 
-    let text = recording.report(&[]);
+    let text = recording.text();
     assert!(status.contains("D (disk sleep)"), "{status}");
     assert!(recording.warnings_for(&victim).is_empty(), "{text}");
 }

@@ -105,7 +105,7 @@ fn run(disk: &Disk, victim: &str, neighbour: &str) -> Pair {
         verdicts: verdicts.map(|it| it["id"].as_str().unwrap().into()).collect(),
         accuses_bystander: !recording.warnings_against(&bystander).is_empty(),
         error: 100.0 * (booked - (1.0 - 1.0 / slowdown)),
-        report: recording.report(&[]),
+        report: recording.text(),
     }
 }
 

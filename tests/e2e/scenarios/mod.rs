@@ -87,7 +87,7 @@ fn run(scenario: &str, more: &[&OsStr]) -> Run {
         verdict,
         slowdown: time("troubled_ns_per_operation") / time("alone_ns_per_operation"),
         booked: lost / recording.duration_ns() / threads,
-        report: recording.report(&[]),
+        report: recording.text(),
         truth,
     }
 }

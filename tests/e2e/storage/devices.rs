@@ -28,7 +28,7 @@ fn stacked_devices_count_once_and_share_the_disk_beneath() {
                 "(vdb at /dev/shm/",
             );
             let lost = recording.lost(victim, "disk", None) / recording.duration_ns();
-            assert!((0.6..1.05).contains(&lost), "{}", recording.report(&[]));
+            assert!((0.6..1.05).contains(&lost), "{}", recording.text());
         }
     }
     for number in ["1", "2"] {

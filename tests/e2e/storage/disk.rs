@@ -16,9 +16,11 @@ fn every_way_of_reading_is_blamed_on_a_deep_writer() {
     let _writer = writer.fio(&disk.file("dump", 32), &format!("{DEEP_WRITER} --size=32m"));
     let _readers: Vec<_> = (0..4).map(|it| victims[it].fio(&files[it], &ways[it])).collect();
     let _bystander = bystander.fio(&files[4], LIGHT_READER);
+    let patient = Cgroup::new("idle");
+    let _patient = patient.fio(&files[4], &format!("{READER} --prioclass=3"));
     let (recording, _) = record_with_rate(5, || 0.0);
 
-    let (text, duration) = (recording.report(&[]), recording.duration_ns());
+    let (text, duration) = (recording.text(), recording.duration_ns());
     for victim in &victims {
         let finding = verdict(&recording, "disk-crowding", victim, &writer);
         assert_says(finding, "summary", &format!("vdb at {}", disk.path().display()));
@@ -29,6 +31,7 @@ fn every_way_of_reading_is_blamed_on_a_deep_writer() {
         assert!(recording.lost(victim, "disk", Some(&writer)) > 0.85 * lost, "{text}");
         assert!(!is_accused(&recording, victim), "{text}");
     }
+    assert_eq!(recording.lost(&patient, "disk", None), 0.0, "{text}");
     assert!(recording.counter(&victims[1], "disk_late_ns") > 10.0 * duration, "{text}");
     assert!(!is_accused(&recording, &bystander), "{text}");
     assert!(
@@ -47,7 +50,7 @@ fn a_lone_reader_of_a_capped_disk_has_only_the_device_to_blame() {
     let _reader = reader.fio(&disk.file("table", 16), "--rw=read --bs=1m --direct=1");
     let (recording, _) = record_with_rate(3, || 0.0);
 
-    let text = recording.report(&[]);
+    let text = recording.text();
     assert!(storage_warnings(&recording).is_empty(), "{text}");
     assert!(recording.lost(&reader, "disk", None) < 0.1 * recording.duration_ns(), "{text}");
     let finding =
@@ -77,7 +80,7 @@ fn light_users_of_a_fast_disk_are_counted_and_not_accused() {
     drop((reading, committing));
     let recording = recorder.stop();
 
-    assert!(storage_warnings(&recording).is_empty(), "{}", recording.report(&[]));
+    assert!(storage_warnings(&recording).is_empty(), "{}", recording.text());
     let label = format!("{} riops", about_device(&device.path, "dev"));
     let counted =
         recording.workload(&reader.path)["tallies"]["disk_traffic"][label].as_f64().unwrap();
@@ -98,7 +101,7 @@ fn a_workload_at_its_own_limit_is_its_own_culprit() {
     let _bystander = bystander.fio(&files[2], &format!("{READER} --rate_iops=100"));
     let (recording, _) = record_with_rate(4, || 0.0);
 
-    let text = recording.report(&[]);
+    let text = recording.text();
     for held in [&plain, &deep] {
         assert_says(verdict(&recording, "disk-crowding", held, held), "summary", "riops=20");
         assert!(recording.lost(held, "disk", Some(held)) > 0.7 * recording.duration_ns(), "{text}");

@@ -53,7 +53,7 @@ fn verdicts<'a>(recording: &'a Recording, victim: &Cgroup, culprit: &Cgroup) -> 
 #[track_caller]
 fn verdict<'a>(recording: &'a Recording, id: &str, victim: &Cgroup, culprit: &Cgroup) -> &'a Value {
     let found = verdicts(recording, victim, culprit).into_iter().find(|it| it["id"] == id);
-    found.unwrap_or_else(|| panic!("no {id} for {}:\n{}", victim.path, recording.report(&[])))
+    found.unwrap_or_else(|| panic!("no {id} for {}:\n{}", victim.path, recording.text()))
 }
 
 fn is_accused(recording: &Recording, cgroup: &Cgroup) -> bool {

@@ -46,7 +46,7 @@ fn run(filesystem: &str, victims_job: &str, neighbour: Neighbour) -> Outcome {
     let job = victim.fio(&file, victims_job);
     // Both are recorded, so that the profiler's own cost is no part of the slowdown.
     let (quiet, alone) = record_with_rate(2, || job.bytes_moved());
-    assert!(storage_warnings(&quiet).is_empty(), "{}", quiet.report(&[]));
+    assert!(storage_warnings(&quiet).is_empty(), "{}", quiet.text());
     let _neighbour = start(neighbour, &culprit, &disk);
     let (recording, beside) = record_with_rate(6, || job.bytes_moved());
 
@@ -72,11 +72,7 @@ fn assert_right(filesystem: &str, victims_job: &str, neighbour: Neighbour) -> Ou
     // With no quiet second, the time alone comes from the disk's history, which other tests spoil.
     let is_close = (-40.0..=25.0).contains(&error);
     let is_right = slowdown >= 1.5 && is_named && !accuses_bystander && is_close;
-    assert!(
-        is_right,
-        "slowed {slowdown:.1}x, {error:+.0} points\n{}",
-        outcome.recording.report(&[])
-    );
+    assert!(is_right, "slowed {slowdown:.1}x, {error:+.0} points\n{}", outcome.recording.text());
     outcome
 }
 
@@ -91,7 +87,7 @@ fn commits_beside_direct_writes_are_late_for_the_disk() {
 #[ignore = "runs in a guest: it saturates a disk"]
 fn commits_beside_a_backup_wait_for_the_log_of_xfs() {
     let Outcome { recording, victim, .. } = assert_right("xfs", COMMITTER, Neighbour::Backup);
-    assert!(recording.lost(&victim, "journal", None) > 0.0, "{}", recording.report(&[]));
+    assert!(recording.lost(&victim, "journal", None) > 0.0, "{}", recording.text());
 }
 
 #[test]
@@ -117,7 +113,7 @@ fn accuracy() {
             runs.retain(|it| it.slowdown >= 1.5);
             runs.iter()
                 .filter(|it| !it.is_named || it.error.abs() > 15.0)
-                .for_each(|it| eprintln!("{}", it.recording.report(&[])));
+                .for_each(|it| eprintln!("{}", it.recording.text()));
             let right = runs.iter().filter(|it| it.is_named).count();
             let list = |figure: fn(&Outcome) -> String| {
                 runs.iter().map(figure).collect::<Vec<_>>().join(", ")

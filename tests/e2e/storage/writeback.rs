@@ -17,7 +17,7 @@ fn a_sync_waits_for_the_dirtier_and_commits_wait_for_the_sync() {
 
     verdict(&recording, "writeback-stall", &caller, &dirtier);
     assert_says(verdict(&recording, "writeback-stall", &committer, &caller), "fix", "syncfs");
-    let text = recording.report(&[]);
+    let text = recording.text();
     assert!(!is_accused(&recording, &bystander) && !is_accused(&recording, &committer), "{text}");
     assert!(recording.share("cause", &caller, &["sys_sync"]) > 0.8, "{text}");
     assert!(recording.share("cause", &dirtier, &["ext4_buffered_write_iter"]) > 0.7, "{text}");
@@ -39,7 +39,7 @@ fn the_unmount_of_an_overlay_waits_for_a_neighbours_pages() {
 
     assert_says(verdict(&recording, "writeback-stall", &runtime, &dirtier), "evidence", "/cache");
     let blamed = recording.lost(&runtime, "writeback", Some(&dirtier));
-    assert!(blamed > 0.5 * recording.duration_ns(), "{}", recording.report(&[]));
+    assert!(blamed > 0.5 * recording.duration_ns(), "{}", recording.text());
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn throttling_is_laid_on_who_dirties_most() {
     fs::write("/proc/sys/vm/dirty_ratio", ratio).unwrap();
 
     assert_says(verdict(&recording, "writeback-stall", &logger, &dirtier), "summary", "throttled");
-    assert!(!is_accused(&recording, &logger), "{}", recording.report(&[]));
+    assert!(!is_accused(&recording, &logger), "{}", recording.text());
     assert!(recording.share("wait", &logger, &["balance_dirty_pages"]) > 0.5);
 }
 
@@ -109,9 +109,5 @@ fn a_log_whose_module_loads_later_is_followed() {
             .current_dir(disk.path()),
     );
     let recording = recorder.stop();
-    assert!(
-        recording.counter(&maker, "journal_bytes") >= 200.0 * 4096.0,
-        "{}",
-        recording.report(&[])
-    );
+    assert!(recording.counter(&maker, "journal_bytes") >= 200.0 * 4096.0, "{}", recording.text());
 }

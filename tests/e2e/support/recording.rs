@@ -81,6 +81,10 @@ impl Recording {
         stdout(kprof(&["report"]).arg(&self.file).args(args))
     }
 
+    pub fn text(&self) -> String {
+        self.report(&["--full"])
+    }
+
     /// The folded lines of one cgroup in one view.
     pub fn stacks(&self, view: &str, cgroup: &Cgroup) -> Vec<(String, u64)> {
         let folded = self.report(&["--format", "folded", "--view", view, "--cgroup", &cgroup.path]);
@@ -107,7 +111,7 @@ impl Recording {
 
     pub fn workload(&self, path: &str) -> &Value {
         let found = self.list("workloads").iter().find(|workload| workload["cgroup"] == path);
-        found.unwrap_or_else(|| panic!("no workload {path} in\n{}", self.report(&[])))
+        found.unwrap_or_else(|| panic!("no workload {path} in\n{}", self.text()))
     }
 
     pub fn counter(&self, cgroup: &Cgroup, name: &str) -> f64 {
@@ -126,7 +130,7 @@ impl Recording {
             .list("findings")
             .iter()
             .find(|it| it["id"] == id && it["culprit"] == culprit.path.as_str());
-        found.unwrap_or_else(|| panic!("no {id} against {}:\n{}", culprit.path, self.report(&[])))
+        found.unwrap_or_else(|| panic!("no {id} against {}:\n{}", culprit.path, self.text()))
     }
 
     pub fn has_finding(&self, id: &str, culprit: &Cgroup) -> bool {
