@@ -16,7 +16,7 @@ CORPUS := $(CURDIR)/tests/fixtures/corpus
 UNIT_TESTS := cargo test --locked --profile quick --config profile.quick.package.kprof.opt-level=0 --lib
 RUN_IGNORED := --test-threads=1 --ignored --nocapture
 
-.PHONY: help plugin build demo check score test test-host test-kernels test-interpreters test-collector lint accuracy windows corpus bench bench-agent deps-build deps-test deps-all deps-arm64
+.PHONY: help plugin build demo check score test test-host test-kernels test-interpreters test-collector lint accuracy windows corpus bench bench-agent deps-build deps-test deps-all deps-arm64 deps-kernel
 
 help:
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -45,7 +45,7 @@ test-host: deps-test ## Run them without the guests
 	$(UNIT_TESTS)
 	$(SUDO) tests/run-e2e $(E2E) --skip guests::
 
-test-kernels: deps-test deps-arm64 ## Run the guests of `make test`, and those of every other kernel and of arm64
+test-kernels: deps-test deps-arm64 deps-kernel ## Run the guests of `make test`, and those of every other kernel and of arm64
 	$(SUDO) env KPROF_TEST_ARM64=$(call E2E_UNDER,scripts/for-arm64) $(E2E) --test-threads=1 --include-ignored guests::
 
 test-interpreters: deps-test ## Read the frames of every known Python and Ruby, from conda-forge
@@ -88,7 +88,7 @@ bench: deps-all ## Measure the overhead beside other profilers, and the speed of
 bench-agent: deps-test ## Measure the agent beside 500 busy cgroups (KPROF_BENCH_MINUTES=20)
 	$(SUDO) $(E2E) $(RUN_IGNORED) bench::agent --skip ten_live_tabs
 
-deps-build deps-test deps-all deps-arm64:
+deps-build deps-test deps-all deps-arm64 deps-kernel:
 	@scripts/install-deps $(@:deps-%=%)
 
 include packaging/packages.mk tests/cluster/cluster.mk

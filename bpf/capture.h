@@ -16,6 +16,23 @@ struct {
     __type(value, u32);
 } kprof_stacks SEC(".maps");
 
+// Their samples go to the same rings, with nothing of user space. To read that while a task tears
+// it down can crash a kernel that lacks the fix for CVE-2025-38424.
+struct {
+    __uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
+    __type(key, u32);
+    __type(value, u32);
+} kprof_exiting SEC(".maps");
+
+// Some kernels write a sleeper's stack past the end of its buffer if they are preempted. So all
+// entries but the first are spare room, enough for the longest call chain.
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(max_entries, 1); // user space sets it
+    __type(key, u32);
+    __type(value, typeof(((struct sleeper *)0)->addresses));
+} kprof_callchain SEC(".maps");
+
 // A tag does not fit on a program's stack.
 struct draft {
     u64 is_taken;
@@ -97,7 +114,7 @@ __noinline u32 draft_for(u64 victim, u64 culprit, u64 what, u64 weight, u32 flag
         tagged->path[depth * PATH_NAME_BYTES] = 0;
     fill_tag(&tagged->tag, (void *)bpf_get_current_task(), &(struct key){victim, culprit, what},
              weight);
-    if (!(flags & CAPTURE_INTERRUPT))
+    if (!(flags & CAPTURE_INTERRUPT) && !is_exiting())
         walk_script(&draft->walk, SCRIPT_FRAMES);
     return number;
 }
@@ -135,11 +152,12 @@ static __noinline void send_draft(void *ctx, u32 number) {
     if (!draft)
         return count_drop(DROP_STACK);
     struct tag_with_script *sent = &draft->walk.sent;
+    void *events = is_exiting() ? (void *)&kprof_exiting : &kprof_stacks;
     u64 depth = sent->depth;
     barrier_var(depth);
     u64 size = offsetof(struct tag_with_script, frames) +
                min(depth, SCRIPT_FRAMES) * sizeof(struct script_frame);
-    long failure = bpf_perf_event_output(ctx, &kprof_stacks, BPF_F_CURRENT_CPU, sent, size);
+    long failure = bpf_perf_event_output(ctx, events, BPF_F_CURRENT_CPU, sent, size);
     give_back(&draft->is_taken);
     if (failure)
         count_drop(DROP_STACK);
@@ -175,9 +193,14 @@ static __noinline void send_tag(struct seq_file *output, struct task_struct *tas
 }
 
 static __noinline void send_addresses(struct seq_file *output, struct task_struct *task) {
-    typeof(((struct sleeper *)0)->addresses) addresses = {};
-    bpf_get_task_stack(task, addresses, sizeof(addresses), 0);
-    bpf_seq_write(output, addresses, sizeof(addresses));
+    typeof(((struct sleeper *)0)->addresses) *addresses =
+        bpf_map_lookup_elem(&kprof_callchain, &(u32){0});
+    if (!addresses)
+        return;
+    // Older kernels leave the buffer as it is when they fail.
+    if (bpf_get_task_stack(task, addresses, sizeof(*addresses), 0) < 0)
+        (*addresses)[0] = 0;
+    bpf_seq_write(output, addresses, sizeof(*addresses));
 }
 
 static __always_inline void send_sleeper(struct seq_file *output, struct task_struct *task,

@@ -18,8 +18,7 @@ __noinline u64 aio_requests_of(u64 address) {
     return requests;
 }
 
-SEC("iter/task")
-int count_processes(struct bpf_iter__task *ctx) {
+PROGRAM("iter/task", count_processes, struct bpf_iter__task *, ctx) {
     struct seq_file *output = ctx->meta->seq;
     struct task_struct *task = ctx->task;
     if (!task || task->pid != task->tgid || is_kernel_thread(task))
@@ -98,8 +97,7 @@ static __always_inline void describe_socket(struct sock *socket, struct counted_
 }
 
 // It also finds who has the file locks that are older than the recording.
-SEC("iter/task_file")
-int count_files(struct bpf_iter__task_file *ctx) {
+PROGRAM("iter/task_file", count_files, struct bpf_iter__task_file *, ctx) {
     struct seq_file *output = ctx->meta->seq;
     struct task_struct *task = ctx->task;
     struct file *file = ctx->file;

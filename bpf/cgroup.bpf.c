@@ -29,19 +29,16 @@ static __always_inline int report_cgroup(struct cgroup *cgroup, const char *path
     return 0;
 }
 
-SEC("raw_tp/cgroup_mkdir")
-int cgroup_made(u64 *ctx) {
+PROGRAM("raw_tp/cgroup_mkdir", cgroup_made, u64 *, ctx) {
     u64 maker = party_of(current_task());
     book_with_stack(ctx, maker, 0, meta(KIND_CGROUP_MADE, 0, 0), 0, EVENT_WEIGHT);
     return report_cgroup((void *)ctx[0], (void *)ctx[1]);
 }
 
-SEC("raw_tp/cgroup_rename")
-int cgroup_renamed(u64 *ctx) {
+PROGRAM("raw_tp/cgroup_rename", cgroup_renamed, u64 *, ctx) {
     return report_cgroup((void *)ctx[0], (void *)ctx[1]);
 }
 
-SEC("raw_tp/cgroup_rmdir")
-int cgroup_removed(u64 *ctx) {
+PROGRAM("raw_tp/cgroup_rmdir", cgroup_removed, u64 *, ctx) {
     return report_cgroup((void *)ctx[0], 0);
 }

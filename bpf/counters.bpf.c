@@ -3,8 +3,7 @@
 // context switch. Hook: the event's overflow; the link's cookie is the counter's number.
 #include "capture.h"
 
-SEC("perf_event")
-int counter_sample(struct overflow_context *ctx) {
+PROGRAM("perf_event", counter_sample, struct overflow_context *, ctx) {
     struct task_struct *task = current_task();
     struct cpu_state *cpu = this_cpu();
     if (!FIELD(task, pid) || !cpu)

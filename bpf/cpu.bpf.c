@@ -34,8 +34,7 @@ static __always_inline bool has_just_paused(struct overflow_context *ctx) {
     return IS_PAUSE((u32)read_word(PROGRAM_COUNTER(ctx->regs) - sizeof(u32)));
 }
 
-SEC("perf_event")
-int cpu_sample(struct overflow_context *ctx) {
+PROGRAM("perf_event", cpu_sample, struct overflow_context *, ctx) {
     struct task_struct *task = current_task();
     struct cpu_state *cpu = this_cpu();
     if (!cpu)
@@ -49,7 +48,13 @@ int cpu_sample(struct overflow_context *ctx) {
     u64 raiser = in_user_mode || is_kernel_thread(task) ? 0 : foreign_raiser(own);
     if (in_user_mode) {
         // Tasks outside our PID namespace escape the sweep, and this is a safe place to allocate.
-        ensure_state(task);
+        struct task_state *state = ensure_state(task);
+        if (state) {
+            state->fadvise_since = 0;
+            forget_missed(state, true, true);
+        }
+        cpu->spin_lock = 0;
+        cpu->in_softirq = cpu->in_ipi = false;
         key.victim = own;
         key.meta = meta(KIND_CPU, 0, settings_of(task));
     } else if (raiser || in_foreign_softirq(cpu)) {
@@ -80,8 +85,7 @@ int cpu_sample(struct overflow_context *ctx) {
 }
 
 // Perf events die with their CPU, and user space opens them again.
-SEC("raw_tp/cpuhp_exit")
-int cpu_plugged(u64 *ctx) {
+PROGRAM("raw_tp/cpuhp_exit", cpu_plugged, u64 *, ctx) {
     count(0, meta(KIND_HOTPLUG, 0, ctx[0]), 0);
     return 0;
 }

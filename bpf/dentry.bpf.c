@@ -49,60 +49,49 @@ static __always_inline int track_dentry(void *ctx, struct cpu_state *cpu, u64 ad
     return 0;
 }
 
-SEC("fentry/__d_lookup_rcu")
-int d_rcu_fentry(u64 *ctx) {
+PROGRAM("fentry/__d_lookup_rcu", d_rcu_fentry, u64 *, ctx) {
     return begin_lookup();
 }
 
-SEC("fentry/__d_lookup")
-int d_ref_fentry(u64 *ctx) {
+PROGRAM("fentry/__d_lookup", d_ref_fentry, u64 *, ctx) {
     return begin_lookup();
 }
 
-SEC("fexit/__d_lookup_rcu")
-int d_rcu_fexit(u64 *ctx) {
+PROGRAM("fexit/__d_lookup_rcu", d_rcu_fexit, u64 *, ctx) {
     return end_lookup(ctx[3]);
 }
 
-SEC("fexit/__d_lookup")
-int d_ref_fexit(u64 *ctx) {
+PROGRAM("fexit/__d_lookup", d_ref_fexit, u64 *, ctx) {
     return end_lookup(ctx[2]);
 }
 
-SEC("fexit/__d_alloc")
-int d_alloc_fexit(u64 *ctx) {
+PROGRAM("fexit/__d_alloc", d_alloc_fexit, u64 *, ctx) {
     return track_dentry(ctx, this_cpu(), address_of((void *)ctx[2]));
 }
 
-SEC("kprobe/__d_lookup_rcu")
-int d_rcu_kprobe(u64 *regs) {
+PROGRAM("kprobe/__d_lookup_rcu", d_rcu_kprobe, u64 *, regs) {
     return begin_lookup();
 }
 
-SEC("kprobe/__d_lookup")
-int d_ref_kprobe(u64 *regs) {
+PROGRAM("kprobe/__d_lookup", d_ref_kprobe, u64 *, regs) {
     return begin_lookup();
 }
 
-SEC("kretprobe/__d_lookup_rcu")
-int d_rcu_kret(u64 *regs) {
+PROGRAM("kretprobe/__d_lookup_rcu", d_rcu_kret, u64 *, regs) {
     return end_lookup(RETURN_VALUE(regs));
 }
 
-SEC("kretprobe/__d_lookup")
-int d_ref_kret(u64 *regs) {
+PROGRAM("kretprobe/__d_lookup", d_ref_kret, u64 *, regs) {
     return end_lookup(RETURN_VALUE(regs));
 }
 
-SEC("kretprobe/__d_alloc")
-int d_alloc_kret(u64 *regs) {
+PROGRAM("kretprobe/__d_alloc", d_alloc_kret, u64 *, regs) {
     return track_dentry(regs, this_cpu(), RETURN_VALUE(regs));
 }
 
 // Runs for every slab allocation, so it is attached only while negative dentries multiply. It does
 // not load before 6.1, where the tracepoint lacks the cache.
-SEC("tp_btf/kmem_cache_alloc")
-int d_alloc_traced(u64 *ctx) {
+PROGRAM("tp_btf/kmem_cache_alloc", d_alloc_traced, u64 *, ctx) {
     struct kmem_cache *cache = (void *)ctx[2];
     if (cache->object_size != bpf_core_type_size(struct dentry))
         return 0;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Whose each block request is, how long it takes, and which sleepers it wakes. Devices that pass
 // bios on, such as partitions, md and most of the device mapper, make no requests of their own.
-// Hooks: block_getrq, block_rq_complete, sched_waking.
+// Hooks: block_getrq, the merges of bios, block_rq_complete, sched_waking.
 #include "capture.h"
 #include "dirtied.h"
 #include "handoff.h"
@@ -73,8 +73,15 @@ static __always_inline struct file *file_behind(struct bio *bio, struct task_str
     return file_of_call(task) ?: is_file ? file : 0;
 }
 
+enum arrival {
+    AS_NEW_REQUEST,
+    AT_FRONT,
+    AT_BACK,
+};
+
 // Returns what book does. It is apart from its caller, which needs the stack for a path.
-static __noinline u64 open_request(void *ctx, struct bio *bio, struct key *key) {
+static __noinline u64 open_request(void *ctx, struct bio *bio, enum arrival arrival,
+                                   struct key *key) {
     struct task_struct *task = current_task();
     struct task_state *state = state_of(task);
     struct open_request request = {.bio = address_of(bio), .since = bpf_ktime_get_ns()};
@@ -107,18 +114,21 @@ static __noinline u64 open_request(void *ctx, struct bio *bio, struct key *key) 
         state->has_submitted = true;
     }
     struct open_request *slot = request_slot(request.bio);
-    if (slot)
+    if (slot && arrival != AT_BACK)
         *slot = request;
 
-    *key = key_of(KIND_SUBMITTED, &request, bytes);
+    // Merged bytes belong to no request of their size.
+    *key = key_of(KIND_SUBMITTED, &request, arrival == AS_NEW_REQUEST ? bytes : ~0U);
     bytes = request.operation == OPERATION_OTHER ? 0 : bytes;
+    if (arrival != AS_NEW_REQUEST)
+        return book(key->victim, key->culprit, key->meta | meta(0, FLAG_NO_EVENT, 0), bytes, 0);
     u64 weight = is_task && request.owner == actor ? EVENT_WEIGHT + bytes : 0;
     return book(key->victim, key->culprit, key->meta, bytes, weight);
 }
 
 static __always_inline int on_request(u64 *ctx, struct bio *bio) {
     struct key key;
-    u64 due = open_request(ctx, bio, &key);
+    u64 due = open_request(ctx, bio, AS_NEW_REQUEST, &key);
     if (!due)
         return 0;
     struct file *file = file_behind(bio, current_task());
@@ -126,8 +136,7 @@ static __always_inline int on_request(u64 *ctx, struct bio *bio) {
     return 0;
 }
 
-SEC("tp_btf/block_getrq")
-int disk_submitted(u64 *ctx) {
+PROGRAM("tp_btf/block_getrq", disk_submitted, u64 *, ctx) {
     if (bpf_core_type_exists(struct trace_event_raw_block_get_rq)) {
         struct bio *bio = (void *)READ_ONCE(ctx[1]);
         return bio ? on_request(ctx, bio) : 0;
@@ -135,8 +144,23 @@ int disk_submitted(u64 *ctx) {
     return on_request(ctx, (void *)READ_ONCE(ctx[0]));
 }
 
-SEC("tp_btf/block_rq_complete")
-int disk_completed(u64 *ctx) {
+static __always_inline int on_merge(u64 *ctx, enum arrival arrival) {
+    struct key key;
+    if (bpf_core_type_exists(struct trace_event_raw_block_get_rq))
+        return open_request(ctx, (void *)READ_ONCE(ctx[2]), arrival, &key);
+    barrier();
+    return open_request(ctx, (void *)READ_ONCE(ctx[0]), arrival, &key);
+}
+
+PROGRAM("tp_btf/block_bio_frontmerge", disk_prepended, u64 *, ctx) {
+    return on_merge(ctx, AT_FRONT);
+}
+
+PROGRAM("tp_btf/block_bio_backmerge", disk_appended, u64 *, ctx) {
+    return on_merge(ctx, AT_BACK);
+}
+
+PROGRAM("tp_btf/block_rq_complete", disk_completed, u64 *, ctx) {
     struct request *ended = (void *)ctx[0];
     struct bio *bio = ended->bio;
     u64 made = ended->start_time_ns, issued = ended->io_start_time_ns;
@@ -146,8 +170,9 @@ int disk_completed(u64 *ctx) {
         return 0;
     u64 now = bpf_ktime_get_ns(), address = address_of(bio);
     struct open_request request = {}, *slot = request_slot(address);
-    // An earlier request may have left a bio of the same address.
-    if (slot && slot->bio == address && slot->since >= made) {
+    // An earlier request may have left a bio of the same address. Since 6.13 a request's start is
+    // stamped after it is announced.
+    if (slot && slot->bio == address && slot->since + (slot->is_counted ? 0 : SECOND) >= made) {
         request = *slot;
         // A request may end in parts, or once more after a flush.
         slot->since = now;

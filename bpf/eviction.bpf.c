@@ -38,8 +38,7 @@ static __always_inline bool is_refault(u64 mapping, u64 index, u64 pages) {
     return filled > NODE_MASK || (filled >= WELL_FILLED && BPF_CORE_READ(node, nr_values));
 }
 
-SEC("raw_tp/mm_filemap_add_to_page_cache")
-int page_cached(u64 *ctx) {
+PROGRAM("raw_tp/mm_filemap_add_to_page_cache", page_cached, u64 *, ctx) {
     struct task_struct *task = current_task();
     if (is_kernel_thread(task))
         return 0;

@@ -63,55 +63,45 @@ static __always_inline int count_drain(void) {
     return 0;
 }
 
-SEC("fentry/generic_fadvise")
-int fadvise_fentry(u64 *ctx) {
+PROGRAM("fentry/generic_fadvise", fadvise_fentry, u64 *, ctx) {
     return begin_fadvise(ctx, (void *)address_of((void *)ctx[0]), ctx[1], ctx[2], ctx[3]);
 }
 
-SEC("fexit/generic_fadvise")
-int fadvise_fexit(u64 *ctx) {
+PROGRAM("fexit/generic_fadvise", fadvise_fexit, u64 *, ctx) {
     return end_fadvise();
 }
 
-SEC("fentry/lru_add_drain_all")
-int drain_fentry(u64 *ctx) {
+PROGRAM("fentry/lru_add_drain_all", drain_fentry, u64 *, ctx) {
     return count_drain();
 }
 
-SEC("kprobe/generic_fadvise")
-int fadvise_kprobe(u64 *regs) {
+PROGRAM("kprobe/generic_fadvise", fadvise_kprobe, u64 *, regs) {
     return begin_fadvise(regs, (void *)ARG1(regs), ARG2(regs), ARG3(regs), ARG4(regs));
 }
 
-SEC("kretprobe/generic_fadvise")
-int fadvise_kret(u64 *regs) {
+PROGRAM("kretprobe/generic_fadvise", fadvise_kret, u64 *, regs) {
     return end_fadvise();
 }
 
-SEC("kprobe/lru_add_drain_all")
-int drain_kprobe(u64 *regs) {
+PROGRAM("kprobe/lru_add_drain_all", drain_kprobe, u64 *, regs) {
     return count_drain();
 }
 
 // The event's fields follow a header and the system call's number.
-SEC("tracepoint/syscalls/sys_enter_fadvise64")
-int fadvise_enter(u64 *event) {
+PROGRAM("tracepoint/syscalls/sys_enter_fadvise64", fadvise_enter, u64 *, event) {
     return begin_fadvise(event, file_of(current_task(), event[2]), event[3], event[4], event[5]);
 }
 
-SEC("tracepoint/syscalls/sys_exit_fadvise64")
-int fadvise_exit(u64 *event) {
+PROGRAM("tracepoint/syscalls/sys_exit_fadvise64", fadvise_exit, u64 *, event) {
     return end_fadvise();
 }
 
-SEC("raw_tp/mm_lru_add_drain_all_tp")
-int drain_traced(u64 *ctx) {
+PROGRAM("raw_tp/mm_lru_add_drain_all_tp", drain_traced, u64 *, ctx) {
     return count_drain();
 }
 
 // The last resort, without tracefs: these two run for every system call.
-SEC("raw_tp/sys_enter")
-int fadvise_any_in(u64 *ctx) {
+PROGRAM("raw_tp/sys_enter", fadvise_any_in, u64 *, ctx) {
     if (ctx[1] != NR_FADVISE)
         return 0;
     u64 regs = ctx[0];
@@ -122,7 +112,6 @@ int fadvise_any_in(u64 *ctx) {
                          syscall_argument(regs, 3));
 }
 
-SEC("raw_tp/sys_exit")
-int fadvise_any_out(u64 *ctx) {
+PROGRAM("raw_tp/sys_exit", fadvise_any_out, u64 *, ctx) {
     return end_fadvise();
 }

@@ -194,13 +194,11 @@ static __always_inline int on_file_lock(u64 *ctx, bool by_flock) {
     return 0;
 }
 
-SEC("raw_tp/flock_lock_inode")
-int flock_tried(u64 *ctx) {
+PROGRAM("raw_tp/flock_lock_inode", flock_tried, u64 *, ctx) {
     return on_file_lock(ctx, true);
 }
 
-SEC("raw_tp/posix_lock_inode")
-int fcntl_tried(u64 *ctx) {
+PROGRAM("raw_tp/posix_lock_inode", fcntl_tried, u64 *, ctx) {
     return on_file_lock(ctx, false);
 }
 

@@ -9,8 +9,7 @@
 #define CSD_TYPE_ASYNC 0x00
 #define CSD_TYPE_SYNC 0x10
 
-SEC("raw_tp/csd_queue_cpu")
-int ipi_queued(u64 *ctx) {
+PROGRAM("raw_tp/csd_queue_cpu", ipi_queued, u64 *, ctx) {
     u64 call = ctx[3];
     u32 type = BPF_CORE_READ((struct __call_single_data *)call, node.u_flags) & CSD_TYPE_MASK;
     struct cpu_state *cpu = type == CSD_TYPE_SYNC || type == CSD_TYPE_ASYNC ? this_cpu() : 0;
@@ -55,8 +54,7 @@ static __always_inline int end_ipi(void *ctx) {
     return 0;
 }
 
-SEC("raw_tp/csd_function_entry")
-int ipi_called(u64 *ctx) {
+PROGRAM("raw_tp/csd_function_entry", ipi_called, u64 *, ctx) {
     struct cpu_state *cpu = ctx[1] ? this_cpu() : 0; // without a call it is local, or a wake-up
     if (!cpu)
         return 0;
@@ -66,28 +64,23 @@ int ipi_called(u64 *ctx) {
     return 0;
 }
 
-SEC("raw_tp/csd_function_exit")
-int ipi_returned(u64 *ctx) {
+PROGRAM("raw_tp/csd_function_exit", ipi_returned, u64 *, ctx) {
     struct cpu_state *cpu = ctx[1] ? this_cpu() : 0;
     return cpu && !cpu->ipi_by_vector ? end_ipi(ctx) : 0;
 }
 
-SEC("raw_tp/call_function_entry")
-int ipi_many_in(u64 *ctx) {
+PROGRAM("raw_tp/call_function_entry", ipi_many_in, u64 *, ctx) {
     return begin_ipi(true);
 }
 
-SEC("raw_tp/call_function_exit")
-int ipi_many_out(u64 *ctx) {
+PROGRAM("raw_tp/call_function_exit", ipi_many_out, u64 *, ctx) {
     return end_ipi(ctx);
 }
 
-SEC("raw_tp/call_function_single_entry")
-int ipi_single_in(u64 *ctx) {
+PROGRAM("raw_tp/call_function_single_entry", ipi_single_in, u64 *, ctx) {
     return begin_ipi(true);
 }
 
-SEC("raw_tp/call_function_single_exit")
-int ipi_single_out(u64 *ctx) {
+PROGRAM("raw_tp/call_function_single_exit", ipi_single_out, u64 *, ctx) {
     return end_ipi(ctx);
 }

@@ -4,23 +4,20 @@
 #include "dirtied.h"
 
 // Fires in the commit thread, just before it wakes those who wait for the commit.
-SEC("raw_tp/jbd2_run_stats")
-int journal_commit(u64 *ctx) {
+PROGRAM("raw_tp/jbd2_run_stats", journal_commit, u64 *, ctx) {
     struct task_state *state = state_of(current_task());
     if (state)
         state->acting_for = acting(ACTIVITY_JOURNAL, (u32)ctx[0]);
     return 0;
 }
 
-SEC("raw_tp/jbd2_handle_stats")
-int journal_handle(u64 *ctx) {
+PROGRAM("raw_tp/jbd2_handle_stats", journal_handle, u64 *, ctx) {
     int blocks = ctx[7];
     return count_dirtied(ctx, ctx[0], blocks > 0 ? blocks : 0);
 }
 
 // A classic tracepoint, whose fields can be read before the module's types are known.
-SEC("tracepoint/xfs/xfs_log_reserve")
-int journal_xfs(u32 *event) {
+PROGRAM("tracepoint/xfs/xfs_log_reserve", journal_xfs, u32 *, event) {
     return count_dirtied(event, event[2], 1);
 }
 

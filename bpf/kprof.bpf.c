@@ -2,6 +2,8 @@
 // All probes form one object: they share the ledger and each task's state, and the kernel's BTF is
 // parsed once. User space chooses which programs to load and attach.
 
+#include "program.h"
+
 #include "census.bpf.c"
 #include "cgroup.bpf.c"
 #include "counters.bpf.c"
@@ -14,6 +16,7 @@
 #include "ipi.bpf.c"
 #include "journal.bpf.c"
 #include "lock.bpf.c"
+#include "lock_functions.bpf.c"
 #include "mitigation.bpf.c"
 #include "oom.bpf.c"
 #include "reclaim.bpf.c"

@@ -159,6 +159,17 @@ static __always_inline void count_drop(enum drop_cause cause) {
     count(0, meta(KIND_DROPPED, 0, cause), 0);
 }
 
+// For a task that is seen outside a wait whose end was missed. What it waited is not known.
+static __always_inline void forget_missed(struct task_state *state, bool lock, bool reclaim) {
+    if (lock && state->lock)
+        state->lock = state->lock_wait.since = 0;
+    else if (reclaim && state->reclaim_depth)
+        state->reclaim_depth = state->reclaim.since = 0;
+    else
+        return;
+    count_drop(DROP_TASK_STATE);
+}
+
 // No hook runs in a task as its wait for a CPU ends, so its stack is taken when it leaves the CPU,
 // under an id, and weighed when the length of the wait is known.
 static __always_inline u64 new_departure(struct cpu_state *cpu) {

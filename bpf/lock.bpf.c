@@ -26,8 +26,23 @@ static __always_inline u32 sleeping_lock_type(struct task_struct *task, u64 lock
     return lock == mmap_lock ? LOCK_OWN_MMAP : LOCK_RWSEM;
 }
 
-SEC("raw_tp/contention_begin")
-int lock_begin(u64 *ctx) {
+static __always_inline void begin_lock_wait(struct task_state *state, u64 lock) {
+    state->lock_waited = 0;
+    state->holder = 0;
+    open_span(state, &state->lock_wait, bpf_ktime_get_ns());
+    state->lock = lock;
+}
+
+static __always_inline void note_owner(struct task_state *state) {
+    u32 owner_flags;
+    u64 owner = owner_of(state->lock, state->lock_type, &owner_flags);
+    if (owner && owner != bpf_get_current_task()) {
+        state->holder = party_at(owner);
+        state->holder_flags = owner_flags;
+    }
+}
+
+PROGRAM("raw_tp/contention_begin", lock_begin, u64 *, ctx) {
     u64 lock = ctx[0];
     u32 flags = ctx[1];
     struct task_struct *task = current_task();
@@ -48,22 +63,13 @@ int lock_begin(u64 *ctx) {
     if (state->lock != lock) {
         state->lock_type = sleeping_lock_type(task, lock, flags);
         state->wants_to_read = flags & LCB_F_READ;
-        state->lock_waited = 0;
-        state->holder = 0;
-        open_span(state, &state->lock_wait, bpf_ktime_get_ns());
-        state->lock = lock;
+        begin_lock_wait(state, lock);
     }
-    u32 owner_flags;
-    u64 owner = owner_of(lock, state->lock_type, &owner_flags);
-    if (owner && owner != bpf_get_current_task()) {
-        state->holder = party_at(owner);
-        state->holder_flags = owner_flags;
-    }
+    note_owner(state);
     return 0;
 }
 
-SEC("raw_tp/contention_end")
-int lock_end(u64 *ctx) {
+PROGRAM("raw_tp/contention_end", lock_end, u64 *, ctx) {
     u64 lock = ctx[0];
     struct task_struct *task = current_task();
     struct cpu_state *cpu = this_cpu();

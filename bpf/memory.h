@@ -16,8 +16,14 @@ __noinline u64 memory_limit_owner(u64 task, u64 party, bool is_kill) {
         u64 limit = BPF_CORE_READ(group, memory.max);
         limit = is_kill ? limit : min(limit, BPF_CORE_READ(group, memory.high));
         u64 slack = is_kill ? 256 : 1024 + limit / 16;
-        if (BPF_CORE_READ(group, memory.usage.counter) + slack >= limit) {
-            u64 owner = party_of_cgroup(BPF_CORE_READ(group, css.cgroup));
+        u64 owner = party_of_cgroup(BPF_CORE_READ(group, css.cgroup));
+        u64 used = BPF_CORE_READ(group, memory.usage.counter);
+        if (used + slack < limit && owner >> HIERARCHY_SHIFT) {
+            limit = BPF_CORE_READ(group, memsw.max);
+            used = BPF_CORE_READ(group, memsw.usage.counter);
+            slack = is_kill ? 256 : 1024 + limit / 16;
+        }
+        if (used + slack >= limit) {
             // Under v1 the task's own group may go by another path than its workload.
             owner = owner >> HIERARCHY_SHIFT && !level ? party : owner;
             book(owner, limit, meta(KIND_MEMORY_LIMIT, 0, 0), 0, 0);

@@ -9,8 +9,7 @@ static __always_inline void count_thread(struct task_struct *task) {
         count(party_of(task), meta(KIND_THREAD, 0, settings_of(task)), 0);
 }
 
-SEC("raw_tp/sched_process_exit")
-int mitigation_exit(u64 *ctx) {
+PROGRAM("raw_tp/sched_process_exit", mitigation_exit, u64 *, ctx) {
     count_thread(current_task());
     return 0;
 }

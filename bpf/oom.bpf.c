@@ -8,8 +8,7 @@
 #define SIGKILL 9
 #define SEND_SIG_PRIV 1
 
-SEC("raw_tp/signal_generate")
-int signal_sent(u64 *ctx) {
+PROGRAM("raw_tp/signal_generate", signal_sent, u64 *, ctx) {
     if ((int)ctx[0] != SIGKILL || ctx[1] != SEND_SIG_PRIV)
         return 0;
     struct task_state *state = state_of(current_task());
@@ -20,8 +19,7 @@ int signal_sent(u64 *ctx) {
 
 // It also fires for a task that was ending anyway, to which no signal is sent. Older kernels give
 // only a PID.
-SEC("raw_tp/mark_victim")
-int victim_marked(u64 *ctx) {
+PROGRAM("raw_tp/mark_victim", victim_marked, u64 *, ctx) {
     struct task_struct *task = current_task();
     struct task_state *state = state_of(task);
     u64 address = state ? state->last_killed : 0;

@@ -41,44 +41,36 @@ static __always_inline int end_reclaim(void *ctx) {
     return 0;
 }
 
-SEC("raw_tp/mm_vmscan_direct_reclaim_begin")
-int direct_begin(u64 *ctx) {
+PROGRAM("raw_tp/mm_vmscan_direct_reclaim_begin", direct_begin, u64 *, ctx) {
     return begin_reclaim(RECLAIM_DIRECT);
 }
 
-SEC("raw_tp/mm_vmscan_direct_reclaim_end")
-int direct_end(u64 *ctx) {
+PROGRAM("raw_tp/mm_vmscan_direct_reclaim_end", direct_end, u64 *, ctx) {
     return end_reclaim(ctx);
 }
 
-SEC("raw_tp/mm_vmscan_memcg_reclaim_begin")
-int memcg_begin(u64 *ctx) {
+PROGRAM("raw_tp/mm_vmscan_memcg_reclaim_begin", memcg_begin, u64 *, ctx) {
     return begin_reclaim(RECLAIM_CGROUP);
 }
 
-SEC("raw_tp/mm_vmscan_memcg_reclaim_end")
-int memcg_end(u64 *ctx) {
+PROGRAM("raw_tp/mm_vmscan_memcg_reclaim_end", memcg_end, u64 *, ctx) {
     return end_reclaim(ctx);
 }
 
-SEC("raw_tp/mm_compaction_begin")
-int compact_begin(u64 *ctx) {
+PROGRAM("raw_tp/mm_compaction_begin", compact_begin, u64 *, ctx) {
     return begin_reclaim(RECLAIM_COMPACTION);
 }
 
-SEC("raw_tp/mm_compaction_end")
-int compact_end(u64 *ctx) {
+PROGRAM("raw_tp/mm_compaction_end", compact_end, u64 *, ctx) {
     return end_reclaim(ctx);
 }
 
-SEC("raw_tp/mm_vmscan_kswapd_wake")
-int kswapd_woken(u64 *ctx) {
+PROGRAM("raw_tp/mm_vmscan_kswapd_wake", kswapd_woken, u64 *, ctx) {
     raise_alarm(ALARM_RECLAIM);
     return 0;
 }
 
-SEC("raw_tp/mm_page_alloc")
-int page_allocated(u64 *ctx) {
+PROGRAM("raw_tp/mm_page_alloc", page_allocated, u64 *, ctx) {
     struct task_struct *task = current_task();
     struct cpu_state *cpu = this_cpu();
     if (!ctx[0] || !cpu || is_kernel_thread(task) || in_foreign_softirq(cpu))

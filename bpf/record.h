@@ -366,7 +366,17 @@ struct control {
     u32 sample_stride; // one CPU sample in this many gets a stack
     u32 tight_tables;  // a bit for each that is nearly full
     u32 counted_files; // the kinds that a census reports
+    u32 reading;       // the number of the one that times the programs, or zero
     u32 alarms;
+};
+
+// On one CPU.
+struct program_cost {
+    u64 name[2];
+    u64 runs;
+    u64 spent;
+    u64 reading; // in which its present run began
+    u64 since;
 };
 
 // Keeps types that no map or variable names in the object's BTF.
@@ -397,5 +407,6 @@ struct exported_types {
     enum sign sign;
     struct counted_process counted_process;
     struct counted_file counted_file;
+    struct program_cost program_cost;
 };
 const volatile struct exported_types exported_types = {};

@@ -113,8 +113,7 @@ static __always_inline void sample_departure(void *ctx, struct cpu_state *cpu,
     capture(ctx, &(struct key){0, state->departure, meta(KIND_DEPARTURE, 0, 0)}, 0, 0);
 }
 
-SEC("tp_btf/sched_switch")
-int sched_switched(u64 *ctx) {
+PROGRAM("tp_btf/sched_switch", sched_switched, u64 *, ctx) {
     bool preempted = ctx[0];
     struct task_struct *prev = (void *)ctx[1], *next = (void *)ctx[2];
     struct cpu_state *cpu = this_cpu();
@@ -139,6 +138,8 @@ int sched_switched(u64 *ctx) {
         state->left_at = clock;
         if (state->only_napped && !preempted && (run_state(prev) & TASK_INTERRUPTIBLE))
             state->only_napped = is_napping(prev);
+        if (probes_lock_functions() && blocked)
+            on_lock_sleep(state);
         if (blocked && !state->lock && !state->reclaim.since)
             begin_blocked(prev, state, bpf_ktime_get_ns());
         sample_departure(ctx, cpu, state, clock, blocked);
@@ -164,12 +165,13 @@ int sched_switched(u64 *ctx) {
     return 0;
 }
 
-SEC("tp_btf/sched_wakeup")
-int sched_woken(u64 *ctx) {
+PROGRAM("tp_btf/sched_wakeup", sched_woken, u64 *, ctx) {
     struct task_struct *task = (void *)ctx[0];
     struct task_state *state = is_kernel_thread(task) ? 0 : state_of(task);
     if (!state)
         return 0;
+    if (probes_lock_functions() && state->lock)
+        on_lock_woken(task, state);
     if (state->blocked.since)
         settle_blocked(task, state, bpf_ktime_get_ns(), 0);
     u64 clock = run_queue_of(task)->clock;
@@ -179,8 +181,7 @@ int sched_woken(u64 *ctx) {
     return 0;
 }
 
-SEC("tp_btf/sched_wakeup_new")
-int sched_born(u64 *ctx) {
+PROGRAM("tp_btf/sched_wakeup_new", sched_born, u64 *, ctx) {
     struct task_struct *task = (void *)ctx[0];
     struct task_state *state = is_kernel_thread(task) ? 0 : state_of(task);
     if (state)
@@ -189,8 +190,7 @@ int sched_born(u64 *ctx) {
 }
 
 // What a task has waited so far belongs to those on the CPU that it leaves.
-SEC("tp_btf/sched_migrate_task")
-int sched_migrated(u64 *ctx) {
+PROGRAM("tp_btf/sched_migrate_task", sched_migrated, u64 *, ctx) {
     struct task_struct *task = (void *)ctx[0];
     struct task_state *state = run_state(task) || is_kernel_thread(task) ? 0 : state_of(task);
     if (!state)

@@ -9,15 +9,20 @@ static __always_inline void count_sign(u64 party, enum sign sign) {
     count(party, meta(KIND_SIGN, 0, sign), 0);
 }
 
-static __always_inline u64 task_at(u64 link) {
-    return link - bpf_core_field_offset(struct task_struct, se) -
-           bpf_core_field_offset(struct sched_entity, group_node);
+// The head of a CPU's runnable tasks, and how far into a task its link is. Under sched_ext they are
+// on another list.
+static __always_inline u64 runnable_tasks(struct rq *rq, u64 *offset) {
+    u64 head = (u64)rq + bpf_core_field_offset(rq->cfs_tasks);
+    *offset = bpf_core_field_offset(struct task_struct, se.group_node);
+    if (!bpf_core_field_exists(rq->scx.runnable_list) || read_word(head) != head)
+        return head;
+    *offset = bpf_core_field_offset(struct task_struct, scx.runnable_node);
+    return (u64)rq + bpf_core_field_offset(rq->scx.runnable_list);
 }
 
 // The workload of a task that waits for this CPU, and not for a quota. The list may change under
-// us, so the link need not be a task's at all.
-__noinline u64 waiter_at(u64 link, u64 rq) {
-    u64 address = task_at(link);
+// us, so the address need not be a task's at all.
+__noinline u64 waiter_at(u64 address, u64 rq) {
     struct task_struct *task = (void *)address;
     struct cfs_rq *queue = BPF_CORE_READ(task, se.cfs_rq);
     if ((u64)BPF_CORE_READ(queue, rq) != rq || !BPF_CORE_READ(task, sched_info.last_queued) ||
@@ -28,11 +33,11 @@ __noinline u64 waiter_at(u64 link, u64 rq) {
 }
 
 // On average, a sample finds a wait halfway through.
-__noinline u64 sampled_mark(u64 link, u64 clock, u64 may_stall) {
-    struct task_struct *task = (void *)task_at(link);
+__noinline u64 sampled_mark(u64 address, u64 clock, u64 may_stall) {
+    struct task_struct *task = (void *)address;
     u64 waited = 2 * elapsed(BPF_CORE_READ(task, sched_info.last_queued), clock);
     u32 class = niceness(BPF_CORE_READ(task, policy), BPF_CORE_READ(task, static_prio));
-    return meta(0, classed(class), may_stall ? stall_detail(task_at(link), waited) : 0);
+    return meta(0, classed(class), may_stall ? stall_detail(address, waited) : 0);
 }
 
 // Each task that waits for this CPU has lost one sample's time to whoever runs.
@@ -50,14 +55,14 @@ __noinline int sample_run_queue(u64 runner, u64 period) {
         count_sign(ROOT_CGROUP_ID, SIGN_DEEP_QUEUE);
     if (!waits_are_sampled())
         return 0;
-    u64 head = (u64)rq + bpf_core_field_offset(rq->cfs_tasks), link = read_word(head);
+    u64 offset, head = runnable_tasks(rq, &offset), link = read_word(head);
     u64 lost = is_deep ? period * runnable / NAMED_WAITERS : period;
     u64 previous = 0;
     for (int step = 0; step < NAMED_WAITERS && link && link != head; step++) {
-        u64 victim = waiter_at(link, (u64)rq);
+        u64 victim = waiter_at(link - offset, (u64)rq);
         if (victim) {
             // Threads of one workload that wait side by side are one stall.
-            u64 mark = sampled_mark(link, clock, victim ^ previous);
+            u64 mark = sampled_mark(link - offset, clock, victim ^ previous);
             previous = victim;
             // One sample of a crowd is too little to name anyone.
             book(victim, is_deep && runner != victim ? 0 : runner,

@@ -7,8 +7,7 @@
 
 #define NET_RX_SOFTIRQ 3
 
-SEC("raw_tp/softirq_raise")
-int softirq_raised(u64 *ctx) {
+PROGRAM("raw_tp/softirq_raise", softirq_raised, u64 *, ctx) {
     struct cpu_state *cpu = this_cpu();
     if (!cpu)
         return 0;
@@ -26,8 +25,7 @@ static __always_inline void set_softirq_owner(struct cpu_state *cpu, struct task
         relabel_run(cpu, acting(ACTIVITY_SOFTIRQ, owner));
 }
 
-SEC("raw_tp/softirq_entry")
-int softirq_entered(u64 *ctx) {
+PROGRAM("raw_tp/softirq_entry", softirq_entered, u64 *, ctx) {
     struct task_struct *task = current_task();
     struct cpu_state *cpu = this_cpu();
     if (!cpu)
@@ -57,8 +55,7 @@ static __always_inline void settle_softirq(void *ctx, struct cpu_state *cpu, u64
                     spent);
 }
 
-SEC("raw_tp/softirq_exit")
-int softirq_exited(u64 *ctx) {
+PROGRAM("raw_tp/softirq_exit", softirq_exited, u64 *, ctx) {
     struct cpu_state *cpu = this_cpu();
     if (!cpu || !cpu->in_softirq)
         return 0;
@@ -70,8 +67,7 @@ int softirq_exited(u64 *ctx) {
 }
 
 // A network card's interrupt has no raiser. The time up to each delivery goes to the receiver.
-SEC("raw_tp/sk_data_ready")
-int softirq_packet(u64 *ctx) {
+PROGRAM("raw_tp/sk_data_ready", softirq_packet, u64 *, ctx) {
     struct cpu_state *cpu = this_cpu();
     if (!cpu || !in_foreign_softirq(cpu) || cpu->softirq_vector != NET_RX_SOFTIRQ ||
         (cpu->softirq_owner && !cpu->softirq_by_socket) || fixed.prefer_v1)

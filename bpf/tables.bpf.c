@@ -39,8 +39,7 @@ static __noinline int book_call(void *ctx, enum table table, bool refused) {
     return 0;
 }
 
-SEC("raw_tp/sys_exit")
-int call_returned(u64 *ctx) {
+PROGRAM("raw_tp/sys_exit", call_returned, u64 *, ctx) {
     u64 regs = ctx[0];
     s64 result = ctx[1], refusal = -ENFILE;
     int call = system_call_of(current_task());
@@ -80,36 +79,34 @@ static __noinline int book_packet(void *ctx, struct sock *socket, u64 scope, u64
     return 0;
 }
 
-SEC("raw_tp/neigh_create")
-int neighbour_made(u64 *ctx) {
+PROGRAM("raw_tp/neigh_create", neighbour_made, u64 *, ctx) {
     bool is_exempt = (u8)ctx[4];
     return is_exempt ? 0 : book_packet(ctx, 0, 0, outcome(!ctx[3], TABLE_NEIGHBOURS, SCOPE_HOST));
 }
 
-SEC("raw_tp/sock_exceed_buf_limit")
-int socket_starved(u64 *ctx) {
+PROGRAM("raw_tp/sock_exceed_buf_limit", socket_starved, u64 *, ctx) {
     struct sock *socket = (void *)ctx[0];
     if (BPF_CORE_READ(socket, sk_protocol) != IPPROTO_TCP)
         return 0;
     return book_packet(ctx, socket, 0, outcome(true, TABLE_TCP_MEMORY, SCOPE_HOST));
 }
 
-// A firewall comes after connection tracking, so a packet that it drops has an entry.
-SEC("raw_tp/kfree_skb")
-int packet_dropped(u64 *ctx) {
+// A firewall comes after connection tracking, so a packet that it drops has an entry, unless it is
+// invalid. Such a one has mostly been routed, which one from outside is only once it is tracked.
+PROGRAM("raw_tp/kfree_skb", packet_dropped, u64 *, ctx) {
     struct sk_buff *packet = (void *)ctx[0];
     u32 reason = ctx[2];
     if (!bpf_core_enum_value_exists(enum skb_drop_reason, SKB_DROP_REASON_NETFILTER_DROP) ||
         !bpf_core_field_exists(packet->_nfct) ||
         reason != bpf_core_enum_value(enum skb_drop_reason, SKB_DROP_REASON_NETFILTER_DROP) ||
-        BPF_CORE_READ(packet, _nfct))
+        BPF_CORE_READ(packet, _nfct) ||
+        (BPF_CORE_READ(packet, skb_iif) && BPF_CORE_READ(packet, _skb_refdst)))
         return 0;
     return book_packet(ctx, BPF_CORE_READ(packet, sk), network_of_packet(packet),
                        outcome(true, TABLE_CONNTRACK, SCOPE_NETWORK));
 }
 
-SEC("raw_tp/net_dev_queue")
-int packet_sent(u64 *ctx) {
+PROGRAM("raw_tp/net_dev_queue", packet_sent, u64 *, ctx) {
     struct sk_buff *packet = (void *)ctx[0];
     if (!bpf_core_field_exists(packet->_nfct) ||
         (BPF_CORE_READ(packet, _nfct) & CONNTRACK_INFO) != IP_CT_NEW)

@@ -36,6 +36,7 @@ struct task_state {
 
     struct span lock_wait;
     u64 lock_waited;
+    u64 lock_wanted; // as function probes last saw it, perhaps long ago
     u64 holder;
     u32 holder_flags;
     u16 lock_type;

@@ -8,15 +8,13 @@
 
 #define OLD_WAIT SECOND
 
-SEC("tp_btf/task_newtask")
-int task_made(u64 *ctx) {
+PROGRAM("tp_btf/task_newtask", task_made, u64 *, ctx) {
     new_state((void *)ctx[0]);
     inherit_interpreter((void *)ctx[0]);
     return 0;
 }
 
-SEC("tp_btf/sched_waking")
-int task_waking(u64 *ctx) {
+PROGRAM("tp_btf/sched_waking", task_waking, u64 *, ctx) {
     struct task_struct *task = (void *)ctx[0];
     struct task_state *state = state_of(task);
     if (!state)
@@ -128,6 +126,8 @@ static __always_inline void catch_up(struct task_struct *task, struct task_state
     if (exchange(&state->surveyed_run, run) == run)
         return;
     state->blocked.since = state->departure = state->awaited_for = state->left_at = 0;
+    if (lacks_lock_tracepoints())
+        state->lock = state->lock_wait.since = 0;
 }
 
 static __always_inline bool is_newly_blocked(struct task_struct *task, struct task_state *state) {
@@ -172,8 +172,7 @@ static __noinline void resume(struct task_struct *task, struct task_state *state
         begin_blocked(task, state, now);
 }
 
-SEC("iter/task")
-int task_sweep(struct bpf_iter__task *ctx) {
+PROGRAM("iter/task", task_sweep, struct bpf_iter__task *, ctx) {
     struct seq_file *output = ctx->meta->seq;
     struct task_struct *task = ctx->task;
     struct task_state *state = task ? ensure_state(task) : 0;
@@ -223,6 +222,9 @@ int task_sweep(struct bpf_iter__task *ctx) {
         return 0;
     }
 
+    // Reclaim never sleeps so, and few locks do.
+    if ((state->lock || state->reclaim_depth) && (run_state(task) & TASK_INTERRUPTIBLE))
+        forget_missed(state, !may_be_waiter(state->lock, state->lock_type, address), true);
     if (!run_state(task)) {
         if (!can_time_run_queues() || !enabled(FEATURE_SCHED) || !task->sched_info.last_queued)
             return 0;

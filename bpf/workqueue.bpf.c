@@ -5,8 +5,7 @@
 #include "runs.h"
 #include "stints.h"
 
-SEC("raw_tp/workqueue_queue_work")
-int work_queued(u64 *ctx) {
+PROGRAM("raw_tp/workqueue_queue_work", work_queued, u64 *, ctx) {
     struct cpu_state *cpu = this_cpu();
     if (!cpu)
         return 0;
@@ -41,8 +40,7 @@ static __always_inline bool is_barrier(u64 work) {
            first == read_word(list + sizeof(u64));
 }
 
-SEC("raw_tp/workqueue_execute_start")
-int work_started(u64 *ctx) {
+PROGRAM("raw_tp/workqueue_execute_start", work_started, u64 *, ctx) {
     struct task_struct *task = current_task();
     struct task_state *state = state_of(task);
     struct cpu_state *cpu = this_cpu();
@@ -65,8 +63,7 @@ int work_started(u64 *ctx) {
     return 0;
 }
 
-SEC("raw_tp/workqueue_execute_end")
-int work_ended(u64 *ctx) {
+PROGRAM("raw_tp/workqueue_execute_end", work_ended, u64 *, ctx) {
     struct task_struct *task = current_task();
     struct task_state *state = state_of(task);
     if (state && state->acting_for && in_own_context(ctx, task)) {

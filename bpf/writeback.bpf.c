@@ -21,19 +21,16 @@ static __always_inline int on_dirtied(u64 *ctx) {
     return count_dirtied(ctx, device, pages_in_folio((void *)ctx[0]));
 }
 
-SEC("raw_tp/writeback_dirty_folio")
-int folio_dirtied(u64 *ctx) {
+PROGRAM("raw_tp/writeback_dirty_folio", folio_dirtied, u64 *, ctx) {
     return on_dirtied(ctx);
 }
 
 // Before 5.16.
-SEC("raw_tp/writeback_dirty_page")
-int page_dirtied(u64 *ctx) {
+PROGRAM("raw_tp/writeback_dirty_page", page_dirtied, u64 *, ctx) {
     return on_dirtied(ctx);
 }
 
-SEC("raw_tp/writeback_queue")
-int flush_queued(u64 *ctx) {
+PROGRAM("raw_tp/writeback_queue", flush_queued, u64 *, ctx) {
     struct wb_writeback_work *work = (void *)ctx[1];
     struct task_struct *task = current_task();
     struct task_state *state = is_kernel_thread(task) ? 0 : state_of(task);

@@ -5,7 +5,7 @@ use super::evidence::Recent;
 use super::pools::Pool;
 use super::resource::{cpu, disk, eviction, held_up::HoldUps, journal, lock, reclaim, writeback};
 use super::wait::{Place, Wait, Waits};
-use crate::profile::Resource;
+use crate::profile::{Mode, Resource};
 use crate::raw::*;
 
 pub(super) fn by_resource<'a>(
@@ -15,8 +15,10 @@ pub(super) fn by_resource<'a>(
 ) -> Waits<'a> {
     let mut waits = Waits::new();
     let mut hold_ups = HoldUps::of(slice);
+    let mut probes = slice.coverage.probes.iter();
+    let sees_lock_ends = !probes.any(|it| it.name == "lock" && it.mode == Mode::Kprobe);
     for &Entry { cgroup, event, amount, count } in &slice.entries {
-        let Some((resource, pools)) = route(cgroup, event) else { continue };
+        let Some((resource, pools)) = route(cgroup, event, sees_lock_ends) else { continue };
         let Some(victim) = books.victim(cgroup) else { continue };
         let place = Place::Among(pools);
         let wait = Wait { cgroup, victim, event, lost_ns: amount, events: count, place };
@@ -46,11 +48,11 @@ pub(super) fn by_resource<'a>(
 }
 
 /// The resource of an event that is time lost, and the pools of the victim's stacks.
-fn route(victim: CgroupId, event: Event) -> Option<(Resource, [Pool; 2])> {
+fn route(victim: CgroupId, event: Event, sees_lock_ends: bool) -> Option<(Resource, [Pool; 2])> {
     let departure = |kind| [Pool::Departure(victim, kind); 2];
     let in_the_act = [Pool::Exact(victim, event), Pool::Any(victim, event.into())];
     Some(match event {
-        Event::Lock(LockWait { still_open: true, .. }) => {
+        Event::Lock(LockWait { still_open, .. }) if still_open || !sees_lock_ends => {
             (Resource::Lock, departure(WaitKind::Lock))
         }
         Event::Lock(LockWait { holder, lock, .. }) => (

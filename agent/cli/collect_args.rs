@@ -55,7 +55,7 @@ pub struct ProbeArgs {
     /// Watch isolated and nohz_full CPUs too, which interrupts them [default: only if they run a target]
     #[arg(long, env = "KPROF_ISOLATED_CPUS")]
     isolated_cpus: bool,
-    /// Report each BPF program's runs and time, which slows all BPF on the host a little
+    /// Report each BPF program's runs and time, which makes them a little slower
     #[arg(long, env = "KPROF_PROGRAM_STATS")]
     program_stats: bool,
     /// Also record the command lines of the processes in findings, which may hold secrets

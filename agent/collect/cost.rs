@@ -1,13 +1,11 @@
 //! What kprof itself costs.
 //!
-//! The kernel times BPF programs only while its statistics are on, which slows every program on the
-//! host. So they are on for a tenth of a second now and then, and the total is an estimate.
+//! To time a BPF program takes about as long as to run a short one. So they time themselves for a
+//! tenth of a second now and then, and the total is an estimate.
 
 use std::collections::BTreeMap;
-use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
-use aya::sys::{Stats, enable_stats};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::probe::object::Object;
@@ -26,13 +24,13 @@ pub struct Load {
 }
 
 pub struct Meter {
-    program_ids: BTreeMap<u32, String>,
     map_bytes: u64,
     bytes_for_each_task: u64,
-    /// Turning statistics on or off interrupts every CPU, so where that matters they stay on.
-    _held_on: Option<OwnedFd>,
-    always_on: Option<(OwnedFd, Programs)>,
-    reading: Option<Reading>,
+    /// Where the programs are timed throughout: their totals at the last take.
+    taken: Option<Programs>,
+    /// The totals at the start of the present reading, and when that was.
+    reading: Option<(Programs, Instant)>,
+    readings: u32,
     next_reading: Instant,
     /// The sum of the programs' loads in each reading since the last take, or else in the latest.
     program_loads: Vec<f64>,
@@ -41,49 +39,41 @@ pub struct Meter {
     cpu_at_reading: (Instant, Duration),
 }
 
-struct Reading {
-    began: Instant,
-    /// Statistics stay on while the descriptor is open. Turning them on takes CAP_SYS_ADMIN.
-    before: Option<(OwnedFd, Programs)>,
-}
-
 impl Meter {
-    pub fn new(object: &Object, always_on: bool, spares_cpus: bool) -> Self {
-        let mut meter = Meter {
-            program_ids: object.program_ids(),
+    pub fn new(object: &mut Object, always_on: bool) -> Self {
+        object.update_control(|control| control.reading = always_on.into());
+        Meter {
             map_bytes: object.map_bytes(),
             bytes_for_each_task: object.bytes_for_each_task(),
-            _held_on: spares_cpus.then(|| enable_stats(Stats::RunTime).ok()).flatten(),
-            always_on: None,
+            taken: always_on.then(Programs::new),
             reading: None,
+            readings: 1,
             next_reading: Instant::now() + FIRST_READING,
             program_loads: Vec::new(),
             latest_program_load: None,
             cpu_at_take: process_cpu(),
             cpu_at_reading: (Instant::now(), collecting_cpu()),
-        };
-        meter.always_on = always_on.then(|| meter.turn_on()).flatten();
-        meter
+        }
     }
 
     /// Returns the load whenever a reading ends.
-    pub fn poll(&mut self) -> Option<Load> {
+    pub fn poll(&mut self, object: &mut Object) -> Option<Load> {
+        if self.reading.is_none() && Instant::now() >= self.next_reading {
+            self.reading = Some((object.program_costs(), Instant::now()));
+            self.readings += 1;
+            object.update_control(|control| control.reading = self.readings);
+        }
+        let (before, began) = self.reading.take_if(|it| it.1.elapsed() >= READING_LENGTH)?;
+        if self.taken.is_none() {
+            object.update_control(|control| control.reading = 0);
+        }
         let now = Instant::now();
-        if self.reading.is_none() && now >= self.next_reading {
-            let before = self.turn_on();
-            self.reading = Some(Reading { began: Instant::now(), before });
-        }
-        let reading = self.reading.take_if(|reading| reading.began.elapsed() >= READING_LENGTH)?;
         self.next_reading = now + READING_INTERVAL;
-        let mut programs = BTreeMap::new();
-        if let Some((_statistics, before)) = reading.before {
-            let spent = since(&before, self.program_totals());
-            let length = reading.began.elapsed().as_nanos() as f64;
-            programs
-                .extend(spent.into_iter().map(|(name, cost)| (name, cost.run_ns as f64 / length)));
-            self.latest_program_load = Some(programs.values().sum());
-            self.program_loads.extend(self.latest_program_load);
-        }
+        let (spent, length) = (since(&before, object.program_costs()), (now - began).as_nanos());
+        let programs: BTreeMap<String, f64> =
+            spent.into_iter().map(|(name, it)| (name, it.run_ns as f64 / length as f64)).collect();
+        self.latest_program_load = Some(programs.values().sum());
+        self.program_loads.extend(self.latest_program_load);
         let (then, cpu) = std::mem::replace(&mut self.cpu_at_reading, (now, collecting_cpu()));
         Some(Load {
             process: self.cpu_at_reading.1.saturating_sub(cpu).div_duration_f64(now - then),
@@ -92,7 +82,7 @@ impl Meter {
     }
 
     /// The cost since the last call. `mapped_bytes` of the maps are resident in this process too.
-    pub fn take(&mut self, duration_ns: u64, mapped_bytes: u64) -> Cost {
+    pub fn take(&mut self, object: &Object, duration_ns: u64, mapped_bytes: u64) -> Cost {
         let earlier = std::mem::replace(&mut self.cpu_at_take, process_cpu());
         let loads = std::mem::take(&mut self.program_loads);
         let mean = (!loads.is_empty()).then(|| loads.iter().sum::<f64>() / loads.len() as f64);
@@ -106,29 +96,12 @@ impl Meter {
                 + self.bytes_for_each_task * u64::from(crate::probe::cpus::threads().unwrap_or(0)),
             programs: BTreeMap::new(),
         };
-        if let Some((statistics, before)) = self.always_on.take() {
-            let totals = self.program_totals();
-            cost.programs = since(&before, totals.clone());
+        if let Some(taken) = &mut self.taken {
+            let before = std::mem::replace(taken, object.program_costs());
+            cost.programs = since(&before, taken.clone());
             cost.bpf_ns = Some(cost.programs.values().map(|program| program.run_ns).sum());
-            self.always_on = Some((statistics, totals));
         }
         cost
-    }
-
-    fn turn_on(&self) -> Option<(OwnedFd, Programs)> {
-        let statistics = enable_stats(Stats::RunTime).ok()?;
-        Some((statistics, self.program_totals()))
-    }
-
-    fn program_totals(&self) -> Programs {
-        let ours = aya::programs::loaded_programs().flatten().filter_map(|program| {
-            let cost = ProgramCost {
-                runs: program.run_count(),
-                run_ns: program.run_time().as_nanos() as u64,
-            };
-            Some((self.program_ids.get(&program.id())?.clone(), cost))
-        });
-        ours.collect()
     }
 }
 

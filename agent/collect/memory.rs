@@ -93,7 +93,7 @@ impl Files<'_> {
 
 fn host_counts() -> [u64; 2] {
     let counters = fs::read_to_string("/proc/vmstat").unwrap_or_default();
-    [&["pgsteal_kswapd"][..], &["workingset_refault_file", "pswpin"]]
+    [&["pgsteal_kswapd"][..], &["workingset_refault_file", "pswpin", "zswpin"]]
         .map(|names| sum_of(&counters, names))
 }
 

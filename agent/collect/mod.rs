@@ -56,6 +56,8 @@ use settings::Settings;
 use tables::Tables;
 
 const SLICE: Duration = Duration::from_secs(1);
+const NO_SWEEP: &str =
+    "the kernel refused the pass over all tasks, so stalls and open waits are missed";
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -71,7 +73,7 @@ pub struct Options {
     pub isolated_cpus: bool,
     /// What kprof was started with, before it gave up any of it.
     pub given: isolation::Inheritance,
-    /// Keeps the kernel's run-time statistics on throughout, not just now and then.
+    /// The programs time themselves throughout, and not just now and then.
     pub program_stats: bool,
     /// Records command lines, which may hold secrets.
     pub arguments: bool,
@@ -83,7 +85,8 @@ pub struct Collector {
     // The programs are detached first, as fields drop in order.
     attached: Attached,
     ledger: Ledger,
-    sweep: Sweep,
+    /// `None` where the kernel refuses its program.
+    sweep: Option<Sweep>,
     cgroup_feed: CgroupFeed,
     stacks: Stacks,
     registry: Registry,
@@ -123,7 +126,7 @@ impl Collector {
             continuous: options.continuous,
             arguments: options.arguments,
         })?;
-        let attached = Attached::start_all(&options.request, &constants)?;
+        let mut attached = Attached::start_all(&options.request, &constants)?;
         if attached.states.iter().all(|probe| probe.mode == Mode::Off) {
             bail!("no probe could attach; kprof doctor says why");
         }
@@ -133,9 +136,9 @@ impl Collector {
         let (cpus, spared) = (&constants.online_cpus, &constants.spared_cpus);
         let mut collector = Collector {
             ledger: Ledger::map(&attached.object, &constants)?,
-            sweep: Sweep::attach(&attached.object)?,
+            sweep: Sweep::attach(&attached.object).ok(),
             cgroup_feed: CgroupFeed::open(&attached.object)?,
-            meter: Meter::new(&attached.object, options.program_stats, !spared.is_empty()),
+            meter: Meter::new(&mut attached.object, options.program_stats),
             overhead: OverheadLimit::new(options, cpus.len() as u32),
             coverage: coverage::now(&attached, &vec![Some(1.0); attached.counters.len()]),
             attached,
@@ -204,7 +207,7 @@ impl Collector {
         self.read_cgroup_changes();
         self.answer_alarms();
         self.demand.watch_dentries(&mut self.attached, &self.dentry_gauge, self.rest.is_some());
-        if let Some(load) = self.meter.poll()
+        if let Some(load) = self.meter.poll(&mut self.attached.object)
             && self.overhead.enforce(&load, &mut self.attached)
         {
             self.start_afresh()?;
@@ -297,7 +300,11 @@ impl Collector {
     }
 
     fn sweep(&mut self, flags: u32) -> Result<()> {
-        for (tag, addresses) in self.sweep.run(&mut self.attached.object, flags)? {
+        let Some(pass) = &self.sweep else {
+            self.count_dropped("sweeps", 1);
+            return Ok(());
+        };
+        for (tag, addresses) in pass.run(&mut self.attached.object, flags)? {
             self.stacks.submit_kernel_stack(tag, addresses);
         }
         Ok(())
@@ -428,9 +435,12 @@ impl Collector {
     }
 
     fn open_stack_buffer(&mut self, cpu: u32) -> Result<()> {
-        let event = self.stacks.open_cpu(cpu)?.as_raw_fd();
-        let slots = self.attached.object.map("kprof_stacks")?;
-        Ok(slots.update(&cpu.to_ne_bytes(), &event.to_ne_bytes(), MapFlags::ANY)?)
+        for (map, event) in ["kprof_stacks", "kprof_exiting"].iter().zip(self.stacks.open_cpu(cpu)?)
+        {
+            let slots = self.attached.object.map(map)?;
+            slots.update(&cpu.to_ne_bytes(), &event.as_raw_fd().to_ne_bytes(), MapFlags::ANY)?;
+        }
+        Ok(())
     }
 
     fn read_cgroup_changes(&mut self) {
@@ -461,6 +471,7 @@ impl Collector {
             .kernel_names_missing
             .clone()
             .into_iter()
+            .chain(self.sweep.is_none().then(|| NO_SWEEP.into()))
             .chain(self.overhead.note())
             .chain(self.isolation_note())
             .collect();
@@ -518,7 +529,7 @@ impl Collector {
             interrupt_ns: self.interrupt_cost.ns(),
             continuous: self.options.continuous,
             dropped: std::mem::take(&mut self.dropped),
-            cost: self.meter.take(duration_ns, self.ledger.mapped_bytes()),
+            cost: self.meter.take(&self.attached.object, duration_ns, self.ledger.mapped_bytes()),
         }
     }
 }

@@ -10,7 +10,8 @@ use crate::profile::{Finding, Gap, Losses, Profile, Resource, Severity, Workload
 use crate::text::{count, printable, rough_duration};
 
 /// Drops that take waits or whole windows with them, and how many a second could hide a warning.
-const BLINDING_DROPS: [(&str, f64); 6] = [
+const BLINDING_DROPS: [(&str, f64); 7] = [
+    ("sweeps", 0.0),
     ("ledger_overflow", 1000.0),
     ("untracked_waits", 1000.0),
     ("backlogged_windows", 0.0),

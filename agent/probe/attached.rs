@@ -10,6 +10,7 @@ use libbpf_rs::Link;
 use super::catalog::{self, COUNTER_SAMPLER, CPU_SAMPLER, HookSet, PROBES, Probe, Tier};
 use super::event::Event;
 use super::object::{self, Constants, Object};
+use super::privileges;
 use super::samplers::Sampler;
 use super::skeleton::types::feature;
 use super::trial::Trial;
@@ -371,12 +372,18 @@ fn load(
         return Ok((object, refused));
     }
 
-    Object::load(&essential().collect(), constants).map_err(|error| {
-        anyhow!(
-            "the kernel refused kprof's basic programs ({error:#}); it takes Linux 5.10 or later \
-             with BPF allowed: see kprof doctor"
-        )
-    })?;
+    let simplest = BTreeSet::from(["cgroup_removed", "task_made", catalog::CPU_SAMPLER]);
+    if let Some(error) = simplest
+        .iter()
+        .map(|&it| Object::load(&[it].into(), constants).err())
+        .reduce(Option::and)
+        .flatten()
+    {
+        bail!(
+            "the kernel refused kprof's basic programs ({error:#}); {}",
+            privileges::bpf_refusal()
+        );
+    }
     find_refused(&Vec::from_iter(programs.iter().copied()), constants, &mut refused);
     programs.retain(|name| !refused.contains_key(name));
     Ok((Object::load(&programs, constants).context("cannot load the BPF programs")?, refused))

@@ -142,11 +142,32 @@ pub static PROBES: [Probe; 17] = [
     Probe {
         name: "lock",
         feature: feature::FEATURE_LOCK.0,
-        hook_sets: &[HookSet {
-            extras: &[KWORKERS],
-            ..HookSet::traced(&["lock_end", "lock_begin", "task_waking"])
-                .resting_on(&["lock_end", "lock_begin"])
-        }],
+        hook_sets: &[
+            HookSet {
+                extras: &[KWORKERS],
+                ..HookSet::traced(&["lock_end", "lock_begin", "task_waking"])
+                    .resting_on(&["lock_end", "lock_begin"])
+            },
+            HookSet {
+                extras: &[KWORKERS, Extra { programs: &["mutex_killable"], without: None }],
+                lacks: Some(
+                    "only sleeps on mutexes and rwsems are timed, and no lock's path is known",
+                ),
+                ..HookSet::new(
+                    Tier::Kprobe,
+                    Mode::Kprobe,
+                    &[
+                        "sched_woken",
+                        "task_waking",
+                        "sched_switched",
+                        "mutex_wanted",
+                        "rwsem_reading",
+                        "rwsem_writing",
+                    ],
+                )
+                .resting_on(&[])
+            },
+        ],
     },
     Probe {
         name: "dentry",
@@ -226,7 +247,15 @@ pub static PROBES: [Probe; 17] = [
         name: "disk",
         feature: feature::FEATURE_DISK.0,
         hook_sets: &[HookSet {
-            extras: &[KWORKERS, DIRTIED[0], DIRTIED[1]],
+            extras: &[
+                KWORKERS,
+                DIRTIED[0],
+                DIRTIED[1],
+                Extra {
+                    programs: &["disk_prepended", "disk_appended"],
+                    without: Some("bytes that are merged into a request are not counted"),
+                },
+            ],
             ..HookSet::costly(&[
                 "disk_completed",
                 "disk_submitted",

@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::{Context, Result, anyhow};
-use libbpf_rs::{ErrorKind, Link, Map, MapCore, MapType, ObjectBuilder, OpenObject, ProgramMut};
+use libbpf_rs::{
+    ErrorKind, Link, Map, MapCore, MapFlags, MapType, ObjectBuilder, OpenObject, ProgramMut,
+};
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::parts::Parts;
-use super::skeleton::{LEGACY_OBJECT, OBJECT, types};
-use super::{catalog, cpus, perf, tracefs};
+use super::skeleton::{LEGACY_OBJECT, OBJECT, Plain, types};
+use super::{catalog, cpus, perf, privileges, tracefs};
+use crate::profile::ProgramCost;
 
 /// What the kernel allocates for each task besides our own part, which is rounded up with the first.
 const STORAGE_HEADER_BYTES: usize = 128;
@@ -87,6 +90,12 @@ fn size_maps(open: &mut OpenObject, constants: &Constants) -> Result<()> {
         match map.name().to_str() {
             Some("kprof_ledger") => map.set_max_entries(constants.ledger_entries())?,
             Some("kprof_cpus") => map.set_max_entries(constants.possible_cpus)?,
+            Some("kprof_callchain") => {
+                let depth = privileges::sysctl("kernel.perf_event_max_stack");
+                let depth = depth.and_then(|it| it.parse().ok()).unwrap_or(0);
+                // An entry has 32 frames. The kernel keeps the limit as it is while perf events use it.
+                map.set_max_entries(u32::max(depth, 1024) / 32 + 2)?;
+            }
             // Each CPU may keep up to 128 free entries to itself.
             Some("kprof_tasks") if constants.is_legacy => map.set_max_entries(
                 (4 * cpus::threads().unwrap_or(0)).max(16_384) + 128 * constants.possible_cpus,
@@ -147,13 +156,20 @@ impl Object {
         found.with_context(|| format!("the program {name} is not loaded"))
     }
 
-    /// The kernel's id for each loaded program.
-    pub fn program_ids(&self) -> BTreeMap<u32, String> {
-        let with_id = |program: ProgramMut| {
-            let id = libbpf_rs::Program::id_from_fd(program.as_fd()).ok()?;
-            Some((id, program.name().to_string_lossy().into_owned()))
-        };
-        self.parts.programs().filter_map(with_id).collect()
+    /// By name: what each program has counted of itself in all readings so far.
+    pub fn program_costs(&self) -> BTreeMap<String, ProgramCost> {
+        let mut costs = BTreeMap::<String, ProgramCost>::new();
+        let Ok(map) = self.map("kprof_costs") else { return costs };
+        let on_each_cpu =
+            |number: u32| map.lookup_percpu(&number.to_ne_bytes(), MapFlags::ANY).ok()?;
+        let all = (0..map.max_entries()).filter_map(on_each_cpu).flatten();
+        for it in all.filter_map(|it| types::program_cost::from_bytes(&it)).filter(|it| it.runs > 0)
+        {
+            let name = crate::text::from_kernel(bytemuck::bytes_of(&it.name));
+            let cost = costs.entry(name.into()).or_default();
+            (cost.runs, cost.run_ns) = (cost.runs + it.runs, cost.run_ns + it.spent);
+        }
+        costs
     }
 
     /// The memory that the kernel says our maps take.

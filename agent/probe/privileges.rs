@@ -16,7 +16,7 @@ pub fn missing_capabilities() -> Vec<&'static str> {
     missing.map(|(_, name)| name).collect()
 }
 
-/// Those too without which it runs, but with fewer symbols or no figure for its own cost.
+/// Those too without which it runs, but with fewer symbols or tables.
 pub fn missing_useful_capabilities() -> Vec<&'static str> {
     let useful = [
         (CapabilitySet::SYS_PTRACE, "CAP_SYS_PTRACE"),
@@ -82,8 +82,28 @@ pub fn sysctl(name: &str) -> Option<String> {
 
 /// The kernel's lockdown level, if it can be told.
 pub fn lockdown() -> Option<String> {
-    let levels = fs::read_to_string("/sys/kernel/security/lockdown").ok()?;
+    let Ok(levels) = fs::read_to_string("/sys/kernel/security/lockdown") else {
+        // A container has no securityfs.
+        let arguments = fs::read_to_string("/proc/cmdline").ok()?;
+        return arguments
+            .split_whitespace()
+            .find_map(|it| it.strip_prefix("lockdown="))
+            .map(Into::into);
+    };
     Some(levels.split_once('[')?.1.split_once(']')?.0.to_owned())
+}
+
+pub fn bpf_refusal() -> &'static str {
+    let release = rustix::system::uname().release().to_bytes().to_vec();
+    if lockdown().as_deref() == Some("confidentiality") {
+        "lockdown=confidentiality keeps BPF from reading the kernel's memory: boot with \
+         lockdown=integrity"
+    } else if release.starts_with(b"5.10.") && getrlimit(Resource::Memlock).current.is_some() {
+        "Linux 5.10 counts BPF maps as locked memory: lift that limit with ulimit -l unlimited, or \
+         grant CAP_SYS_RESOURCE"
+    } else {
+        "it takes Linux 5.10 or later with BPF allowed: see kprof doctor"
+    }
 }
 
 pub fn perf_refusal() -> String {

@@ -37,3 +37,5 @@ unsafe impl Plain for types::entry {}
 unsafe impl Plain for types::counted_process {}
 // SAFETY: integers only.
 unsafe impl Plain for types::counted_file {}
+// SAFETY: integers only.
+unsafe impl Plain for types::program_cost {}

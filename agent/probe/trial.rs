@@ -32,6 +32,12 @@ impl Trial {
             Some(("kprobe" | "kretprobe", _)) if !has_kprobes() => {
                 Err("this kernel is built without kprobes (CONFIG_KPROBES)".into())
             }
+            Some(("kprobe", function))
+                if (function.contains("mutex") || function.contains("rwsem"))
+                    && self.has_type("btf_trace_contention_begin") =>
+            {
+                Err("locks are not probed on a kernel that has tracepoints for them".into())
+            }
             Some(("tp_btf", "kmem_cache_alloc"))
                 if !self.has_type("btf_trace_kmem_cache_alloc")
                     || self.has_type("btf_trace_kmem_cache_alloc_node") =>

@@ -59,7 +59,7 @@ pub struct Config {
 /// The threads end when this is dropped. They are not joined: one may be stuck on a hostile file.
 pub struct Stacks {
     limits: Limits,
-    events: BTreeMap<u32, Arc<OwnedFd>>,
+    events: BTreeMap<u32, [Arc<OwnedFd>; 2]>,
     tracker: tracker::Handle,
     jobs: mpsc::Sender<Vec<Job>>,
     shared: Arc<Shared>,
@@ -85,13 +85,14 @@ impl Stacks {
         let _ = self.jobs.send(vec![Job::ScriptWalker(walker)]);
     }
 
-    /// The event for this CPU's slot in a BPF perf event array. It replaces an earlier one.
-    pub fn open_cpu(&mut self, cpu: u32) -> Result<BorrowedFd<'_>> {
+    /// The events for this CPU's slots in BPF perf event arrays, with user space and without. They
+    /// replace earlier ones.
+    pub fn open_cpu(&mut self, cpu: u32) -> Result<[BorrowedFd<'_>; 2]> {
         let ring = Ring::open(cpu, self.limits.ring_bytes)
             .with_context(|| format!("cannot open the stack buffer of CPU {cpu}"))?;
-        self.events.insert(cpu, ring.event.clone());
+        self.events.insert(cpu, [ring.event.clone(), ring.kernel_event.clone()]);
         self.tracker.send(Request::Read(cpu, ring));
-        Ok(self.events[&cpu].as_fd())
+        Ok(self.events[&cpu].each_ref().map(AsFd::as_fd))
     }
 
     /// Names a kernel-only stack, which comes back as a capture.

@@ -12,6 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 
 use super::batch::Shared;
+use super::binary::root::{Root, RootId};
 use super::limits::Limits;
 use super::perf::record::{self, Flags, Record, Sample};
 use super::perf::ring::Ring;
@@ -29,6 +30,9 @@ const SECOND: u64 = 1_000_000_000;
 const PROCFS_PATIENCE: Duration = Duration::from_millis(500);
 /// A process that has not been seen for this long is read afresh from `/proc` when it next is.
 const FORGET_AFTER: u64 = 120 * SECOND;
+
+/// An open file keeps its mount busy, so those of a container that has gone are closed this soon.
+const LEAVE_AFTER: u64 = 10 * SECOND;
 
 pub enum Request {
     Read(u32, Ring),
@@ -75,6 +79,8 @@ pub struct Tracker {
     /// Processes that have just mapped an interpreter.
     new_interpreters: FxHashSet<u32>,
     binaries: Arc<Binaries>,
+    /// When a process was last known beneath each root.
+    roots: FxHashMap<RootId, u64>,
     watchdog: Watchdog,
     swept: u64,
 }
@@ -101,6 +107,11 @@ impl Tracker {
             newcomers: FxHashSet::default(),
             new_interpreters: FxHashSet::default(),
             binaries: Arc::new(Binaries::new()),
+            roots: Root::at("/")
+                .and_then(|it| it.id())
+                .map(|it| (it, u64::MAX))
+                .into_iter()
+                .collect(),
             watchdog: Watchdog::default(),
             swept: 0,
         };
@@ -328,6 +339,9 @@ impl Tracker {
                 if read_maps || space.has_generated_code {
                     process.inspected = now;
                 }
+                if let Some(root) = space.root {
+                    self.roots.entry(root).or_insert(now);
+                }
                 process.space = Arc::new(space);
             }
             Err(overdue) => process.overdue = overdue,
@@ -341,7 +355,25 @@ impl Tracker {
             process.overdue.is_running()
                 || now - process.seen < if process.has_exited { SECOND } else { FORGET_AFTER }
         });
+        self.leave_empty_roots(now);
         self.binaries.expire();
+    }
+
+    fn leave_empty_roots(&mut self, now: u64) {
+        for root in self.processes.values().filter_map(|it| it.space.root) {
+            self.roots.entry(root).and_modify(|seen| *seen = now.max(*seen));
+        }
+        let empty = self.roots.extract_if(|_, seen| now.saturating_sub(*seen) >= LEAVE_AFTER);
+        let empty = Vec::from_iter(empty.map(|(root, _)| root));
+        if empty.is_empty() {
+            return;
+        }
+        self.binaries.forget_those_from(&empty);
+        for process in self.processes.values_mut() {
+            if let Some(space) = process.space.without_files_from(&empty) {
+                process.space = space.into();
+            }
+        }
     }
 }
 

@@ -99,7 +99,7 @@ pub struct Database(pub(super) Connection);
 impl Database {
     pub fn open(directory: &Path) -> Result<Database> {
         let path = directory.join(FILE_NAME);
-        super::directory::close_to_others(directory);
+        super::privacy::close_to_others(directory, FILE_NAME);
         // SQLite takes an unknown version for writing as an order to only read.
         let mut header = [0; 19];
         if fs::File::open(&path).and_then(|mut file| file.read_exact(&mut header)).is_ok()

@@ -1,7 +1,7 @@
 //! Keeps one agent to a data directory, even if that is deleted under it.
 
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -36,28 +36,6 @@ pub fn claim(directory: &Path) -> Result<File> {
     Ok(handle)
 }
 
-/// Stacks show what tenants run, and the kubelet makes a directory that anyone may read. One that
-/// holds anything else is not ours to close. SQLite gives its logs the database's mode.
-pub fn close_to_others(directory: &Path) {
-    let _ =
-        File::options().write(true).create_new(true).mode(0o600).open(directory.join(FILE_NAME));
-    let mut is_ours = true;
-    for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
-        let name = entry.file_name();
-        if name.as_encoded_bytes().starts_with(FILE_NAME.as_bytes())
-            && entry.file_type().is_ok_and(|it| it.is_file())
-        {
-            let _ = fs::set_permissions(entry.path(), Permissions::from_mode(0o600));
-        } else {
-            is_ours &= name == "lost+found";
-        }
-    }
-    // A sticky one, such as /tmp, is shared even while it is empty.
-    if is_ours && fs::metadata(directory).is_ok_and(|it| it.mode() & 0o1000 == 0) {
-        let _ = fs::set_permissions(directory, Permissions::from_mode(0o700));
-    }
-}
-
 impl Store {
     /// Takes a directory that has gone back, with the history that is still open. Call it often: until
     /// then, another agent could take it.
@@ -85,6 +63,9 @@ impl Store {
 
 #[cfg(test)]
 mod tests {
+    use std::fs::Permissions;
+    use std::os::unix::fs::PermissionsExt;
+
     use super::*;
     use crate::store::Limits;
 

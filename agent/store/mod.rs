@@ -4,6 +4,7 @@ mod compaction;
 mod database;
 mod directory;
 mod episodes;
+mod privacy;
 mod read;
 mod retention;
 mod survey;

@@ -26,6 +26,10 @@ static __always_inline bool is_kernel_thread(struct task_struct *task) {
     return FIELD(task, flags) & PF_KTHREAD; // the idle task too
 }
 
+static __always_inline bool is_exiting(void) {
+    return FIELD(current_task(), flags) & PF_EXITING;
+}
+
 static __always_inline bool is_uninterruptible(struct task_struct *task) {
     return (run_state(task) & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD)) == TASK_UNINTERRUPTIBLE;
 }
@@ -176,8 +180,21 @@ static __always_inline u64 name_of_queue(struct pool_workqueue *pool) {
     return read_word(queue + bpf_core_field_offset(struct workqueue_struct, name));
 }
 
+// Under PREEMPT_RT, mutexes and rwsems are built on rt_mutexes, and have none of their usual
+// fields.
+static __always_inline bool has_plain_locks(void) {
+    return bpf_core_field_exists(((struct rw_semaphore *)0)->owner);
+}
+
+// Before 5.19.
+static __always_inline bool lacks_lock_tracepoints(void) {
+    return !bpf_core_type_exists(struct trace_event_raw_contention_begin);
+}
+
 // The first in an rwsem's queue and the link that ends it, as addresses of links.
 static __always_inline u64 first_in_queue(struct rw_semaphore *semaphore, u64 *end) {
+    if (!has_plain_locks())
+        return *end = 0;
     if (bpf_core_field_exists(semaphore->wait_list)) {
         *end = (u64)semaphore + bpf_core_field_offset(semaphore->wait_list);
         u64 first = read_word(*end);
@@ -188,6 +205,8 @@ static __always_inline u64 first_in_queue(struct rw_semaphore *semaphore, u64 *e
 }
 
 static __always_inline u64 task_in_queue(u64 link) {
+    if (!has_plain_locks())
+        return 0;
     link -= bpf_core_field_offset(struct rwsem_waiter, list);
     return link ? (u64)BPF_CORE_READ((struct rwsem_waiter *)link, task) : 0;
 }

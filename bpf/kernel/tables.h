@@ -130,6 +130,8 @@ struct sk_buff {
     struct net_device *dev;
     struct sock *sk;
     unsigned long _nfct;
+    unsigned long _skb_refdst;
+    int skb_iif;
 };
 
 #pragma clang attribute pop

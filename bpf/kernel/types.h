@@ -29,6 +29,7 @@ typedef _Bool bool;
 #define BPF_LOCAL_STORAGE_GET_F_CREATE 1
 #define BPF_RB_NO_WAKEUP 1
 
+#define PF_EXITING 0x00000004
 #define PF_IO_WORKER 0x00000010
 #define PF_WQ_WORKER 0x00000020
 #define PF_FROZEN 0x00010000 // before 6.1; since then only kernel threads have this bit
@@ -204,6 +205,7 @@ struct page_counter {
 struct mem_cgroup {
     struct cgroup_subsys_state css;
     struct page_counter memory;
+    struct page_counter memsw; // under v2, the same place holds swap alone
 };
 
 struct cfs_bandwidth {
@@ -224,7 +226,16 @@ struct list_head {
     struct list_head *prev;
 };
 
+struct scx_rq {
+    struct list_head runnable_list;
+};
+
+struct sched_ext_entity {
+    struct list_head runnable_node;
+};
+
 struct rq {
+    struct scx_rq scx;
     unsigned int nr_running;
     struct list_head cfs_tasks;
     u64 clock;
@@ -263,6 +274,12 @@ struct sched_info {
 
 struct mutex {
     atomic_long_t owner;
+    struct list_head wait_list;
+};
+
+struct mutex_waiter {
+    struct list_head list;
+    struct task_struct *task;
 };
 
 struct pt_regs {
@@ -577,6 +594,7 @@ struct task_struct {
     unsigned int policy;
     unsigned long nvcsw;
     struct sched_entity se;
+    struct sched_ext_entity scx;
     struct sched_info sched_info;
     struct mm_struct *mm;
     struct files_struct *files;
@@ -619,3 +637,5 @@ enum bpf_func_id {
 
 // It went in 5.11, when the block tracepoints lost the queue as their first argument.
 struct trace_event_raw_block_get_rq {};
+
+struct trace_event_raw_contention_begin {};

@@ -151,10 +151,11 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             timeoutSeconds: 5
-          # The limits leave room for queries, and for a `kprof record` beside the agent.
+          # The limit leaves room for queries, and for a `kprof record` beside the agent. A CPU limit could
+          # stop the agent while it holds a workload's mmap_lock; it keeps to a budget of its own instead.
           resources:
             requests: {cpu: 50m, memory: 128Mi}
-            limits: {cpu: "1", memory: 512Mi}
+            limits: {memory: 512Mi}
           securityContext:
             runAsUser: 0
             allowPrivilegeEscalation: false

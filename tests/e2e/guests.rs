@@ -59,6 +59,7 @@ fn linux_6_1() {
         "once_throttled",
         "a_reader_that_has_left",
         "reading_symbols_crowds",
+        "the_programs_time_themselves",
     ];
     run_in_guest(&["6.1"], &[&own[..], &probe_tests()].concat());
 }
@@ -81,7 +82,15 @@ fn storage() {
 
 #[test]
 fn memory_and_tables_with_the_multi_generational_lru() {
-    let tests = ["memory::", "tables::tables", "--skip", "accuracy"];
+    let tests = [
+        "memory::",
+        "tables::tables",
+        "a_firewalls",
+        "--skip",
+        "accuracy",
+        "--skip",
+        "memory_and_swap",
+    ];
     run_in_guest(&["--memory", "1024", "--append", "psi=0", "6.12"], &tests);
 }
 
@@ -98,6 +107,7 @@ fn only_cgroup_v1() {
         "comes_and_goes",
         FROZEN,
         "its_own_limit_is",
+        "memory_and_swap",
         IN_MEMORY[1],
     ];
     run_in_guest(&["--cgroup", "v1", "6.1"], &tests);
@@ -114,13 +124,75 @@ fn queued_spinlocks_an_isolated_cpu_and_128_possible() {
 fn linux_5_10() {
     run_in_guest(
         &["5.10"],
-        &["the_verifier_accepts", "a_logger_is_counted", "a_quota_is", "an_agent_at_rest"],
+        &[
+            "the_verifier_accepts",
+            "a_logger_is_counted",
+            "a_quota_is",
+            "an_agent_at_rest",
+            "a_shared_directory",
+            "a_long_wait_is_split",
+        ],
     );
+}
+
+fn torture(kernel: &str) {
+    run_in_guest(&["--cpus", "3", "--timeout", "1800", kernel], &["torture::"]);
+}
+
+#[test]
+fn a_short_torture() {
+    torture("6.12");
+}
+
+#[test]
+fn harm_to_the_kernel_fails_a_command_that_succeeds() {
+    let harm = "echo '<4>WARNING: CPU: 0' >/dev/kmsg; echo 64 >/proc/sys/kernel/tainted";
+    let mut guest = Command::new(repository("tests/guest/run"));
+    let message = refusal(guest.args(["6.1", "sh", "-c", harm]), 125);
+    assert!(message.contains("WARNING: CPU: 0") && message.contains("tainted 64"), "{message}");
 }
 
 /// What CI has no time for.
 mod matrix {
     use super::*;
+
+    /// `KPROF_TEST_SECONDS` is how long each takes.
+    #[test]
+    #[ignore = "make test-kernels"]
+    fn torture_on_the_debug_kernel_and_the_stock_ones() {
+        ["6.1-debug", "5.10", "6.1", "6.1-rt", "newest"].into_iter().for_each(torture);
+    }
+
+    #[test]
+    #[ignore = "make test-kernels"]
+    fn preempt_rt() {
+        run_in_guest(&["6.1-rt"], &["the_verifier_accepts", "a_quota_is", "a_shared_directory"]);
+    }
+
+    #[test]
+    #[ignore = "make test-kernels"]
+    fn sched_ext() {
+        run_in_guest(&["6.12"], &["under_sched_ext"]);
+    }
+
+    #[test]
+    #[ignore = "make test-kernels"]
+    fn lockdown_is_named() {
+        let mut guest = Command::new(repository("tests/guest/run"));
+        guest.args(["--append", "lockdown=confidentiality", "6.1", KPROF]);
+        let output = guest.args(["record", "-d", "1s", "-o", "/dev/null"]).output().unwrap();
+        let printed = String::from_utf8_lossy(&output.stdout);
+        assert!(
+            output.status.code() == Some(1) && printed.contains("lockdown=integrity"),
+            "{printed}"
+        );
+    }
+
+    #[test]
+    #[ignore = "make test-kernels"]
+    fn systemd_on_5_10() {
+        run_in_guest(&["--init", "systemd", "5.10"], &["under_systemd"]);
+    }
 
     #[test]
     #[ignore = "make test-kernels"]
@@ -161,6 +233,8 @@ mod matrix {
         let tests = [
             "it_tells_the_tier",
             "incident::crowding",
+            "incident::lock",
+            "incident::rtnl",
             "probes::sched",
             "probes::cpu",
             "probes::counters",

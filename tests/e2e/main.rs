@@ -20,3 +20,4 @@ mod stacks;
 mod storage;
 mod support;
 mod tables;
+mod torture;

@@ -227,3 +227,21 @@ fn tables_that_fill_during_the_recording_show_who_grew() {
         assert!(recording.share("growth", culprit, &["take_entry"]) > 0.9, "{}", recording.text());
     }
 }
+
+#[test]
+#[ignore = "runs in a guest: it lowers host-wide limits"]
+fn a_firewalls_drops_of_untracked_packets_are_no_refusals() {
+    let _limits = UsualLimits;
+    in_guest("modprobe nft_ct; sysctl -w net.netfilter.nf_conntrack_max=100");
+    let script = "ip link set lo up
+        nft 'add table ip t; add chain ip t raw { type filter hook output priority -300; }
+            add chain ip t in { type filter hook input priority 0; }
+            add rule ip t raw udp dport 9 counter drop; add rule ip t in ct state new accept'
+        for port in {2000..2089}; do echo >/dev/udp/127.0.0.1/$port; done; echo
+        while sleep 0.2; do echo 2>/dev/null >/dev/udp/127.0.0.1/9 || true; done";
+    let cgroup = Cgroup::new("v");
+    let _sender = started(cgroup.command("unshare").args(["-n", "bash", "-ec", script]));
+    let recording = record(&["--probes", "tables", "--program-stats", "-d", "4s"]);
+    assert!(recording.json["cost"]["programs"]["packet_dropped"]["runs"].as_u64() > Some(3));
+    assert!(recording.list("denials").is_empty(), "{}", recording.text());
+}

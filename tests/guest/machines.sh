@@ -4,11 +4,13 @@
 
 # Sets what sets one kernel apart.
 choose_kernel() {
-  series=${1%%-*} architecture=amd64 suite=$release
+  series=${1%%-*} architecture=amd64 suite=$release get_kernel=fetch_kernel recipe=''
   [[ $1 != *-arm64* ]] || architecture=arm64
   case $1 in
     5.10 | 5.10-arm64) suite=bullseye metapackage=linux-image-$architecture ;;
     6.1 | 6.1-arm64) metapackage=linux-image-$architecture ;;
+    6.1-rt) metapackage=linux-image-rt-amd64 ;;
+    6.1-debug) get_kernel=build_kernel recipe=-$(cksum <"$here/debug.config" | cut -d ' ' -f 1) ;;
     6.12) suite=trixie metapackage=linux-image-amd64 ;;
     6.12-arm64-16k) suite=trixie metapackage=linux-image-arm64-16k ;;
     newest) suite=trixie-backports metapackage=linux-image-amd64 ;;
@@ -39,6 +41,21 @@ fetch_kernel() {
       xz -dcf "$module" >"$1/early/$index.ko"
       index=$((index + 1))
     done
+}
+
+# Builds one from Debian's source that has only what debug.config asks for, and no modules.
+build_kernel() {
+  local settings
+  settings=$(realpath "$here/debug.config")
+  echo "Building Linux $series with lockdep and KASAN"
+  unpack "$suite" "$architecture" "$1/package" "linux-source-$series"
+  mkdir -p "$1"/{source,early,root/lib/modules}
+  tar -xf "$1/package/usr/src/linux-source-$series.tar.xz" --strip-components=1 -C "$1/source"
+  make -s -C "$1/source" KCONFIG_ALLCONFIG="$settings" allnoconfig
+  ! grep '^CONFIG' "$settings" | grep -vxFf "$1/source/.config" || fail "the kernel did not take the settings above"
+  make -s -C "$1/source" -j "$(nproc)" bzImage
+  cp "$1/source/arch/x86/boot/bzImage" "$1/vmlinuz"
+  rm -r "$1/package" "$1/source"
 }
 
 # Before version 8.1, QEMU now and then runs stale code in a kernel that patches itself.

@@ -21,8 +21,13 @@ const READING_IN: &[&str] = &[
     "filemap_read_folio",
 ];
 /// These also copy what is there already, so only a wait in them is for a missing page.
-const READING: &[&str] =
-    &["filemap_read", "filemap_get_pages", "filemap_fault", "filemap_splice_read"];
+const READING: &[&str] = &[
+    "filemap_read",
+    "generic_file_buffered_read",
+    "filemap_get_pages",
+    "filemap_fault",
+    "filemap_splice_read",
+];
 
 /// How much of a wait on this stack is for pages that were in use.
 pub fn share_of(memory: &Memory, wait: &Wait) -> f64 {

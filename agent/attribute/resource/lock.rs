@@ -72,7 +72,10 @@ fn book_part<'a>(
     }
     let resource = if is_drain { Resource::PageCache } else { Resource::Lock };
     let mut charge = Charge::against(holder, resource, Detail::Lock(lock));
-    if inferred {
+    // Under a hypervisor's spinlocks, a newcomer may take the lock ahead of the queue.
+    let may_be_overtaken =
+        wait.stack().is_some_and(|it| lock_names::is_called_from(it, &["pv_queued_spin_lock"]));
+    if inferred || may_be_overtaken && charge.culprit.is_some() {
         charge.basis = Basis::Inferred;
     }
     let advising = charge.doing(EventKind::Fadvise).filter(|_| is_drain);

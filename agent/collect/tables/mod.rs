@@ -46,6 +46,8 @@ pub struct Tables {
     watched: BTreeMap<Place, Watched>,
     /// The kernel's own counts of refusals, by who was refused where.
     refusals: BTreeMap<(CgroupId, Place), u64>,
+    /// Where those moved at the last reading.
+    refusing: BTreeSet<Place>,
     pub fullest: BTreeMap<Limit, Level>,
     /// Censuses that were cut short.
     pub incomplete: u64,
@@ -61,6 +63,7 @@ impl Tables {
             next_census: now,
             watched,
             refusals,
+            refusing: BTreeSet::new(),
             fullest,
             incomplete: 0,
         }
@@ -84,9 +87,19 @@ impl Tables {
         let refused: BTreeSet<(Table, Scope)> = refused.collect();
         let is_news =
             |wanted| !self.watched.keys().any(|&(limit, scope)| (limit.table(), scope) == wanted);
-        if Instant::now() >= self.next_reading || refused.iter().copied().any(is_news) {
+        let has_drops =
+            refused.iter().any(|it| it.0 == Table::Conntrack) && self.refusing.is_empty();
+        if has_drops || Instant::now() >= self.next_reading || refused.iter().copied().any(is_news)
+        {
             self.read(attached, registry, &refused, entries);
         }
+        // A firewall's drop of an untracked packet looks the same to the hook, but moves no counter.
+        entries.retain(|entry| match entry.event {
+            Event::Refused { table: Table::Conntrack, scope, counted: false } => {
+                self.refusing.contains(&(Limit::Conntrack, scope))
+            }
+            _ => true,
+        });
         self.watched.retain(|_, watched| Instant::now() < watched.until);
         self.attach_for_watched(attached);
         let tight = self.watched.iter().map(|(&(limit, scope), it)| Tight {
@@ -161,8 +174,10 @@ impl Tables {
     ) -> BTreeSet<Place> {
         let before = std::mem::replace(&mut self.refusals, totals);
         let mut moved = BTreeSet::new();
+        self.refusing.clear();
         for (key @ &(cgroup, (limit, scope)), total) in &self.refusals {
             let count = before.get(key).map_or(0, |&before| total.saturating_sub(before));
+            self.refusing.extend((count > 0).then_some((limit, scope)));
             let hook = if limit == Limit::Conntrack { PACKET_DROPS } else { CALL_RETURNS };
             if count > 0 && !attached.is_attached(hook) {
                 let event = Event::Refused { table: limit.table(), scope, counted: true };

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use super::elf::Elf;
-use super::root::Root;
+use super::root::{Root, RootId};
 use crate::stack::limits::MIB;
 
 const MAX_CHECKSUMMED: u64 = 64 * MIB as u64;
@@ -21,6 +21,8 @@ pub struct Binary {
     /// The separate debug file, from the first root that had one.
     pub debug: OnceLock<Elf>,
     pub version: Version,
+    /// The roots beneath which the file and its debug file were opened.
+    pub homes: [OnceLock<RootId>; 2],
 }
 
 /// Changes when a file is replaced or rewritten.
@@ -49,8 +51,13 @@ impl Binary {
             build_id: elf.build_id.as_deref().map(Arc::from),
             version: Version::of(&elf.file)?,
             debug: OnceLock::new(),
+            homes: Default::default(),
             elf,
         }))
+    }
+
+    pub fn is_from(&self, roots: &[RootId]) -> bool {
+        self.homes.iter().filter_map(OnceLock::get).any(|it| roots.contains(it))
     }
 
     pub fn is_unchanged(&self) -> bool {

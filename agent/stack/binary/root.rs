@@ -41,7 +41,14 @@ pub const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 /// A root directory. Neither `..` nor a symbolic link leads out of it.
 pub struct Root(OwnedFd);
 
+/// Tells one container's root from another's.
+pub type RootId = (u64, u64);
+
 impl Root {
+    pub fn id(&self) -> Option<RootId> {
+        rustix::fs::fstat(&self.0).ok().map(|it| (it.st_dev, it.st_ino))
+    }
+
     pub fn at(path: &str) -> Option<Root> {
         rustix::fs::open(path, PATH_ONLY | OFlags::DIRECTORY, Mode::empty()).ok().map(Root)
     }

@@ -150,7 +150,8 @@ fn sample(mut fields: Fields) -> Option<Sample> {
     }
     let tag_length = fields.u32()?;
     sample.tag = fields.bytes(tag_length as usize)?.to_vec();
-    let abi = fields.u64()?;
+    // An exiting task's sample ends here.
+    let Some(abi) = fields.u64() else { return Some(sample) };
     if abi == u64::from(perf::PERF_SAMPLE_REGS_ABI_NONE)
         || !Flags::of(&sample.tag).wants_user_frames()
     {

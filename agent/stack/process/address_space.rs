@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::perf_map::PerfMapFile;
 use crate::stack::binary::executable::Binary;
-use crate::stack::binary::root::FileKey;
+use crate::stack::binary::root::{FileKey, RootId};
 
 const MAX_MAPPINGS: usize = 4096;
 
@@ -58,6 +58,7 @@ pub struct AddressSpace {
     /// Sorted and disjoint. Only files are listed: run-time compilers remap too often to follow.
     pub mappings: Vec<Mapping>,
     pub has_generated_code: bool,
+    pub root: Option<RootId>,
     pub perf_map: Option<Arc<PerfMapFile>>,
     /// Its command line, where that was asked for.
     pub arguments: Option<Arc<str>>,
@@ -90,6 +91,16 @@ impl AddressSpace {
         let new = (!is_anonymous).then_some(new);
         self.mappings.splice(first..last, [before, new, after].into_iter().flatten());
         self.mappings.truncate(MAX_MAPPINGS);
+    }
+
+    /// What it would be without the files that were opened beneath these roots, if it has any.
+    pub fn without_files_from(&self, roots: &[RootId]) -> Option<AddressSpace> {
+        let is_theirs = |it: &Mapping| matches!(&it.contents, Contents::Binary(binary) if binary.is_from(roots));
+        let mut space = self.mappings.iter().any(is_theirs).then(|| self.clone())?;
+        for mapping in space.mappings.iter_mut().filter(|it| is_theirs(it)) {
+            mapping.contents = Contents::NotOpened;
+        }
+        Some(space)
     }
 
     pub fn unopened(&self) -> impl Iterator<Item = &Mapping> {

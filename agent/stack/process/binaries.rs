@@ -12,7 +12,7 @@ use rustix::process::{Resource, getrlimit};
 use super::address_space::{Contents, Mapping};
 use crate::stack::binary::elf::{self, Elf};
 use crate::stack::binary::executable::{Binary, Version};
-use crate::stack::binary::root::{FileKey, Root};
+use crate::stack::binary::root::{FileKey, Root, RootId};
 use crate::stack::limits::MIB;
 use crate::stack::system::lock;
 
@@ -97,10 +97,15 @@ impl Binaries {
         let Some(binary) = known.or_else(|| self.add(identity, key, elf)) else {
             return Contents::Unreachable;
         };
+        let settle = |place: &OnceLock<RootId>| _ = root.id().map(|id| place.set(id));
+        settle(&binary.homes[0]);
         if binary.elf.debug_info().is_none()
             && binary.debug.get().is_none()
             && let Some(debug) = binary.find_debug_file(key.live_path(), root)
         {
+            if !debug.is_trusted {
+                settle(&binary.homes[1]);
+            }
             let _ = binary.debug.set(debug);
         }
         let recent = Recent { binary: binary.clone(), version, used: Instant::now() };
@@ -123,6 +128,19 @@ impl Binaries {
     /// Closes the files that no process maps and none has asked for lately.
     pub fn expire(&self) {
         self.release(LINGER);
+    }
+
+    /// Whoever else runs one of their files gets it from a copy of their own from now on.
+    pub fn forget_those_from(&self, roots: &[RootId]) {
+        let known = Vec::from_iter(lock(&self.open).values().filter_map(Weak::upgrade));
+        let gone = Vec::from_iter(known.iter().filter(|it| it.is_from(roots)).map(Arc::as_ptr));
+        lock(&self.open).retain(|_, it| !gone.contains(&it.as_ptr()));
+        let mut recent = lock(&self.recent);
+        let theirs = recent.iter().filter(|(_, it)| it.binary.is_from(roots));
+        let keys = Vec::from_iter(theirs.map(|(key, _)| key.clone()));
+        let forgotten = Vec::from_iter(keys.iter().map(|key| recent.pop(key)));
+        drop(recent);
+        drop(forgotten);
     }
 
     fn release(&self, unused_for: Duration) {

@@ -32,6 +32,7 @@ impl Inspection {
                 space = AddressSpace { perf_map: space.perf_map, ..current };
             }
         }
+        space.root = process.as_ref().and_then(|it| it.root.id()).or(space.root);
         for mapping in &mut space.mappings {
             if !matches!(mapping.contents, Contents::NotOpened) {
                 continue;

@@ -141,6 +141,20 @@ fn an_agent_at_rest_wakes_for_a_wait() {
 }
 
 #[test]
+#[ignore = "runs in a guest: it replaces the machine's scheduler"]
+fn under_sched_ext_it_wakes_too() {
+    in_guest(&format!(
+        "clang -target bpf -g -O2 -c {:?} -o /run/fifo.o",
+        repository("tests/programs/fifo.bpf.c")
+    ));
+    let mut object =
+        libbpf_rs::ObjectBuilder::default().open_file("/run/fifo.o").unwrap().load().unwrap();
+    let _scheduler = object.maps_mut().next().unwrap().attach_struct_ops().unwrap();
+    in_guest("grep -qx enabled /sys/kernel/sched_ext/state");
+    an_agent_at_rest_wakes_for_a_wait();
+}
+
+#[test]
 fn exact_keeps_every_hook() {
     let directory = scratch();
     let agent = Agent::start(directory.path(), &["--exact"]);

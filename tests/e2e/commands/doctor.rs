@@ -35,7 +35,8 @@ fn it_tells_the_tier_that_a_recording_gets_and_why() {
             }
             ("counters", _) => {}
             ("ipi", "off") if cfg!(target_arch = "aarch64") && kernel_is_before([6, 5]) => {}
-            ("lock", "off") if kernel_is_before([5, 19]) => {
+            ("lock", mode) if kernel_is_before([5, 19]) => {
+                assert_eq!(mode, "kprobe");
                 assert!(probe["lost"].is_string() && probe["remedy"] == "Linux 5.19 or later")
             }
             (_, mode) => assert_ne!(mode, "off", "{probe}"),

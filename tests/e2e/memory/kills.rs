@@ -60,3 +60,24 @@ fn kprof_outlives_the_hosts_running_out() {
     let (recorder, pid) = outgrow(&node, || Recorder::start(&PROBES));
     assert_explained(&node, &recorder.stop(), pid, "the host ran out");
 }
+
+#[test]
+#[ignore = "runs in a guest with cgroup v1"]
+fn a_kill_at_the_limit_on_memory_and_swap_is_its_own() {
+    in_guest(&format!("mkswap -q {0}; swapon {0}", capped_device()));
+    let node = Node::new("max");
+    let set = |file: &str, value| fs::write(node.victim.directories[0].join(file), value).unwrap();
+    let held = (node.victim.hold("24", "idle"), node.bystander.hold("40", "idle"));
+    set("memory.force_empty", "1");
+    set("memory.limit_in_bytes", "64M");
+    set("memory.memsw.limit_in_bytes", "64M");
+    set("memory.swappiness", "0");
+    let recorder = Recorder::start(&PROBES);
+    node.victim.command("tail").arg("/dev/zero").status().unwrap();
+    let recording = recorder.stop();
+    drop(held);
+    in_guest("swapoff -a");
+
+    let summary = recording.finding("oom-kill", &node.victim)["summary"].to_string();
+    assert!(summary.contains("its own memory limit of 64.0 MiB"), "{summary}");
+}

@@ -25,3 +25,39 @@ fn user_and_kernel_time_match_the_schedulers_accounts() {
     assert!(recording.share("cpu", &computing, &["crunch_numbers"]) > 0.9);
     assert!(recording.share("cpu", &calling, &["probe_missing_name", "_[k]"]) > 0.4);
 }
+
+#[test]
+fn an_exiting_task_has_its_kernel_frames_and_nothing_of_user_space() {
+    let cgroup = Cgroup::new("a");
+    let _exits =
+        cgroup.repeat("/".as_ref(), "dd if=/dev/zero of=/dev/null bs=8M count=1 status=none");
+    let recording = record(&["--probes", "cpu", "-F", "499", "-d", "2s"]);
+    let mut stacks = recording.stacks("cpu", &cgroup);
+    stacks.retain(|(stack, _)| stack.contains(";exit_mmap_[k]") && stack.contains(";do_exit_[k]"));
+    assert!(!stacks.is_empty());
+    for (stack, _) in stacks {
+        assert!(stack.split(';').skip(2).all(|it| it.ends_with("_[k]")), "{stack}");
+    }
+}
+
+/// The guests have the kernel's statistics on, and a host has them off.
+#[test]
+fn the_programs_time_themselves_and_leave_the_kernels_statistics_alone() {
+    let (directory, cgroup) = (scratch(), Cgroup::new("a"));
+    let _hog = cgroup.play("hog", directory.path(), None);
+    let recorder = Recorder::start(&["--probes", "cpu", "--program-stats"]);
+    sleep_seconds(3);
+    let mut programs = aya::programs::loaded_programs().flatten();
+    let kernels = programs.find(|it| it.name_as_str() == Some("cpu_sample")).unwrap();
+    let recording = recorder.stop();
+
+    let own =
+        |field: &str| recording.json["cost"]["programs"]["cpu_sample"][field].as_f64().unwrap();
+    assert!(own("runs") > 250.0);
+    if std::fs::read_to_string("/proc/sys/kernel/bpf_stats_enabled").unwrap().trim() == "0" {
+        return assert_eq!(kernels.run_count(), 0);
+    }
+    let each = kernels.run_time().as_nanos() as f64 / kernels.run_count() as f64;
+    assert_within(0.3, own("run_ns") / own("runs"), each, "the time of a run");
+    assert_within(0.3, own("runs"), kernels.run_count() as f64, "the runs");
+}

@@ -114,3 +114,54 @@ fn a_workload_at_its_own_limit_is_its_own_culprit() {
     }
     assert!(!is_accused(&recording, &bystander), "{text}");
 }
+
+#[test]
+fn single_requests_keep_their_owner_and_merged_bytes_count() {
+    let device = LoopDevice::in_memory();
+    let [single, forward, backward] = ["s", "f", "b"].map(Cgroup::new);
+    let raw = scratch();
+    let file = raw.path().join("windows");
+    let recorder = Recorder::start(&["--probes", "sched,disk", "--raw", file.to_str().unwrap()]);
+    let batched =
+        "--ioengine=libaio --iodepth=16 --iodepth_batch=16 --iodepth_batch_complete_min=16";
+    for (cgroup, how) in [
+        (&single, "--rw=randread".into()),
+        (&forward, format!("--rw=read {batched}")),
+        (&backward, format!("--rw=read:-8k --offset=0 {batched}")),
+    ] {
+        let mut fio = cgroup.command("fio");
+        fio.args([
+            "--name=job",
+            "--bs=4k",
+            "--direct=1",
+            "--io_size=8m",
+            "--filename",
+            &device.path,
+        ]);
+        stdout(fio.args(how.split(' ')));
+    }
+    let recording = recorder.stop();
+
+    let merges: f64 =
+        about_device(&device.path, "stat").split_whitespace().nth(1).unwrap().parse().unwrap();
+    assert!(merges > 1000.0, "{merges}");
+    for cgroup in [&single, &forward, &backward] {
+        assert_within(
+            0.05,
+            recording.counter(cgroup, "disk_bytes"),
+            f64::from(8 << 20),
+            &cgroup.path,
+        );
+    }
+    let windows: Vec<Value> = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
+    let list = |it: &Value, name: &str| it[name].as_array().unwrap().clone();
+    let entries =
+        windows.iter().flat_map(|it| list(it, "slices")).flat_map(|it| list(&it, "entries"));
+    let owned = entries.filter(|it| it["event"]["Completed"]["owner"]["Task"].is_number());
+    let owned: f64 = owned.map(|it| it["count"].as_f64().unwrap()).sum();
+    let sent: f64 = [&single, &forward, &backward]
+        .iter()
+        .map(|it| recording.counter(it, "disk_requests"))
+        .sum();
+    assert!(owned > 0.95 * sent, "{owned} of {sent}");
+}
