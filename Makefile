@@ -64,9 +64,9 @@ lint: deps-all ## Run every linter, and compile the BPF programs for arm64
 	git grep -lE '^#(!.*(bash|/sh|busybox sh)| shellcheck shell=)' | xargs shellcheck -x
 	npm run --silent lint
 
-accuracy: deps-test ## Count right and wrong verdicts on real programs and the scenarios (three hours)
+accuracy: deps-test ## Count right and wrong verdicts on real programs and the scenarios (two hours)
 	$(SUDO) $(E2E) $(RUN_IGNORED) real:: confirm:: scenarios::accuracy rest::accuracy
-	$(SUDO) env KPROF_TEST_PAIRS=postgres,sqlite,tar,rsync,rm,stress-hdd tests/guest/run --timeout 3600 6.12 $(E2E) $(RUN_IGNORED) real::accuracy rest::accuracy
+	$(SUDO) tests/guest/run --timeout 3600 6.12 $(E2E) $(RUN_IGNORED) rest::accuracy
 	$(SUDO) tests/guest/run --timeout 3600 6.1 $(E2E) $(RUN_IGNORED) scenarios::accuracy
 	$(SUDO) tests/guest/run --timeout 3600 6.12 $(E2E) $(RUN_IGNORED) storage::pairs::accuracy memory::eviction::accuracy
 

@@ -187,7 +187,12 @@ impl Selection {
         }
         let Some(subjects) = parties.subjects() else { return narrowed };
         let mut cut = narrowed.focus_on(&subjects);
-        cut.keep_only_evidence(subjects.iter().filter(|&&it| it).count(), findings);
+        // To pick a victim or a culprit is to ask for both sides of those lines.
+        cut.keep_only_evidence(
+            subjects.iter().filter(|&&it| it).count(),
+            findings,
+            self.cgroup.is_none(),
+        );
         cut.episodes = kept();
         Cow::Owned(cut)
     }

@@ -7,8 +7,13 @@ use super::*;
 
 impl Profile {
     /// The first `subjects` workloads stay whole. The others keep their names and totals, and the
-    /// stacks that one of the findings rests on.
-    pub fn keep_only_evidence(&mut self, subjects: usize, findings: &[Finding]) {
+    /// stacks that one of the findings rests on, or `of_every_line` those of any line of the ledger.
+    pub fn keep_only_evidence(
+        &mut self,
+        subjects: usize,
+        findings: &[Finding],
+        of_every_line: bool,
+    ) {
         let mut evidence = FxHashSet::default();
         for finding in findings {
             for id in self.workloads_at(finding.cgroups()) {
@@ -26,6 +31,7 @@ impl Profile {
         };
         self.samples.retain(|Sample { origin, .. }| {
             (origin.workload as usize) < subjects
+                || of_every_line && origin.resource.is_some()
                 || resource_of(origin).is_some_and(|it| evidence.contains(&(origin.workload, it)))
         });
         let parties: FxHashSet<WorkloadId> = evidence.iter().map(|&(id, _)| id).collect();

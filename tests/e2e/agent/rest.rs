@@ -48,7 +48,8 @@ fn warning(agent: &Agent, id: &str, culprit: &Cgroup) -> Value {
 
 #[test]
 fn five_seconds_of_crowding_are_booked_whole_and_the_hooks_go_again() {
-    let (directory, [victim, culprit, bystander]) = (scratch(), ["v", "a", "b"].map(Cgroup::new));
+    let (directory, all) = (scratch(), Cgroup::new("all"));
+    let [victim, culprit, bystander] = ["v", "a", "b"].map(|it| all.bare_child(it));
     let worker = victim.play("hog", directory.path(), Some(0));
     let hogs = culprit.play("three-hogs", directory.path(), Some(0));
     hogs.signal(libc::SIGSTOP);
@@ -90,7 +91,8 @@ fn five_seconds_of_crowding_are_booked_whole_and_the_hooks_go_again() {
 
 #[test]
 fn a_stall_of_40_ms_in_each_second_is_named_and_a_job_that_asked_to_wait_is_no_victim() {
-    let (directory, [service, neighbour, job]) = (scratch(), ["v", "a", "b"].map(Cgroup::new));
+    let (directory, all) = (scratch(), Cgroup::new("all"));
+    let [service, neighbour, job] = ["v", "a", "b"].map(|it| all.bare_child(it));
     let redis = Server::Redis.start(&service, directory.path());
     let agent =
         Agent::spawn(&mut agent_command(on_cpu(kprof(&[]), 1), directory.path()), directory.path());

@@ -80,7 +80,7 @@ fn a_command_starts_after_the_probes_and_ends_the_recording() {
     let mut command = cgroup.command(KPROF);
     command.arg("record").arg("--").arg(program("logger.c")).arg(log).args(["5", "10"]);
     let printed = stdout(command.current_dir(directory.path()));
-    assert!(printed.contains("Workloads"), "{printed}");
+    assert!(printed.contains("Who suffered"), "{printed}");
 
     let (elsewhere, as_nobody) = unprivileged();
     fs::copy(&output, elsewhere.path().join("copy.kprof")).unwrap();

@@ -62,12 +62,11 @@ fn capture(case: &str, directory: &Path) -> Value {
     };
     let all = Cgroup::new("case");
     let member = |parent: &Cgroup, name: &str| {
-        let mut cgroup = parent.child(name);
-        if place != "bare" {
-            cgroup.enable_controllers();
-        } else if cgroup.directories.len() > 1 {
-            fs::remove_dir(cgroup.directories.pop().unwrap()).unwrap();
+        if place == "bare" {
+            return parent.bare_child(name);
         }
+        let cgroup = parent.child(name);
+        cgroup.enable_controllers();
         cgroup
     };
     let [victim, neighbour, hog, bystander] =

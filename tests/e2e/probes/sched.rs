@@ -20,7 +20,8 @@ fn record_with_truth<const N: usize>(
 #[test]
 fn a_wait_for_a_cpu_is_split_among_those_who_ran_on_it() {
     let directory = scratch();
-    let [victim, small, large, elsewhere] = ["v", "a", "b", "c"].map(Cgroup::new);
+    let all = Cgroup::new("all");
+    let [victim, small, large, elsewhere] = ["v", "a", "b", "c"].map(|it| all.bare_child(it));
     let waiter = victim.play("hog", directory.path(), Some(0));
     let one = small.play("hog", directory.path(), Some(0));
     let three = large.play("three-hogs", directory.path(), Some(0));

@@ -6,37 +6,10 @@ use std::process::Stdio;
 
 use crate::support::*;
 
-pub const VICTIMS: [&str; 7] = ["redis", "postgres", "nginx", "sqlite", "cc", "git", "runc"];
-/// It saturates the disk, so it runs only in a guest.
-pub const DISK_HOG: &str = "stress-hdd";
-pub const NEIGHBOURS: [&str; 12] = [
-    "tar",
-    "rsync",
-    "find",
-    "rm",
-    "xz",
-    "make",
-    "stress-cache",
-    "stress-dir",
-    "stress-fork",
-    "monitor",
-    "churn",
-    DISK_HOG,
-];
-
 /// A program that runs until this is dropped.
 pub struct Running {
     pub cgroup: Cgroup,
-    /// That of the containers which it starts, if any.
-    pub container: Option<Container>,
     _parts: Vec<Box<dyn Any>>,
-}
-
-impl Running {
-    pub fn owns(&self, cgroup: &serde_json::Value) -> bool {
-        let path = cgroup.as_str().unwrap_or_default();
-        path == self.cgroup.path || self.container.as_ref().is_some_and(|it| path.ends_with(&it.id))
-    }
 }
 
 /// The files that they work on.
@@ -58,7 +31,7 @@ fn repeat(cgroup: &Cgroup, cpu: Option<usize>, directory: &Path, step: &str) -> 
 
 /// The file `victim/progress` grows with its work. A server's client is a part of it.
 pub fn victim(name: &str, directory: &Path, cpu: Option<usize>, pause: &str) -> Running {
-    let (cgroup, directory) = (Cgroup::new(name), directory.join("victim"));
+    let (cgroup, directory) = (Cgroup::new(name).bare(), directory.join("victim"));
     let container = (name == "runc").then(|| Container::new(&["runc"]));
     let mut _parts: Vec<Box<dyn Any>> = Vec::new();
     let mut load = |server: Server, amount| {
@@ -77,28 +50,21 @@ pub fn victim(name: &str, directory: &Path, cpu: Option<usize>, pause: &str) -> 
         _ => container.as_ref().unwrap().script(&["true"]),
     };
     _parts.insert(0, repeat(&cgroup, cpu, &directory, &format!("{step}; echo >>progress{pause}")));
-    Running { cgroup, container, _parts }
+    _parts.push(Box::new(container));
+    Running { cgroup, _parts }
 }
 
 pub fn neighbour(name: &str, directory: &Path, cpu: Option<usize>, pause: &str) -> Running {
-    let cgroup = Cgroup::new(name);
-    let container = (name == "churn").then(|| Container::new(&["runc"]));
+    let cgroup = Cgroup::new(name).bare();
     let step = match name {
-        "tar" => "tar -cf backup.tar tree; sync backup.tar".into(),
-        "rsync" => "rsync -a --ignore-times tree/ mirror".into(),
-        "find" => "find .. -ignore_readdir_race -newer main.c 2>&1 || :".into(),
-        "rm" => "mkdir -p copy; cp -r tree copy; rm -r copy".into(),
-        "xz" => "cat tree/*.h | xz -1".into(),
-        "make" => "make -s -j4".into(),
-        "monitor" => "ps -eLo pid,pss,wchan,args".into(),
-        "churn" => container.as_ref().unwrap().script(&["true"]),
-        DISK_HOG => {
-            "stress-ng -q -t 600 --hdd 4 --hdd-bytes 32M --hdd-write-size 4M --hdd-opts direct"
-                .into()
-        }
-        _ => format!("stress-ng -q -t 600 --{} 2", name.strip_prefix("stress-").unwrap()),
+        "tar" => "tar -cf backup.tar tree; sync backup.tar",
+        "rsync" => "rsync -a --ignore-times tree/ mirror",
+        "find" => "find .. -ignore_readdir_race -newer main.c 2>&1 || :",
+        "make" => "make -s -j4",
+        "monitor" => "ps -eLo pid,pss,wchan,args",
+        _ => "stress-ng -q -t 600 --cpu 6",
     };
     let _parts =
         vec![repeat(&cgroup, cpu, &directory.join("neighbour"), &format!("{step}{pause}"))];
-    Running { cgroup, container, _parts }
+    Running { cgroup, _parts }
 }

@@ -27,7 +27,7 @@ fn each_bad_file_gets_its_own_message_and_spares_the_output() {
         (vec![], "empty"),
         (good[..good.len() / 2].to_vec(), "truncated"),
         (edited(100, !good[100]), "corrupt"),
-        (edited(8, 2), "newer kprof"),
+        (edited(8, 3), "newer kprof"),
         (report(&fixture(), &["--format", "json"]).into_bytes(), "JSON report"),
     ];
     let output = directory.path().join("out");

@@ -60,7 +60,7 @@ fn the_diff_of_the_logger_and_its_fix_puts_fadvise_first() {
 fn hostile_names_stay_text_in_every_format() {
     let recording = hostile_recording();
     for format in ["text", "json", "folded", "svg", "html"] {
-        let export = recording.report(&["--format", format]);
+        let export = recording.report(&["--full", "--format", format]);
         assert!(export.contains("onerror=alert(2)"), "{format}");
         assert!(format == "json" || export.contains("onerror=alert(1)"), "{format}");
         assert!(!export.contains('\x1b') && !export.contains("a;b\n\x1b"), "{format}");

@@ -145,13 +145,10 @@ fn single_requests_keep_their_owner_and_merged_bytes_count() {
     let merges: f64 =
         about_device(&device.path, "stat").split_whitespace().nth(1).unwrap().parse().unwrap();
     assert!(merges > 1000.0, "{merges}");
+    let label = format!("{} rbps", about_device(&device.path, "dev"));
     for cgroup in [&single, &forward, &backward] {
-        assert_within(
-            0.05,
-            recording.counter(cgroup, "disk_bytes"),
-            f64::from(8 << 20),
-            &cgroup.path,
-        );
+        let read = &recording.workload(&cgroup.path)["tallies"]["disk_traffic"][&label];
+        assert_within(0.02, read.as_f64().unwrap(), f64::from(8 << 20), &cgroup.path);
     }
     let windows: Vec<Value> = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
     let list = |it: &Value, name: &str| it[name].as_array().unwrap().clone();

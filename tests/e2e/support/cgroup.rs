@@ -58,6 +58,19 @@ impl Cgroup {
         Self::create(format!("{}/{name}", self.path), directories.collect(), name)
     }
 
+    /// It has no CPU controller of its own, so each of its threads competes by itself.
+    pub fn bare_child(&self, name: &str) -> Self {
+        self.child(name).bare()
+    }
+
+    pub fn bare(mut self) -> Self {
+        if self.directories.len() > 1 {
+            let directory = self.directories.pop().unwrap();
+            directory.ancestors().take(self.depth).for_each(|it| _ = fs::remove_dir(it));
+        }
+        self
+    }
+
     pub fn with_read_limit(mut self, device: &str, requests: u32) -> Self {
         if let Some((mount, _)) = own_cgroup("blkio") {
             let directory = mount.join(&self.path[1..]);
