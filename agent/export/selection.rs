@@ -187,11 +187,12 @@ impl Selection {
         }
         let Some(subjects) = parties.subjects() else { return narrowed };
         let mut cut = narrowed.focus_on(&subjects);
-        // To pick a victim or a culprit is to ask for both sides of those lines.
+        // To pick a culprit alone is to ask where it made all others wait.
+        let is_about_others = self.cgroup.is_none() && self.victims.is_empty();
         cut.keep_only_evidence(
             subjects.iter().filter(|&&it| it).count(),
             findings,
-            self.cgroup.is_none(),
+            is_about_others,
         );
         cut.episodes = kept();
         Cow::Owned(cut)

@@ -10,34 +10,43 @@ use crate::profile::*;
 const BURSTS_AT_P99: f64 = 1.5;
 const ROUND_TRIP_NS: f64 = 50_000.0;
 
-/// `None` where it did no work to compare with.
-pub fn of(profile: &Profile, victim: WorkloadId) -> Option<f64> {
+/// For what one culprit took, and what nobody known did. `None` where it did no work to compare with.
+pub fn of(profile: &Profile, victim: WorkloadId, culprit: Option<WorkloadId>) -> Option<f64> {
     let (workload, wall_clock) = (profile.workload(victim), profile.duration_ns().max(1) as f64);
     let activity = Activity::of(workload);
     let lines = profile.blame.iter().filter(|it| it.cause.victim == victim);
     let alone = Time::of(&activity, lines.clone()).alone;
-    let losses = lines.filter(|it| Standing::of(&it.cause) == Standing::Wrong);
-    let lost: f64 = losses.map(|it| it.lost_ns as f64).sum();
+    let losses = lines.clone().filter(|Blame { cause, .. }| {
+        Standing::of(cause) == Standing::Wrong
+            && (cause.culprit == culprit || cause.culprit.is_none())
+    });
+    let lost: f64 = losses.clone().map(|it| it.lost_ns as f64).sum();
     let throughput = (alone > 0.0).then(|| 1.0 + lost / alone)?;
 
     let is_service = activity.is_service(lost, wall_clock);
     // The scheduler's accounts are exact, but miss the threads that have come and gone.
     let is_whole = activity.in_bursts >= activity.on_cpu() / 2.0;
     let ran = if is_whole { activity.in_bursts } else { activity.on_cpu() };
-    let p99_alone = BURSTS_AT_P99 * ran / activity.bursts + ROUND_TRIP_NS;
+    let p99_alone = BURSTS_AT_P99 * (ran + activity.own_io) / activity.bursts + ROUND_TRIP_NS;
+    // The histogram has all its stalls. Those behind its own threads follow from the others.
+    let foreign = lines.filter(|it| Standing::of(&it.cause) == Standing::Wrong);
+    let share = total(losses.clone().map(|it| it.stall_ns)) as f64
+        / total(foreign.map(|it| it.stall_ns)).max(1) as f64;
+    let longest = losses.map(|it| it.longest_ns).max().unwrap_or(0) as f64;
     let tail = || {
-        1.0 + p99_delay(workload, activity.bursts, wall_clock.max(activity.on_cpu())) / p99_alone
+        let delay = p99_delay(workload, activity.bursts, wall_clock.max(activity.on_cpu()), share);
+        1.0 + delay.min(2.0 * longest) / p99_alone
     };
     Some((100.0 * if is_service { tail().max(throughput) } else { throughput }).round() / 100.0)
 }
 
 /// The request that a stall begins with waits for all of it, and one that falls due meanwhile for
 /// what is left.
-fn p99_delay(workload: &Workload, bursts: f64, wall_clock: f64) -> f64 {
+fn p99_delay(workload: &Workload, bursts: f64, wall_clock: f64, share: f64) -> f64 {
     let histogram = workload.tallies.get(tally::STALLS).into_iter().flatten();
     let stalls: Vec<(f64, f64)> = histogram
         .filter_map(|(micros, &ns)| {
-            Some((micros.parse::<u32>().ok()?.max(1) as f64 * 1e3, ns as f64))
+            Some((micros.parse::<u32>().ok()?.max(1) as f64 * 1e3, share * ns as f64))
         })
         .collect();
     let share_delayed_by = |delay: f64| {

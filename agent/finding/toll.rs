@@ -286,7 +286,11 @@ impl Assessor {
             let surplus = (part.contested - most).max(0.0);
             (part.contested, part.wrong) = (part.contested - surplus, part.wrong - surplus);
         }
-        let waited = parts.iter().map(|it| it.wrong).sum::<f64>() / time.depth;
+        // Blocked by its own choice, as for a child or a grace period, it is not at leisure either.
+        let is_chosen =
+            |it: &&&Blame| matches!(it.cause.detail, Detail::Wait { on: Awaited::ByDesign, .. });
+        let chosen: f64 = lines.iter().filter(is_chosen).map(|it| it.lost_ns as f64).sum();
+        let waited = chosen + parts.iter().map(|it| it.wrong).sum::<f64>() / time.depth;
         // With threads at work on several CPUs, a request meets the stalls of one.
         let stall_threshold = activity
             .is_service(waited, wall_clock)

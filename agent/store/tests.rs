@@ -208,6 +208,17 @@ fn the_episodes_of_the_second_release_are_migrated_without_their_commands() {
     }
 }
 
+#[test]
+fn version_2_stays_readable() {
+    let directory = tempfile::tempdir().unwrap();
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/history-v2.db");
+    fs::copy(fixture, directory.path().join("history.db")).unwrap();
+    let store = open(directory.path());
+    let [finding] = &shown(&store.episodes(ALL, None).unwrap())[..] else { panic!() };
+    assert!(finding.id == "lock-holder" && finding.lost_ns > Some(3 * SECOND), "{finding:#?}");
+    assert_eq!(verdicts(&store, ALL)[0].lost_ns, finding.lost_ns);
+}
+
 fn verdicts(store: &Store, range: Range) -> Vec<crate::finding::Finding> {
     crate::finding::evaluate(&store.read(range, None).unwrap().unwrap())
 }

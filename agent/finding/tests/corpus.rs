@@ -115,7 +115,7 @@ impl Score {
             Some(culprit) => {
                 !is_guilty(culprit) || label == Label::Harmless && it.victims.contains(&case.victim)
             }
-            None => label == Label::Harmless,
+            None => label == Label::Harmless && it.victims.contains(&case.victim),
         };
         let has_false_name = warnings.iter().any(is_false);
         let estimate = right.and_then(|it| it.particulars.slowdown);

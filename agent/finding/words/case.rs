@@ -15,9 +15,10 @@ use crate::text::{duration, percent};
 const MAX_LISTED: usize = 3;
 /// Where one leads to the next, the first says most about the cause. It leads a finding from this
 /// share of the time that the heaviest has.
-const CAUSE_FIRST: [&[Resource]; 2] = [
-    &[Resource::Journal, Resource::Writeback, Resource::Disk],
-    &[Resource::Throttle, Resource::Cpu],
+const CAUSE_FIRST: [[Resource; 2]; 3] = [
+    [Resource::Journal, Resource::Disk],
+    [Resource::Writeback, Resource::Disk],
+    [Resource::Throttle, Resource::Cpu],
 ];
 const LEADING_SHARE: f64 = 0.33;
 
@@ -221,12 +222,21 @@ fn by_resource(lines: &[&Blame]) -> BTreeMap<Resource, u64> {
 
 fn leading(lines: &[&Blame]) -> Option<Resource> {
     let sums = by_resource(lines);
-    let (&heaviest, &most_ns) = sums.iter().max_by_key(|it| it.1)?;
-    let is_heavy = |it: &&Resource| {
-        sums.get(it).is_some_and(|&ns| ns as f64 >= LEADING_SHARE * most_ns as f64)
+    // At its own limit, to fill pages on a CPU is the other half of reclaiming them.
+    let resource_of = |Cause { victim, culprit, resource, detail, .. }: &Cause| match detail {
+        Detail::Eviction { on_cpu: true, .. }
+            if *culprit == Some(*victim) && sums.contains_key(&Resource::Reclaim) =>
+        {
+            Resource::Reclaim
+        }
+        _ => *resource,
     };
-    let related = CAUSE_FIRST.iter().find(|it| it.contains(&heaviest));
-    Some(related.and_then(|it| it.iter().find(is_heavy)).copied().unwrap_or(heaviest))
+    let sums = added_up(lines.iter().map(|it| (resource_of(&it.cause), it.lost_ns)));
+    let (&heaviest, &most_ns) = sums.iter().max_by_key(|it| it.1)?;
+    let causes = CAUSE_FIRST.iter().filter(|[_, effect]| *effect == heaviest);
+    let causes = causes.filter_map(|[cause, _]| Some((*sums.get(cause)?, *cause)));
+    let cause = causes.filter(|it| it.0 as f64 >= LEADING_SHARE * most_ns as f64).max();
+    Some(cause.map_or(heaviest, |it| it.1))
 }
 
 /// Such as `the heaviest of them: job-3 (12%), job-7 (9.0%)`.

@@ -98,7 +98,7 @@ fn of_time(
     let of_case = |case: &Case| of_resource(case).unwrap_or_else(|| stalled::describe(case));
     let mut finding = Finding { severity, ..of_storm.or_else(|| case.as_ref().map(of_case))? };
     if let Some(case) = &case {
-        finding.particulars.slowdown = slowdown::of(profile, case.victim());
+        finding.particulars.slowdown = slowdown::of(profile, case.victim(), culprit);
         case.complete(&mut finding);
     }
     chain::follow(profile, &mut finding);

@@ -84,6 +84,15 @@ fn files_of_every_version_open_whole_with_their_verdicts() {
 }
 
 #[test]
+fn version_2_stays_readable() {
+    let profile = fixture("profile-v2.kprof");
+    let [episode] = &profile.episodes.as_ref().unwrap()[..] else { panic!() };
+    let finding = crate::finding::of_whole(episode).unwrap();
+    assert_eq!((&*finding.id, finding.lost_ns), ("lock-holder", Some(4_421_661_993)));
+    assert!(!finding.particulars.culprit_stack.is_empty() && !profile.counts.is_empty());
+}
+
+#[test]
 fn episodes_survive_the_trip_with_their_evidence() {
     let mut profile = incident();
     profile.episodes = Some(crate::finding::episodes(&profile).into_owned());

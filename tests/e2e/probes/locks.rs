@@ -7,7 +7,9 @@ use crate::support::*;
 pub fn wait_until_blocked(process: &Process) {
     wait_until("it waits for the lock", || {
         let stack = std::fs::read_to_string(format!("/proc/{}/stack", process.0.id()));
-        stack.unwrap().lines().next().is_some_and(|leaf| leaf.contains("write_iter"))
+        // Old kernels show the lock's own function first.
+        let leaf = stack.unwrap().lines().find(|it| !it.contains("rwsem_down")).map(String::from);
+        leaf.is_some_and(|it| it.contains("write_iter"))
     });
 }
 

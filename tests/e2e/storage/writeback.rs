@@ -15,7 +15,11 @@ fn a_sync_waits_for_the_dirtier_and_commits_wait_for_the_sync() {
     let _caller = caller.repeat(disk.path(), "sync");
     let (recording, _) = record_with_rate(8, || 0.0);
 
-    verdict(&recording, "writeback-stall", &caller, &dirtier);
+    // The dirtier fills the journal too, and its one finding is named after the heavier of the two.
+    let [finding] = verdicts(&recording, &caller, &dirtier)[..] else {
+        panic!("{}", recording.text())
+    };
+    assert_says(finding, "resources", "writeback");
     assert_says(verdict(&recording, "writeback-stall", &committer, &caller), "fix", "syncfs");
     let text = recording.text();
     assert!(!is_accused(&recording, &bystander) && !is_accused(&recording, &committer), "{text}");
