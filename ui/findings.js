@@ -112,8 +112,8 @@ export function parties({ processes, object, slowdown, longest_stall_ns }) {
       .map(describe)
       .join(", "),
   ]);
-  return [["harm", felt.filter(Boolean).join(", ")], ...sides, ["object", object]].flatMap(([title, text]) =>
-    text ? [printable(`${title}: ${text}`)] : [],
+  return [["harm", felt.filter(Boolean).join(", ")], ...sides, ["object", object]].flatMap(
+    ([title, text]) => (text ? [printable(`${title}: ${text}`)] : []),
   );
 }
 

@@ -2,9 +2,10 @@
 //! whom. This leaves out what a workload would wait alone, asked for, or owes by its weight.
 
 use std::cmp::Reverse;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::fair_share::{self, Rival};
 use super::stretch::{Activity, Stretch};
@@ -191,6 +192,8 @@ impl Toll {
 pub struct Assessor {
     /// By workload: the most bytes a second that it has lately written.
     writers: FxHashMap<Arc<str>, f64>,
+    /// By a hash of victim, culprit and resource: for how many more seconds that stands.
+    wronged: FxHashMap<u64, f64>,
     /// Remarks count as wrongs, which is for info findings.
     pub with_remarks: bool,
 }
@@ -206,16 +209,38 @@ impl Assessor {
             .filter(|(_, lines)| lines.iter().map(|it| it.lost_ns as f64).sum::<f64>() >= least_ns);
         let mut tolls: FxHashMap<WorkloadId, Toll> =
             victims.map(|(&victim, lines)| (victim, self.toll(stretch, victim, lines))).collect();
-        // A victim stands in its culprit's way too.
+        self.settle_fights(stretch, &mut tolls);
+        let mut tolls = Vec::from_iter(tolls.into_values());
+        tolls.sort_by_key(|it| it.victim);
+        tolls
+    }
+
+    /// A victim stands in its culprit's way too. Once one side is clearly the victim, it stays so
+    /// until the other clearly is.
+    fn settle_fights(&mut self, stretch: &Stretch, tolls: &mut FxHashMap<WorkloadId, Toll>) {
+        self.wronged.retain(|_, seconds| {
+            *seconds -= stretch.seconds;
+            *seconds > 0.0
+        });
+        let path = |id| &stretch.profile.workload(id).identity.cgroup;
+        let key = |victim, culprit, on| FxBuildHasher.hash_one((path(victim), path(culprit), on));
         let mut lesser_sides = Vec::new();
         for toll in tolls.values() {
-            for (position, part) in toll.parts.iter().enumerate() {
+            for (position, part @ &Part { resource, .. }) in toll.parts.iter().enumerate() {
                 let suffering = part.wrong.max(part.stalls) / toll.time.alone.max(1.0);
                 let other = part.culprit.filter(|&it| it != toll.victim && suffering > 0.0);
-                let reverse = other.and_then(|it| tolls.get(&it));
-                if reverse.is_some_and(|it| {
-                    it.suffering(toll.victim, part.resource) >= FIGHT_RATIO * suffering
-                }) {
+                let Some(other) = other else { continue };
+                let reverse =
+                    tolls.get(&other).map_or(0.0, |it| it.suffering(toll.victim, resource));
+                let was_culprit = || self.wronged.contains_key(&key(other, toll.victim, resource));
+                if suffering >= FIGHT_RATIO * reverse {
+                    if toll.weight(part) >= 1.0 {
+                        self.wronged.insert(key(toll.victim, other, resource), MEMORY);
+                    }
+                } else if reverse >= FIGHT_RATIO * suffering
+                    || was_culprit()
+                        && !self.wronged.contains_key(&key(toll.victim, other, resource))
+                {
                     lesser_sides.push((toll.victim, position));
                 }
             }
@@ -225,9 +250,6 @@ impl Assessor {
                 (part.wrong, part.stalls) = (0.0, 0.0);
             }
         }
-        let mut tolls = Vec::from_iter(tolls.into_values());
-        tolls.sort_by_key(|it| it.victim);
-        tolls
     }
 
     fn note_writers(&mut self, stretch: &Stretch) {

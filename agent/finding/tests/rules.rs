@@ -51,6 +51,24 @@ fn the_one_who_suffers_more_is_not_named_in_return() {
     assert_eq!(verdicts(&sketch), [("lock-holder", Severity::Critical, Some("/a".into()))]);
 }
 
+#[test]
+fn a_victim_is_not_named_in_return_when_the_fight_is_even_for_a_while() {
+    let mut judge = Judge::default();
+    let mut accused = std::collections::BTreeSet::new();
+    for (window, in_return) in [(0, 1), (1, 4)] {
+        let mut sketch = running(&[("/v", 4), ("/a", 4)]);
+        sketch.blame("/v", Some("/a"), Resource::Lock, 5 * SECOND);
+        sketch.blame("/a", Some("/v"), Resource::Lock, in_return * SECOND);
+        sketch
+            .profile_mut()
+            .slices
+            .iter_mut()
+            .for_each(|it| it.start_unix_ns += window * 10 * SECOND);
+        accused.extend(judge.add(sketch.profile()).into_iter().flat_map(|it| it.finding.culprit));
+    }
+    assert_eq!(Vec::from_iter(accused), ["/a"]);
+}
+
 fn crowd(sketch: &mut Sketch, victim: &str, culprit: &str, tenths: u64) {
     sketch.blame(victim, Some(culprit), Resource::Cpu, tenths * SECOND / 10).cause.detail =
         Detail::RunQueue(Behind::Workload);

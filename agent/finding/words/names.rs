@@ -110,10 +110,16 @@ pub fn harm_line(profile: &Profile, Blame { cause, lost_ns, events, .. }: &Blame
 /// Such as `12 workloads under /jobs`, where it stands for several.
 fn family_name(Workload { identity, tallies, .. }: &Workload) -> Option<String> {
     let members = tallies.get(counter::tally::MEMBERS)?;
+    // Its identity is that of the heaviest.
+    let is_mostly_one = members.get(identity.name.as_str()).is_some_and(|&ns| {
+        identity.name != reduce::OTHER && ns >= total(members.values().copied()) / 4 * 3
+    });
+    if identity.owner.is_some() && is_mostly_one {
+        return None;
+    }
     let number = match (members.len() as u64, members.contains_key(reduce::OTHER)) {
         (1, true) => "many".into(),
         (listed, true) => format!("over {}", count(listed - 1)),
-        (1, false) if identity.owner.is_some() => return None,
         (1, false) => return members.keys().next().map(ToString::to_string),
         (listed, false) => count(listed),
     };
