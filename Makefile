@@ -4,7 +4,7 @@ export PATH := $(HOME)/.cargo/bin:$(PATH)
 SCENARIO ?= lock
 # Quick to build, with overflow checks. The benchmarks measure what users install.
 PROFILE := quick
-bench bench-agent: PROFILE := release
+bench: PROFILE := release
 # Prints the path of the end-to-end tests' binary.
 E2E = $(call E2E_UNDER,)
 E2E_UNDER = $$($(1) cargo test --locked --profile $(PROFILE) --test e2e --no-run --message-format json | \
@@ -83,10 +83,13 @@ corpus: deps-test ## Capture the judge's corpus anew, on this kernel and in a gu
 bench: deps-all ## Measure the overhead beside other profilers, and the speed of reports
 	$(SUDO) env KPROF_BENCH_PEERS="$$(tests/peers)" $(E2E) $(RUN_IGNORED) bench::overhead bench::disk bench::fleet bench::start bench::script bench::tables ten_live_tabs
 	$(SUDO) tests/guest/run 6.12 $(E2E) $(RUN_IGNORED) bench::tiers
+	$(SUDO) tests/guest/run --append preempt=full 6.12 $(E2E) $(RUN_IGNORED) bench::starved
 	cargo test --locked --release --lib -- $(RUN_IGNORED) bench_
 
-bench-agent: deps-test ## Measure the agent beside 500 busy cgroups (KPROF_BENCH_MINUTES=20)
-	$(SUDO) $(E2E) $(RUN_IGNORED) bench::agent --skip ten_live_tabs
+bench-agent: deps-test ## Keep 500 cgroups busy in guests, thrice with the agent and once without (an hour)
+	for part in beside_500 with_no_agent beside_500 beside_500; do \
+		$(SUDO) tests/guest/run --timeout 1190 newest $(E2E) $(RUN_IGNORED) $$part || exit; \
+	done
 
 deps-build deps-test deps-all deps-arm64 deps-kernel:
 	@scripts/install-deps $(@:deps-%=%)

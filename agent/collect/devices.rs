@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::multipath::Paths;
 use crate::profile::DeviceNumber;
 use crate::raw::{History, Storage};
 use crate::workload::Mount;
@@ -22,6 +23,7 @@ pub struct Devices {
     read_at: Option<Instant>,
     /// Those that were in use when the mounts were last read.
     seen: BTreeSet<DeviceNumber>,
+    pub paths: Paths,
 }
 
 impl Devices {
@@ -57,6 +59,7 @@ impl Devices {
 
     fn read_mounts(&mut self) {
         self.mounts.clear();
+        self.paths = Paths::default();
         for process in ["1", "self"] {
             for mount in Mount::all_of(process) {
                 let device = match mount.kind.as_str() {
@@ -114,8 +117,10 @@ impl Devices {
         beneath.extend(
             read(directory.join("loop/backing_file")).and_then(|file| self.device_holding(&file)),
         );
-        let itself = directory.join("mq").exists().then_some(device);
-        itself
+        // An NVMe namespace stands for its paths, which have the queues.
+        let has_queues = ["mq", "nsid"].iter().any(|file| directory.join(file).exists());
+        has_queues
+            .then_some(device)
             .into_iter()
             .chain(beneath.into_iter().flat_map(|it| self.disks_of(it, depth + 1)))
             .collect()

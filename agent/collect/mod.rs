@@ -12,6 +12,7 @@ mod interrupts;
 pub mod isolation;
 mod kernel_caches;
 mod memory;
+mod multipath;
 mod overhead;
 mod rest;
 mod samples;
@@ -362,7 +363,10 @@ impl Collector {
                 self.count_dropped("ledger_overflow", count.max(1));
             }
             match key.meaning() {
-                Some(Meaning::Event(event)) => {
+                Some(Meaning::Event(mut event)) => {
+                    if let Some(disk) = event.disk_mut() {
+                        *disk = self.devices.paths.namespace_of(*disk);
+                    }
                     entries.push(self.in_naming_hierarchy(Entry { cgroup, event, amount, count }))
                 }
                 Some(Meaning::Departure { id, wait }) => {

@@ -216,6 +216,16 @@ impl Event {
         }
     }
 
+    pub fn disk_mut(&mut self) -> Option<&mut DeviceNumber> {
+        match self {
+            Event::Blocked(Blocked { device: disk, .. })
+            | Event::Submitted(Requests { disk, .. })
+            | Event::Queued(Requests { disk, .. })
+            | Event::Completed(Requests { disk, .. }) => Some(disk),
+            _ => None,
+        }
+    }
+
     /// The cgroup that it names besides the one in which it happened.
     pub fn other_side(self) -> Option<CgroupId> {
         match self {

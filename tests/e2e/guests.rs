@@ -9,6 +9,8 @@ use crate::support::*;
 const SMALL_TABLE: &str = "small_table";
 /// The storage tests that the host runs.
 const IN_MEMORY: [&str; 2] = ["light_users", "writeback_belongs_to"];
+const NVME: &str = "an_nvme_namespace";
+const ZSWAP: &str = "from_zswap";
 const FROZEN: &str = "a_frozen_cgroup";
 
 /// What differs most between kernels. `KPROF_TEST_EVERY_PROBE=1` runs all of `probes::` instead.
@@ -76,7 +78,17 @@ fn linux_6_12() {
 fn storage() {
     run_in_guest(
         &["6.12"],
-        &["storage::", "--skip", "accuracy", "--skip", IN_MEMORY[0], "--skip", IN_MEMORY[1]],
+        &[
+            "storage::",
+            "--skip",
+            "accuracy",
+            "--skip",
+            NVME,
+            "--skip",
+            IN_MEMORY[0],
+            "--skip",
+            IN_MEMORY[1],
+        ],
     );
 }
 
@@ -90,6 +102,8 @@ fn memory_and_tables_with_the_multi_generational_lru() {
         "accuracy",
         "--skip",
         "memory_and_swap",
+        "--skip",
+        ZSWAP,
     ];
     run_in_guest(&["--memory", "1024", "--append", "psi=0", "6.12"], &tests);
 }
@@ -173,6 +187,12 @@ mod matrix {
     #[ignore = "make test-kernels"]
     fn sched_ext() {
         run_in_guest(&["6.12"], &["under_sched_ext"]);
+    }
+
+    #[test]
+    #[ignore = "make test-kernels"]
+    fn nvme_multipath_and_zswap() {
+        run_in_guest(&["--device", "nvme", "6.12"], &[NVME, ZSWAP]);
     }
 
     #[test]

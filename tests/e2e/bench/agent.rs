@@ -9,17 +9,21 @@ use crate::support::*;
 
 const CGROUPS: usize = 500;
 
-/// CPU seconds of a process and the children that it has reaped.
-fn cpu_seconds(pid: u32) -> f64 {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(4);
-    ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
-}
-
-/// Every cgroup spins. Each second two are replaced, and ten short processes come and go.
 #[test]
 #[ignore = "make bench-agent"]
 fn beside_500_busy_cgroups() {
+    keep_a_fleet_busy(true);
+}
+
+#[test]
+#[ignore = "make bench-agent"]
+fn the_same_with_no_agent() {
+    keep_a_fleet_busy(false);
+}
+
+/// Every cgroup spins. Each second two are replaced, and ten short processes come and go.
+fn keep_a_fleet_busy(has_agent: bool) {
+    assert!(guest().is_some(), "hundreds of busy tasks need a guest, which keeps a console");
     let (directory, parent) = (scratch(), Cgroup::new("fleet"));
     parent.child("warm-up").enable_controllers();
     let mut serial = 0;
@@ -32,16 +36,16 @@ fn beside_500_busy_cgroups() {
     let mut fleet: VecDeque<_> =
         (0..CGROUPS).map(|_| start_one()).inspect(|(it, _)| it.signal(libc::SIGSTOP)).collect();
     fleet.iter().for_each(|(process, _)| process.signal(libc::SIGCONT));
-    let mut command = kprof(&["agent", "--listen", "127.0.0.1:0", "--data-dir"]);
-    let agent = Process::spawn(command.arg(directory.path()).stdout(Stdio::null()));
-    let (pid, jobs) = (agent.0.id(), Cgroup::new("jobs"));
+    let mut agent = has_agent.then(|| {
+        let mut command = kprof(&["agent", "--listen", "127.0.0.1:0", "--data-dir"]);
+        Process::spawn(command.arg(directory.path()).stdout(Stdio::null()))
+    });
+    let (pid, jobs) = (agent.as_ref().map(|it| it.0.id()), Cgroup::new("jobs"));
 
-    println!(
-        "\n| Minute | CPU, of one core | Memory with BPF maps: median | Peak | Open files | History |"
-    );
-    println!("|---|---|---|---|---|---|");
-    for minute in 1..=setting("KPROF_BENCH_MINUTES", 20) {
-        let (began, cpu) = (Instant::now(), cpu_seconds(pid));
+    println!("\n| Minute | Memory with BPF maps: median | Peak | Open files | History |");
+    println!("|---|---|---|---|---|");
+    for minute in 1..=setting("KPROF_BENCH_MINUTES", 15) {
+        let began = Instant::now();
         let mut memory = Vec::new();
         while began.elapsed() < Duration::from_secs(60) {
             let second = Instant::now();
@@ -52,21 +56,20 @@ fn beside_500_busy_cgroups() {
                 fleet.extend([start_one(), start_one()]);
             });
             (0..10).for_each(|_| _ = stdout(jobs.command("ls").arg("/usr")));
-            memory.push(memory_mib(pid));
+            memory.extend(pid.map(memory_mib));
             std::thread::sleep(Duration::from_secs(1).saturating_sub(second.elapsed()));
         }
-        let share = 100.0 * (cpu_seconds(pid) - cpu) / began.elapsed().as_secs_f64();
+        let Some(pid) = pid else { continue };
         let peak = memory.iter().copied().fold(0.0, f64::max);
         let [_, median, _] = quartiles(memory);
         let files = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count();
         let stored = fs::read_dir(directory.path()).unwrap().flatten().flat_map(|it| it.metadata());
         let history = stored.map(|it| it.len()).sum::<u64>() as f64 / 1048576.0;
-        println!(
-            "| {minute} | {share:.2}% | {median:.1} MiB | {peak:.1} MiB | {files} | {history:.1} MiB |"
-        );
+        println!("| {minute} | {median:.1} MiB | {peak:.1} MiB | {files} | {history:.1} MiB |");
     }
     println!("{} cgroups were replaced", serial - CGROUPS);
     fleet.iter().for_each(|(process, _)| process.signal(libc::SIGKILL));
+    assert!(agent.iter_mut().all(|it| it.0.try_wait().unwrap().is_none()), "the agent ended");
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod disk;
 mod fleet;
 mod overhead;
 mod peers;
+mod starved;
 mod tables;
 mod tiers;
 

@@ -150,6 +150,32 @@ fn one_that_only_holds_memory_is_named_and_so_is_a_stream() {
 }
 
 #[test]
+#[ignore = "runs in a guest: it needs memory pressure"]
+fn pages_that_come_back_from_zswap_are_an_eviction_too() {
+    let swapped_in = |name: &str| -> u64 {
+        let counters = fs::read_to_string("/proc/vmstat").unwrap();
+        counters.lines().find_map(|it| it.strip_prefix(name)?.trim().parse().ok()).unwrap()
+    };
+    let zswap = "/sys/module/zswap/parameters/enabled";
+    in_guest(&format!("echo 1 >{zswap}; mkswap -q {0}; swapon {0}", capped_device()));
+    let node = Node::new("96M");
+    let running = (node.victim.hold("56", "touch"), node.start_bystander());
+    let before = ["zswpin", "pswpin"].map(swapped_in);
+    let recorder = Recorder::start(&PROBES);
+    let culprit = node.culprit.hold("64", "touch");
+    sleep_seconds(6);
+    let recording = recorder.stop();
+    let after = ["zswpin", "pswpin"].map(swapped_in);
+    drop((running, culprit));
+    in_guest(&format!("swapoff -a; echo 0 >{zswap}"));
+
+    assert!(after[0] - before[0] > 100 * (after[1] - before[1]), "{before:?} to {after:?}");
+    let lost = |culprit| recording.lost(&node.victim, "eviction", culprit);
+    assert!(lost(Some(&node.culprit)) > 0.7 * lost(None), "{}", recording.text());
+    assert!(lost(None) > 0.05 * recording.duration_ns(), "{}", recording.text());
+}
+
+#[test]
 #[ignore = "make accuracy"]
 fn accuracy() {
     let rounds: usize = std::env::var("KPROF_TEST_ROUNDS").map_or(5, |it| it.parse().unwrap());

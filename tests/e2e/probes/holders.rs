@@ -118,6 +118,14 @@ fn a_spinlocks_wait_goes_to_its_holder_and_not_to_fellow_waiters() {
     assert_within(0.3, lost(None), spent, "the waiters' own clocks");
     assert!(lost(Some(&holder)) > 0.5 * lost(None));
     assert_ne!(recording.finding("lock-holder", &holder)["severity"], "info");
+    if victims.iter().any(|it| recording.share("wait", it, &["pv_queued_spin_lock"]) > 0.9) {
+        let is_measured = |it: &&serde_json::Value| {
+            it["resource"] == "lock"
+                && it["culprit"] == holder.path.as_str()
+                && it["basis"] == "measured"
+        };
+        assert_eq!(recording.list("blame").iter().find(is_measured), None);
+    }
     // An emulated CPU often stops in the middle of the holder's short turns, which then are long too.
     let in_long_turn = recording.share("cause", &holder, &["watch_anew", "fsnotify"]);
     assert!(in_long_turn > if guest().is_some() { 0.5 } else { 0.8 }, "{in_long_turn}");

@@ -8,6 +8,7 @@ mod fadvise;
 mod file_locks;
 mod holders;
 mod locks;
+mod missed;
 mod sched;
 mod stalls;
 
