@@ -173,8 +173,10 @@ pub fn describe(lock: LockType, stack: Option<&Stack>) -> Lock {
         LockType::OwnMmap => (LockKind::Rwsem, Some(LockName::Mmap)),
         LockType::Any(kind) => {
             let takes_it = |sites| site.is_some_and(|site| begins_with(site, sites));
+            // PREEMPT_RT builds every kind on an rt_mutex.
+            let fits = |of_kind| of_kind == kind || kind == LockKind::RtMutex;
             let known =
-                WELL_KNOWN.iter().find(|&&(_, of_kind, sites)| of_kind == kind && takes_it(sites));
+                WELL_KNOWN.iter().find(|&&(_, of_kind, sites)| fits(of_kind) && takes_it(sites));
             (kind, known.map(|&(name, ..)| name))
         }
     };
@@ -227,6 +229,10 @@ mod tests {
         assert_eq!(
             name(LockKind::Spinlock, &["iterate_dir", "_raw_spin_lock"]),
             "spinlock at iterate_dir"
+        );
+        assert_eq!(
+            name(LockKind::RtMutex, &["do_unlinkat", "rwbase_write_lock"]),
+            "directory lock (rt_mutex at do_unlinkat)"
         );
         assert_eq!(describe(LockType::OwnMmap, None).to_string(), "mmap_lock (rwsem)");
     }

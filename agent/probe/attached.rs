@@ -372,8 +372,8 @@ fn load(
         return Ok((object, refused));
     }
 
-    let simplest = BTreeSet::from(["cgroup_removed", "task_made", catalog::CPU_SAMPLER]);
-    if let Some(error) = simplest
+    // With neither of these, the little that would load is no recording.
+    if let Some(error) = [catalog::CPU_SAMPLER, "sched_switched"]
         .iter()
         .map(|&it| Object::load(&[it].into(), constants).err())
         .reduce(Option::and)

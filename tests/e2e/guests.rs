@@ -186,7 +186,7 @@ mod matrix {
     #[test]
     #[ignore = "make test-kernels"]
     fn sched_ext() {
-        run_in_guest(&["6.12"], &["under_sched_ext"]);
+        run_in_guest(&["newest"], &["under_sched_ext"]);
     }
 
     #[test]
