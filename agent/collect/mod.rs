@@ -37,7 +37,7 @@ use crate::probe::feeds::{CgroupFeed, Sweep};
 use crate::probe::ledger::{Ledger, Total};
 use crate::probe::object::Constants;
 use crate::probe::types::{feature, sweep};
-use crate::probe::{cpus, host_mitigations, privileges, trial};
+use crate::probe::{cpus, host_mitigations, perf, privileges, trial};
 use crate::profile::counter::fact;
 use crate::profile::{Coverage, Host, Mode, ProbeState, Slice};
 use crate::raw::{CgroupId, Entry, Event, Party, RawSlice, Window};
@@ -165,7 +165,10 @@ impl Collector {
             dropped: BTreeMap::new(),
         };
         for &cpu in cpus.iter().filter(|cpu| !spared.contains(cpu)) {
-            collector.open_stack_buffer(cpu).with_context(privileges::perf_refusal)?;
+            match collector.open_stack_buffer(cpu) {
+                Err(error) if error.downcast_ref().is_some_and(perf::is_offline) => {}
+                opened => opened.with_context(privileges::perf_refusal)?,
+            }
         }
         collector.overhead.apply(&mut collector.attached);
         collector.focus_on_targets()?;

@@ -36,6 +36,11 @@ fn open_in(
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
+/// What a software event gets on a CPU that is on its way out, even while that is listed as online.
+pub fn is_offline(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(libc::ENODEV)
+}
+
 /// The event sits on one CPU, but its program runs on all.
 pub fn open_tracepoint(id: u64) -> Result<OwnedFd> {
     let (online, isolated) = (cpus::online()?, cpus::isolated());

@@ -48,11 +48,12 @@ impl Sampler {
     /// Replaces any earlier event on this CPU.
     pub fn open(&mut self, object: &Object, cpu: u32) -> Result<()> {
         self.cpus.remove(&cpu);
+        let is_hardware = self.event.kind != PERF_TYPE_SOFTWARE;
         let event = match perf::open_sampler(&self.event, self.frequency, cpu) {
+            Err(error) if !is_hardware && perf::is_offline(&error) => return Ok(()),
             Err(_) if !cpus::online()?.contains(&cpu) => return Ok(()),
             opened => opened.map_err(|error| explain(&self.event, &error))?,
         };
-        let is_hardware = self.event.kind != PERF_TYPE_SOFTWARE;
         let hardware = is_hardware.then(|| event.try_clone()).transpose()?.map(File::from);
         let _link = perf::attach(&object.program(self.program)?, event, self.cookie)?;
         self.cpus.insert(cpu, Attached { _link, hardware, times: (0, 0) });
