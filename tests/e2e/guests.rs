@@ -150,7 +150,10 @@ fn linux_5_10() {
 }
 
 fn torture(kernel: &str) {
-    run_in_guest(&["--cpus", "3", "--timeout", "1800", kernel], &["torture::"]);
+    // It patches a trampoline at each detach, which QEMU's threads get wrong: see docs/security.md.
+    let threads = if kernel == "newest" { "single" } else { "multi" };
+    let options = ["--cpus", "3", "--threads", threads, "--timeout", "1800", kernel];
+    run_in_guest(&options, &["torture::"]);
 }
 
 #[test]
