@@ -66,7 +66,7 @@ fn check(disk: &Disk, victim: &str, neighbour: &str, shares_a_cpu: bool) {
 fn a_few_pairs_get_the_right_verdict() {
     let disk = Disk::prepare();
     check(&disk, "redis", "workers", true);
-    check(&disk, "git", "make", true);
+    check(&disk, "cc", "make", true);
     check(&disk, "nginx", "monitor", false);
 }
 
