@@ -27,6 +27,9 @@ pub const MENTION: f64 = 0.4;
 
 /// The CUSUM's decision interval, in seconds times the level above 1.
 pub const DECISION_INTERVAL: f64 = 1.0;
+/// The same for stalls. Three of a scheduler's slices fill a second's allowance, so chance alone
+/// moves their level by about 1. At 5, real harm of a few seconds is missed.
+pub const STALL_DECISION_INTERVAL: f64 = 3.0;
 /// Seconds of trouble before a warning, which takes three slices. Nobody can act on a blip.
 pub const PERSISTENCE: f64 = 2.5;
 /// A sum that needs no persistence: the victim has stood still for over a second.
@@ -42,7 +45,8 @@ pub const MOST_OF_IT: f64 = 0.6;
 
 // Who
 
-/// Of what a victim lost to known culprits, for one to be named alone. It stays named down to half.
+/// Of what a victim lost to known culprits or for a CPU, for one to be named alone. It stays named
+/// down to half.
 pub const CULPRIT_SHARE: f64 = 0.3;
 /// The same for the workloads beneath one cgroup together.
 pub const FAMILY_SHARE: f64 = 0.6;

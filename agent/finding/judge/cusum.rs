@@ -16,7 +16,7 @@ pub struct Cusum {
 
 impl Cusum {
     /// Trouble that `is_doubtful` raises no alarm until some that is not follows it.
-    pub fn add(&mut self, level: f64, seconds: f64, is_doubtful: bool) {
+    pub fn add(&mut self, level: f64, seconds: f64, is_doubtful: bool, decision_interval: f64) {
         let most = if self.is_alarmed { self.patience() } else { MEMORY };
         self.sum = (self.sum + (level - 1.0) * seconds).min(most);
         if level >= 1.0 {
@@ -30,7 +30,7 @@ impl Cusum {
             *self = Cusum::default();
         }
         self.is_alarmed |=
-            self.sum >= DECISION_INTERVAL && self.troubled - self.doubtful >= PERSISTENCE;
+            self.sum >= decision_interval && self.troubled - self.doubtful >= PERSISTENCE;
     }
 
     pub fn end_doubt(&mut self) {

@@ -2,6 +2,7 @@
 
 use super::cusum::Cusum;
 use super::suspects::Suspects;
+use crate::finding::thresholds::{DECISION_INTERVAL, STALL_DECISION_INTERVAL};
 use crate::finding::toll::Levels;
 use crate::profile::{Severity, Slice};
 
@@ -22,9 +23,9 @@ impl Detector {
     /// Returns whether the slice was troubled.
     pub fn add(&mut self, slice: Slice, levels: Levels, is_doubtful: bool) -> bool {
         let seconds = slice.duration_ns as f64 / 1e9;
-        self.throughput.add(levels.throughput, seconds, is_doubtful);
-        self.tail.add(levels.tail, seconds, is_doubtful);
-        self.critical.add(levels.critical, seconds, is_doubtful);
+        self.throughput.add(levels.throughput, seconds, is_doubtful, DECISION_INTERVAL);
+        self.tail.add(levels.tail, seconds, is_doubtful, STALL_DECISION_INTERVAL);
+        self.critical.add(levels.critical, seconds, is_doubtful, DECISION_INTERVAL);
         self.throughput.alarm_at_a_standstill();
         let is_troubled = levels.highest() >= 1.0;
         if is_troubled {
@@ -59,5 +60,23 @@ impl Detector {
     /// In seconds.
     pub fn patience(&self) -> f64 {
         self.throughput.patience().max(self.tail.patience())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stalls_near_their_threshold_must_last_longer_than_those_far_above_it() {
+        let seconds_to_warn = |tail| {
+            let mut detector = Detector::default();
+            let slice = Slice { start_unix_ns: 0, duration_ns: 1_000_000_000 };
+            (1..60).find(|_| {
+                detector.add(slice, Levels { tail, ..Levels::default() }, false);
+                detector.severity().is_some()
+            })
+        };
+        assert_eq!([4.0, 1.25, 0.9].map(seconds_to_warn), [Some(3), Some(12), None]);
     }
 }

@@ -73,10 +73,13 @@ impl Suspects {
         let known = || self.all.iter().filter(|(topic, _)| topic.culprit != Culprit::Unknown);
         let sum =
             |weights: &mut dyn Iterator<Item = f64>| weights.sum::<f64>().max(f64::MIN_POSITIVE);
-        let (whole, of_known) = (
-            sum(&mut self.all.values().map(|it| it.weight)),
-            sum(&mut known().map(|it| it.1.weight)),
-        );
+        // A lock's unknown holder may be the known one. Whoever else had the CPU is someone else.
+        let mut others = self
+            .all
+            .iter()
+            .filter(|(topic, it)| topic.culprit != Culprit::Unknown || it.resource == Resource::Cpu)
+            .map(|it| it.1.weight);
+        let (whole, of_known) = (sum(&mut self.all.values().map(|it| it.weight)), sum(&mut others));
         // One that alone would raise no warning is named only if it did much of all the harm.
         let reaches = |topic: &Topic, weight: f64, share: f64| {
             let share = if self.named.contains(topic) { share / 2.0 } else { share };

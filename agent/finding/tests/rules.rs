@@ -84,6 +84,15 @@ fn warnings(sketch: &Sketch) -> Vec<(&'static str, Severity, Option<String>)> {
 }
 
 #[test]
+fn one_that_is_seen_in_a_nameless_crowd_is_not_its_culprit() {
+    let mut sketch = running(&[("/v", 0), ("/a", 0)]);
+    sketch.blame("/v", None, Resource::Cpu, 8 * SECOND).cause.detail =
+        Detail::RunQueue(Behind::ManyWorkloads);
+    crowd(&mut sketch, "/v", "/a", 20);
+    assert_eq!(warnings(&sketch), [("cpu-crowding", Severity::Critical, None)]);
+}
+
+#[test]
 fn a_job_is_wronged_only_by_less_than_its_weights_share() {
     let beside_three = |ran: u64, weight| {
         let mut sketch = running(&[("/v", ran), ("/a", 10 - ran)]);
