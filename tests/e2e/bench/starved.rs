@@ -3,12 +3,14 @@
 use crate::agent::harness::{Agent, agent_command};
 use crate::support::*;
 
+type Starve = fn(&Cgroup);
+
 #[test]
 #[ignore = "make bench"]
 fn a_workloads_worst_stall() {
     let [workload, rival] = ["v", "a"].map(Cgroup::new);
     let mut mapper = started(&mut on_cpu(workload.program("mapper.c", "30000".as_ref(), &[]), 0));
-    let ways: [(&str, fn(&Cgroup)); 3] = [
+    let ways: [(&str, Starve); 3] = [
         ("Free", |_| {}),
         ("Limited to 5% of a CPU", |it| it.set_cpu_quota(5000)),
         ("With the least weight", Cgroup::set_least_cpu_weight),
