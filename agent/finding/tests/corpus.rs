@@ -192,6 +192,5 @@ fn the_corpus_gets_the_verdicts_of_its_victims_clocks() {
     }
     let sum = |figure: fn(&Score) -> usize| scores.iter().flatten().map(figure).sum::<usize>();
     assert!(100 * sum(|it| it.right) >= 95 * sum(|it| it.harmed));
-    assert!(100 * sum(|it| it.false_names) <= sum(|it| it.cases));
-    assert!(scores.iter().flatten().all(|it| it.most_warnings <= 2));
+    assert!(scores.iter().flatten().all(|it| it.false_names == 0 && it.most_warnings <= 2));
 }
