@@ -166,11 +166,17 @@ fn a_newer_database_is_refused_and_left_alone() {
     assert_eq!(fs::read(&path).unwrap(), before);
 }
 
+/// A data directory whose history is this fixture.
+fn copy_of(fixture: &str) -> tempfile::TempDir {
+    let directory = tempfile::tempdir().unwrap();
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(fixture);
+    fs::copy(fixture, directory.path().join("history.db")).unwrap();
+    directory
+}
+
 #[test]
 fn the_first_version_of_the_database_is_still_read() {
-    let directory = tempfile::tempdir().unwrap();
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/history-v1.db");
-    fs::copy(fixture, directory.path().join("history.db")).unwrap();
+    let directory = copy_of("history-v1.db");
     let store = open(directory.path());
     assert_eq!(weights(&store.read(range(20, 40), None).unwrap().unwrap()), weights(&incident()));
     fill(&store, 80..140, 20);
@@ -191,10 +197,7 @@ fn shown(episodes: &super::Episodes) -> Vec<crate::finding::Finding> {
 
 #[test]
 fn the_episodes_of_the_second_release_are_migrated_without_their_commands() {
-    let directory = tempfile::tempdir().unwrap();
-    let fixture =
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/history-v1-episodes.db");
-    fs::copy(fixture, directory.path().join("history.db")).unwrap();
+    let directory = copy_of("history-v1-episodes.db");
     for _ in 0..2 {
         let store = open(directory.path());
         let mut findings = verdicts(&store, ALL);
@@ -210,9 +213,7 @@ fn the_episodes_of_the_second_release_are_migrated_without_their_commands() {
 
 #[test]
 fn version_2_stays_readable() {
-    let directory = tempfile::tempdir().unwrap();
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/history-v2.db");
-    fs::copy(fixture, directory.path().join("history.db")).unwrap();
+    let directory = copy_of("history-v2.db");
     let store = open(directory.path());
     let [finding] = &shown(&store.episodes(ALL, None).unwrap())[..] else { panic!() };
     assert!(finding.id == "lock-holder" && finding.lost_ns > Some(3 * SECOND), "{finding:#?}");
@@ -247,9 +248,7 @@ fn five_seconds_in_a_day_are_the_first_finding_of_any_range() {
 
 #[test]
 fn history_of_the_first_version_gets_episodes_once() {
-    let directory = tempfile::tempdir().unwrap();
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/history-v1.db");
-    fs::copy(fixture, directory.path().join("history.db")).unwrap();
+    let directory = copy_of("history-v1.db");
     assert_eq!(starts_and_ends(&verdicts(&open(directory.path()), ALL)), [(0, 80)]);
     for start in [200, 300] {
         let store = open(directory.path());
