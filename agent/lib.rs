@@ -16,6 +16,8 @@ mod collect;
 #[cfg(feature = "host")]
 mod confirm;
 #[cfg(feature = "host")]
+mod control;
+#[cfg(feature = "host")]
 mod daemon;
 #[cfg(feature = "host")]
 mod demo;

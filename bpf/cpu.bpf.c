@@ -42,8 +42,7 @@ PROGRAM("perf_event", cpu_sample, struct overflow_context *, ctx) {
     struct key key = {};
     u32 capture_flags = CAPTURE_CPU_SAMPLE;
     u64 own = party_of(task);
-    if (fixed.may_rest)
-        look_for_signs(ctx, cpu, task, own);
+    bool has_waiters = look_for_signs(ctx, cpu, task, own);
     bool in_user_mode = IN_USER_MODE(ctx->regs);
     u64 raiser = in_user_mode || is_kernel_thread(task) ? 0 : foreign_raiser(own);
     if (in_user_mode) {
@@ -76,11 +75,11 @@ PROGRAM("perf_event", cpu_sample, struct overflow_context *, ctx) {
     }
     book(key.victim, key.culprit, key.meta, 0, 0);
 
-    u32 stride = control.sample_stride;
+    u32 stride = has_waiters ? control.sample_stride : control.calm_stride;
     if (stride > 1 && bpf_map_lookup_elem(&kprof_focus, &key.victim))
         stride /= FOCUS_GAIN;
     if (stride <= 1 || bpf_get_prandom_u32() % stride == 0)
-        capture(ctx, &key, 1, capture_flags);
+        capture(ctx, &key, stride ?: 1, capture_flags);
     return 0;
 }
 

@@ -119,7 +119,7 @@ static __noinline void on_attempt(struct file_lock *request, u64 inode, u64 hold
         u32 flags = FLAG_INFERRED | (result ? FLAG_NO_EVENT : 0);
         book(party, last->holder, file_wait(inode, first_at, now, flags), lost, 0);
     }
-    state->only_napped |= result == -EAGAIN && !waits_are_sampled();
+    state->only_napped |= result == -EAGAIN && enabled(FEATURE_SLEEPS);
     last->key = result == -EAGAIN ? key : 0;
     last->at = now;
     last->first_at = first_at;
@@ -154,7 +154,7 @@ static __always_inline int on_file_lock(u64 *ctx, bool by_flock) {
     if (!state)
         return 0;
     // No hook has seen it woken.
-    if (waits_are_sampled() && state->file_wait.since && state->file_wanted == inode)
+    if (!enabled(FEATURE_SLEEPS) && state->file_wait.since && state->file_wanted == inode)
         end_file_wait(task, state, 0, bpf_ktime_get_ns());
     bool unlocks = LOCK_FIELD(request, type) == F_UNLCK;
     if (!result && is_fought_over(inode)) {

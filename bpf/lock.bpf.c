@@ -73,6 +73,10 @@ PROGRAM("raw_tp/contention_end", lock_end, u64 *, ctx) {
     u64 lock = ctx[0];
     struct task_struct *task = current_task();
     struct cpu_state *cpu = this_cpu();
+    if (cpu && cpu->skipped_spin == lock) {
+        cpu->skipped_spin = 0;
+        return 0;
+    }
     if (cpu && cpu->spin_lock == lock) {
         end_spin(ctx, task, cpu);
         return 0;

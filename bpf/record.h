@@ -337,7 +337,7 @@ enum sweep {
     SWEEP_ALL_WAITS = 1 << 1, // book open waits however young they are
     SWEEP_SETTINGS = 1 << 2,
     SWEEP_SURVEY = 1 << 3, // stand in for the scheduler's hooks, which rest
-    SWEEP_WAKE = 1 << 4,   // they are back
+    SWEEP_WAKE = 1 << 4,   // the features in `woken` are back
 };
 
 // The probes that shared hooks serve.
@@ -352,8 +352,10 @@ enum feature {
     FEATURE_SOFTIRQ = 1 << 7,
     FEATURE_IPI = 1 << 8,
     FEATURE_FADVISE = 1 << 9,
-    FEATURE_SAMPLED_WAITS = 1 << 10, // the scheduler's hooks rest
+    FEATURE_SAMPLED_WAITS = 1 << 10, // samples book the waits for a CPU
     FEATURE_SAMPLED_SPINS = 1 << 11,
+    FEATURE_SLEEPS = 1 << 12,  // the scheduler's hooks time sleeps
+    FEATURE_WORKERS = 1 << 13, // a kworker's work is followed
 };
 
 // User space writes all but the alarms, which it clears.
@@ -362,8 +364,10 @@ struct control {
     u32 epoch;
     u32 features;
     u32 sweep;
+    u32 woken;
     u32 stack_budget;  // event stacks for each CPU and epoch
     u32 sample_stride; // one CPU sample in this many gets a stack
+    u32 calm_stride;   // the same where no task waits for that CPU
     u32 tight_tables;  // a bit for each that is nearly full
     u32 counted_files; // the kinds that a census reports
     u32 reading;       // the number of the one that times the programs, or zero

@@ -122,7 +122,7 @@ PROGRAM("tp_btf/sched_switch", sched_switched, u64 *, ctx) {
     struct rq *rq = run_queue_of(next);
     u64 clock = rq->clock;
     bool timing = enabled(FEATURE_SCHED);
-    if (cpu->started_at != control.started_at) {
+    if (timing && cpu->started_at != control.started_at) {
         cpu->started_at = control.started_at;
         add_run(cpu, actor_of(prev, 0), 0, 0);
     }
@@ -140,13 +140,16 @@ PROGRAM("tp_btf/sched_switch", sched_switched, u64 *, ctx) {
             state->only_napped = is_napping(prev);
         if (probes_lock_functions() && blocked)
             on_lock_sleep(state);
-        if (blocked && !state->lock && !state->reclaim.since)
+        if (blocked && enabled(FEATURE_SLEEPS) && !state->lock && !state->reclaim.since)
             begin_blocked(prev, state, bpf_ktime_get_ns());
-        sample_departure(ctx, cpu, state, clock, blocked);
+        if (timing || blocked || state->recent_loss)
+            sample_departure(ctx, cpu, state, clock, blocked);
     } else if (is_kernel_thread(prev)) {
         note_worker_leaving(prev);
     }
 
+    if (!timing && is_kernel_thread(next))
+        return 0;
     state = next->pid ? state_of(next) : 0;
     if (!is_kernel_thread(next)) {
         if (state && timing)
@@ -155,9 +158,11 @@ PROGRAM("tp_btf/sched_switch", sched_switched, u64 *, ctx) {
             state->departure = state->blocked.since = state->left_at = 0;
         else if (timing)
             count_drop(DROP_TASK_STATE);
-    } else if (state && timing && (next->flags & PF_WQ_WORKER)) {
+    } else if (state && (next->flags & PF_WQ_WORKER)) {
         settle_worker(next, state, clock);
     }
+    if (!timing)
+        return 0;
     // A kernel thread gets a run of its own, which relabel_run may rename.
     u64 party = actor_of(next, state);
     if (party != latest_run(cpu)->party || party >> ACTIVITY_SHIFT == ACTIVITY_KERNEL_THREAD)
@@ -177,7 +182,8 @@ PROGRAM("tp_btf/sched_wakeup", sched_woken, u64 *, ctx) {
     u64 clock = run_queue_of(task)->clock;
     if (state->awaited_for)
         settle_async(task, state, clock);
-    begin_runnable(task, state, clock);
+    if (enabled(FEATURE_SCHED))
+        begin_runnable(task, state, clock);
     return 0;
 }
 

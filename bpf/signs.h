@@ -40,7 +40,8 @@ __noinline u64 sampled_mark(u64 address, u64 clock, u64 may_stall) {
     return meta(0, classed(class), may_stall ? stall_detail(address, waited) : 0);
 }
 
-// Each task that waits for this CPU has lost one sample's time to whoever runs.
+// Each task that waits for this CPU has lost one sample's time to whoever runs. Returns whether
+// there is any.
 __noinline int sample_run_queue(u64 runner, u64 period) {
     struct rq *rq = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), se.cfs_rq, rq);
     struct cpu_state *cpu = this_cpu();
@@ -54,7 +55,7 @@ __noinline int sample_run_queue(u64 runner, u64 period) {
     if (is_deep)
         count_sign(ROOT_CGROUP_ID, SIGN_DEEP_QUEUE);
     if (!waits_are_sampled())
-        return 0;
+        return 1;
     u64 offset, head = runnable_tasks(rq, &offset), link = read_word(head);
     u64 lost = is_deep ? period * runnable / NAMED_WAITERS : period;
     u64 previous = 0;
@@ -70,7 +71,7 @@ __noinline int sample_run_queue(u64 runner, u64 period) {
         }
         link = read_word(link);
     }
-    return 0;
+    return 1;
 }
 
 static __always_inline bool can_sample_run_queues(void) {
@@ -79,7 +80,8 @@ static __always_inline bool can_sample_run_queues(void) {
            bpf_core_field_exists(((struct rq *)0)->cfs_tasks);
 }
 
-static __always_inline void look_for_signs(struct overflow_context *ctx, struct cpu_state *cpu,
+// Returns whether a task waits for this CPU.
+static __always_inline bool look_for_signs(struct overflow_context *ctx, struct cpu_state *cpu,
                                            struct task_struct *task, u64 own) {
     // Hooks that were detached in mid-interrupt have left this behind.
     if (!enabled(FEATURE_IPI))
@@ -89,12 +91,12 @@ static __always_inline void look_for_signs(struct overflow_context *ctx, struct 
         __builtin_memset(cpu->softirq_raisers, 0, sizeof(cpu->softirq_raisers));
     }
     if (!FIELD(task, pid))
-        return;
+        return false;
     bool is_kernel = is_kernel_thread(task);
-    if (can_sample_run_queues())
-        sample_run_queue(is_kernel ? actor_of(task, 0) : own, ctx->sample_period);
+    bool has_waiters = can_sample_run_queues() &&
+                       sample_run_queue(is_kernel ? actor_of(task, 0) : own, ctx->sample_period);
     if (is_kernel || IN_USER_MODE(ctx->regs))
-        return;
+        return has_waiters;
     int call = system_call_of(task);
     // An interrupt from user mode may borrow the task's stack, and then looks like a page fault.
     // Sending over loopback or a veth runs the receiver's softirq, which is the sender's own doing.
@@ -103,4 +105,5 @@ static __always_inline void look_for_signs(struct overflow_context *ctx, struct 
         count_sign(own, SIGN_INTERRUPT);
     if (call == NR_FADVISE)
         count_sign(own, SIGN_FADVISE);
+    return has_waiters;
 }

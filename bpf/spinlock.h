@@ -61,11 +61,14 @@ __noinline u64 spinlock_holder_at(u32 number, u64 instant) {
 }
 
 static __always_inline void begin_spin(struct task_struct *task, u64 lock, enum lock_type type) {
-    if (spins_are_sampled() && bpf_get_prandom_u32() % SPINS_A_SAMPLE)
-        return;
     struct cpu_state *cpu = this_cpu();
     if (!cpu || in_foreign_softirq(cpu) || cpu->in_ipi)
         return;
+    // So that its end need not look for the task's state.
+    if (spins_are_sampled() && hash(++cpu->spins) % SPINS_A_SAMPLE) {
+        cpu->skipped_spin = lock;
+        return;
+    }
     u64 now = bpf_ktime_get_ns();
     // A nested wait is part of the outer one, unless the outer one's end was missed.
     if (cpu->spin_lock && cpu->spin_lock != lock && cpu->spin_pid == FIELD(task, pid) &&

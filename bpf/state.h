@@ -68,6 +68,8 @@ struct cpu_state {
     u16 stacks_of[SOURCES];
 
     u64 spin_lock;
+    u64 skipped_spin;
+    u64 spins;
     u64 spin_since;
     u32 spin_pid;
     u32 spin_type;
@@ -119,11 +121,11 @@ static __always_inline bool enabled(enum feature feature) {
 }
 
 static __always_inline bool waits_are_sampled(void) {
-    return fixed.may_rest && enabled(FEATURE_SAMPLED_WAITS);
+    return enabled(FEATURE_SAMPLED_WAITS);
 }
 
 static __always_inline bool spins_are_sampled(void) {
-    return fixed.may_rest && enabled(FEATURE_SAMPLED_SPINS);
+    return enabled(FEATURE_SAMPLED_SPINS);
 }
 
 // Allocates, so it must never run under a scheduler or allocator lock.

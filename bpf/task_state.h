@@ -10,6 +10,11 @@ struct span {
     u64 booked_before;
 };
 
+// The waits that may outlast a slice, the most telling first. The sweep has two functions for each,
+// so one that lacks them does not compile.
+#define EACH_SPAN(DO) DO(lock_wait) DO(file_wait) DO(reclaim) DO(blocked)
+#define DECLARE_SPAN(name) struct span name;
+
 // A time for which one workload kept a kernel thread busy or waiting.
 struct stint {
     u64 party;
@@ -31,10 +36,9 @@ struct task_state {
     u32 departures[2]; // in this epoch: all others, and uninterruptible ones
     u64 recent_loss;
     u64 lock;
-    struct span blocked;
+    EACH_SPAN(DECLARE_SPAN)
     u64 acting_for;
 
-    struct span lock_wait;
     u64 lock_waited;
     u64 lock_wanted; // as function probes last saw it, perhaps long ago
     u64 holder;
@@ -57,13 +61,11 @@ struct task_state {
     u64 awaited_for;     // how long that request took
     u64 left_at;         // on the run queue's clock, but for a kernel thread; zero while it runs
 
-    struct span reclaim;
     u32 reclaim_depth;
     u32 reclaim_type;
     u64 fadvise_since;
     u64 last_killed; // a task that the kernel has just sent SIGKILL from this one
 
-    struct span file_wait;
     u64 file_wanted;  // its inode, until the task has the lock
     u64 file_request; // zero for one that is older than the recording
     u64 file_holder;

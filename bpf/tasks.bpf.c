@@ -69,8 +69,11 @@ static __always_inline void ensure_departure(struct seq_file *output, struct tas
                  0);
 }
 
-static __always_inline void settle_open_lock(struct task_struct *task, struct task_state *state,
-                                             u64 now) {
+static __always_inline void settle_open_lock_wait(struct seq_file *output, struct task_struct *task,
+                                                  struct task_state *state, u64 now) {
+    if (!state->lock)
+        return;
+    ensure_departure(output, task, state);
     u32 flags;
     u64 owner = owner_of(state->lock, state->lock_type, &flags);
     owner = owner == address_of(task) ? 0 : owner;
@@ -90,6 +93,53 @@ static __always_inline void settle_open_lock(struct task_struct *task, struct ta
         bpf_map_update_elem(&kprof_holders, &owner, &holder, 0);
 }
 
+static __always_inline void settle_open_reclaim(struct seq_file *output, struct task_struct *task,
+                                                struct task_state *state, u64 now) {
+    settle_reclaim(task, state, &(struct key){}, now, now);
+}
+
+static __always_inline void settle_open_blocked(struct seq_file *output, struct task_struct *task,
+                                                struct task_state *state, u64 now) {
+    if (!is_uninterruptible(task) && !is_frozen(task))
+        return;
+    if (is_frozen(task))
+        state->wait_kind = WAIT_BY_DESIGN;
+    ensure_departure(output, task, state);
+    settle_blocked(task, state, now, now);
+}
+
+// Each forgets its wait unless one of these features follows it.
+static __always_inline void forget_lock_wait(struct task_state *state, u32 features) {
+    if (!(features & FEATURE_LOCK))
+        state->lock = state->lock_wait.since = 0;
+}
+
+static __always_inline void forget_file_wait(struct task_state *state, u32 features) {
+    if (!(features & FEATURE_FILE_LOCK))
+        state->file_wait.since = 0;
+}
+
+static __always_inline void forget_reclaim(struct task_state *state, u32 features) {
+    if (!(features & FEATURE_RECLAIM))
+        state->reclaim_depth = state->reclaim.since = 0;
+}
+
+static __always_inline void forget_blocked(struct task_state *state, u32 features) {
+    if (!(features & (FEATURE_SLEEPS | FEATURE_SAMPLED_WAITS)))
+        state->blocked.since = state->awaited_for = 0;
+}
+
+// So a probe that comes back finds nothing stale, and no other has to start anew.
+static __noinline void forget_unfollowed(struct task_struct *task, struct task_state *state,
+                                         u32 features) {
+#define FORGET(name) forget_##name(state, features);
+    EACH_SPAN(FORGET)
+    if (!(features & FEATURE_FADVISE))
+        state->fadvise_since = 0;
+    if (!(features & FEATURE_WORKERS) && (task->flags & PF_WQ_WORKER))
+        state->acting_for = 0;
+}
+
 static __always_inline bool is_due(const struct span *span, u64 now) {
     u64 since = READ_ONCE(span->since);
     return since && ((control.sweep & SWEEP_ALL_WAITS) || elapsed(since, now) >= OLD_WAIT / 2);
@@ -107,12 +157,12 @@ static __always_inline bool can_time_run_queues(void) {
 
 static __always_inline void start_afresh(struct task_struct *task, struct task_state *state,
                                          u64 now) {
-    state->lock = state->lock_wait.since = state->blocked.since = 0;
-    state->reclaim_depth = state->reclaim.since = state->fadvise_since = 0;
-    state->awaited_for = state->left_at = state->file_wait.since = 0;
+    forget_unfollowed(task, state, 0);
+    state->left_at = 0;
     if (enabled(FEATURE_FILE_LOCK) && run_state(task) && !is_kernel_thread(task))
         find_file_wait(task, state, now);
-    if (is_kernel_thread(task) || !can_time_run_queues() || !enabled(FEATURE_SCHED))
+    if (is_kernel_thread(task) || !can_time_run_queues() ||
+        !enabled(FEATURE_SCHED | FEATURE_SAMPLED_WAITS))
         return;
     begin_runnable(task, state, freshest_clock(task));
     // It may have hung long before the recording.
@@ -121,13 +171,11 @@ static __always_inline void start_afresh(struct task_struct *task, struct task_s
 }
 
 // Forgets a wait that the task has left unseen since the last survey.
-static __always_inline void catch_up(struct task_struct *task, struct task_state *state) {
+static __always_inline void catch_up(struct task_struct *task, struct task_state *state,
+                                     bool was_followed) {
     u64 run = task->se.sum_exec_runtime;
-    if (exchange(&state->surveyed_run, run) == run)
-        return;
-    state->blocked.since = state->departure = state->awaited_for = state->left_at = 0;
-    if (lacks_lock_tracepoints())
-        state->lock = state->lock_wait.since = 0;
+    if (exchange(&state->surveyed_run, run) != run && !was_followed)
+        state->blocked.since = state->departure = state->awaited_for = state->left_at = 0;
 }
 
 static __always_inline bool is_newly_blocked(struct task_struct *task, struct task_state *state) {
@@ -144,12 +192,14 @@ static __noinline void survey(struct task_struct *task, struct task_state *state
     u64 slept = elapsed(task->se.exec_start, rq->clock_task) + elapsed(rq->clock, clock);
     u64 delay = delay_so_far(task, clock);
     u64 waited = elapsed(exchange(&state->delay_seen, delay), delay);
-    catch_up(task, state);
+    catch_up(task, state, enabled(FEATURE_SLEEPS));
     if (waited >= MILLISECOND) {
         book_throttle(task, queue, state, victim, waited, clock);
         begin_quota_watch(task, state, clock);
         move_quota_watch(task, state);
     }
+    if (enabled(FEATURE_SLEEPS))
+        return;
     if (is_newly_blocked(task, state))
         begin_blocked(task, state, max(now - min(slept, SECOND), control.started_at));
     if (state->blocked.since && state->wait_kind != WAIT_BY_DESIGN)
@@ -159,15 +209,21 @@ static __noinline void survey(struct task_struct *task, struct task_state *state
 // Unlike a fresh start, it keeps the waits that the other hooks have followed meanwhile.
 static __noinline void resume(struct task_struct *task, struct task_state *state, u64 now) {
     u64 clock = freshest_clock(task);
+    u32 woken = control.woken;
     if (is_kernel_thread(task)) {
-        if (task->flags & PF_WQ_WORKER)
-            state->acting_for = 0;
-        state->left_at = 0;
-        state->delay_seen = delay_so_far(task, clock);
+        if (woken & FEATURE_SLEEPS)
+            state->left_at = 0;
+        if (woken & FEATURE_SCHED)
+            state->delay_seen = delay_so_far(task, clock);
         return;
     }
-    catch_up(task, state);
-    begin_runnable(task, state, clock);
+    if (woken & FEATURE_SCHED)
+        begin_runnable(task, state, clock);
+    if ((woken & FEATURE_FILE_LOCK) && run_state(task) && !state->file_wait.since)
+        find_file_wait(task, state, now);
+    if (!(woken & FEATURE_SLEEPS))
+        return;
+    catch_up(task, state, false);
     if (is_newly_blocked(task, state))
         begin_blocked(task, state, now);
 }
@@ -194,17 +250,18 @@ PROGRAM("iter/task", task_sweep, struct bpf_iter__task *, ctx) {
         return 0;
     }
 
-    if (fixed.may_rest && can_time_run_queues()) {
-        if (!enabled(FEATURE_FADVISE))
-            state->fadvise_since = 0;
+    forget_unfollowed(task, state, control.features);
+    if (can_time_run_queues()) {
         if (control.sweep & SWEEP_WAKE) {
             resume(task, state, now);
             return 0;
         }
-        if (waits_are_sampled() && !(control.sweep & SWEEP_SURVEY))
+        if (waits_are_sampled() && (control.sweep & SWEEP_SURVEY)) {
+            if (!is_kernel_thread(task))
+                survey(task, state, now);
+        } else if (waits_are_sampled() && !enabled(FEATURE_SLEEPS)) {
             return 0;
-        if (waits_are_sampled() && !is_kernel_thread(task))
-            survey(task, state, now);
+        }
     }
 
     struct wanted_stack *wanted = bpf_map_lookup_elem(&kprof_holders, &address);
@@ -232,18 +289,11 @@ PROGRAM("iter/task", task_sweep, struct bpf_iter__task *, ctx) {
         if ((control.sweep & SWEEP_ALL_WAITS) ||
             elapsed(task->sched_info.last_queued, clock) >= OLD_WAIT)
             settle_runnable(task, state, clock);
-    } else if (state->lock && enabled(FEATURE_LOCK) && is_due(&state->lock_wait, now)) {
-        ensure_departure(output, task, state);
-        settle_open_lock(task, state, now);
-    } else if (enabled(FEATURE_FILE_LOCK) && is_due(&state->file_wait, now)) {
-        settle_open_file_wait(output, task, state, now);
-    } else if (enabled(FEATURE_RECLAIM) && is_due(&state->reclaim, now)) {
-        settle_reclaim(task, state, &(struct key){}, now, now);
-    } else if ((is_uninterruptible(task) || is_frozen(task)) && is_due(&state->blocked, now)) {
-        if (is_frozen(task))
-            state->wait_kind = WAIT_BY_DESIGN;
-        ensure_departure(output, task, state);
-        settle_blocked(task, state, now, now);
+        return 0;
     }
+#define SETTLE(name)                                                                               \
+    if (is_due(&state->name, now))                                                                 \
+        return settle_open_##name(output, task, state, now), 0;
+    EACH_SPAN(SETTLE)
     return 0;
 }

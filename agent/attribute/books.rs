@@ -368,7 +368,8 @@ fn outline(window: &Window) -> Profile {
     };
     for RawSlice { time, shed, resting, .. } in &window.slices {
         let (start_unix_ns, end_unix_ns) = (time.start_unix_ns, time.end_unix_ns());
-        let gap = |probe: &_| Gap { start_unix_ns, end_unix_ns, probe: Some(Arc::clone(probe)) };
+        let gap =
+            |probe: &Probe| Gap { start_unix_ns, end_unix_ns, probe: Some(probe.name().into()) };
         shed.iter().for_each(|probe| profile.add_gap(gap(probe)));
         resting.iter().for_each(|probe| profile.add_rest(gap(probe)));
     }

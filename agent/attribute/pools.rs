@@ -47,14 +47,9 @@ impl Pool {
                 kind.may_be_for_storage()
                     || matches!(kind, WaitKind::Lock | WaitKind::ByDesign | WaitKind::Fadvise)
             }
-            Pool::Exact(_, event) => {
-                matches!(
-                    event,
-                    Event::CpuSample { mode: CpuMode::Kernel | CpuMode::KernelInPause, .. }
-                        | Event::FileLockAsked { .. }
-                )
-            }
-            _ => matches!(self, Pool::LockWait { .. }),
+            Pool::Exact(_, event) => event.has_telling_stacks(),
+            Pool::LockWait { .. } => true,
+            Pool::Any(..) | Pool::OnBehalfOf(_) | Pool::LockRelease { .. } => false,
         }
     }
 }

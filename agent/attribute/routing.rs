@@ -5,7 +5,7 @@ use super::evidence::Recent;
 use super::pools::Pool;
 use super::resource::{cpu, disk, eviction, held_up::HoldUps, journal, lock, reclaim, writeback};
 use super::wait::{Place, Wait, Waits};
-use crate::profile::{Mode, Resource};
+use crate::profile::{Mode, Probe, Resource};
 use crate::raw::*;
 
 pub(super) fn by_resource<'a>(
@@ -16,7 +16,7 @@ pub(super) fn by_resource<'a>(
     let mut waits = Waits::new();
     let mut hold_ups = HoldUps::of(slice);
     let mut probes = slice.coverage.probes.iter();
-    let sees_lock_ends = !probes.any(|it| it.name == "lock" && it.mode == Mode::Kprobe);
+    let sees_lock_ends = !probes.any(|it| it.name == Probe::Lock.name() && it.mode == Mode::Kprobe);
     for &Entry { cgroup, event, amount, count } in &slice.entries {
         let Some((resource, pools)) = route(cgroup, event, sees_lock_ends) else { continue };
         let Some(victim) = books.victim(cgroup) else { continue };
@@ -59,14 +59,17 @@ fn route(victim: CgroupId, event: Event, sees_lock_ends: bool) -> Option<(Resour
             Resource::Lock,
             [Some(holder), None].map(|holder| Pool::LockWait { victim, holder, lock }),
         ),
-        Event::RunQueue { behind, manner, .. } => {
+        Event::RunQueue { behind, manner, inferred } => {
             let resource = match behind {
                 _ if manner.idle => Resource::Cpu,
                 Party::Ksoftirqd(_) => Resource::Softirq,
                 Party::LruDrain(_) => Resource::PageCache,
                 _ => Resource::Cpu,
             };
-            (resource, departure(WaitKind::RunQueue))
+            // With no stack from where it left the CPU, where it runs is the next best.
+            let running = Pool::Any(victim, EventKind::CpuSample);
+            let left = Pool::Departure(victim, WaitKind::RunQueue);
+            (resource, [left, if inferred { running } else { left }])
         }
         Event::Throttle { .. } => (Resource::Throttle, departure(WaitKind::Throttle)),
         Event::Blocked(Blocked { kind, .. }) => match kind {

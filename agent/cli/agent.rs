@@ -13,7 +13,7 @@ use super::collect_args::{CollectArgs, parse_duration};
 use super::interrupt::Interrupt;
 use super::sink_args::SinkArgs;
 use super::{UsageError, note, supervisor};
-use crate::collect::{Collector, Options};
+use crate::collect::Collector;
 use crate::daemon;
 use crate::probe::privileges;
 use crate::server::access::{Access, Token};
@@ -47,9 +47,6 @@ pub struct Args {
     /// Start the agent again when it fails, and never exit: for a sidecar, whose exit would take its pod out of service
     #[arg(long, env = "KPROF_KEEP_TRYING")]
     keep_trying: bool,
-    /// Keep every hook attached, as kprof record does: exact counts, at several times the cost
-    #[arg(long, env = "KPROF_EXACT")]
-    exact: bool,
     #[command(flatten)]
     access: AccessArgs,
     /// A file with a token for scraping, which opens /metrics and nothing else
@@ -69,7 +66,7 @@ pub fn run(args: Args) -> Result<()> {
     let metrics_token = args.metrics_token_file.as_deref();
     let metrics_token = metrics_token.map(|path| scrape_token(path, &access)).transpose()?;
     let destinations = args.sinks.check()?;
-    let options = Options { may_rest: !args.exact, ..args.collect.options(true) };
+    let options = args.collect.options(true);
 
     crate::memory::keep_small();
     let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);

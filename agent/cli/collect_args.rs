@@ -4,9 +4,11 @@ use clap::builder::{NonEmptyStringValueParser, RangedI64ValueParser};
 
 use crate::collect::Options;
 use crate::collect::isolation::Inheritance;
-use crate::probe::attached::Request;
-use crate::probe::catalog::{PROBES, Tier};
+use crate::probe::catalog::Tier;
 use crate::probe::event::Event;
+use crate::probe::request::Request;
+use crate::profile::Probe;
+use crate::raw::Policy;
 pub use crate::time::parse_duration;
 use crate::workload::Target;
 
@@ -48,6 +50,9 @@ pub struct ProbeArgs {
     /// Force how fadvise and dentry are probed [default: the best that works]
     #[arg(long, env = "KPROF_TIER")]
     tier: Option<Tier>,
+    /// Let no probe rest: every wait is timed and every count is whole, at several times the cost
+    #[arg(long, env = "KPROF_EXACT")]
+    exact: bool,
     /// Take fewer stacks or shed probes past this share of all CPUs' time [default: 10 up to 8 CPUs, then less]
     #[arg(long, value_name = "PERCENT", env = "KPROF_MAX_OVERHEAD")]
     #[arg(value_parser = parse_percent)]
@@ -88,7 +93,11 @@ impl ProbeArgs {
                 frequency: self.frequency,
             },
             continuous,
-            may_rest: false,
+            policy: match (self.exact, continuous) {
+                (true, _) => Policy::Exact,
+                (_, true) => Policy::Frugal,
+                _ => Policy::Eager,
+            },
             max_overhead: self.max_overhead,
             isolated_cpus: self.isolated_cpus,
             given: Inheritance::current(),
@@ -102,10 +111,10 @@ impl ProbeArgs {
 /// An empty name is what a trailing comma leaves.
 fn parse_probe(typed: &str) -> Result<String, String> {
     let name = typed.trim().to_lowercase();
-    if name.is_empty() || PROBES.iter().any(|probe| probe.name == name) {
+    if name.is_empty() || Probe::all().any(|probe| probe.name() == name) {
         return Ok(name);
     }
-    Err(format!("the probes are {}", PROBES.each_ref().map(|probe| probe.name).join(", ")))
+    Err(format!("the probes are {}", Vec::from_iter(Probe::all().map(Probe::name)).join(", ")))
 }
 
 fn parse_percent(typed: &str) -> Result<f64, String> {

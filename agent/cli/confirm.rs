@@ -79,7 +79,8 @@ pub fn run(args: Args) -> Result<()> {
         duration: args.duration,
         progress: args.count.map(Progress::Count).or(args.rate.map(Progress::Rate)),
     };
-    let options = args.probes.options([suspect, victim].map(Target::Cgroup).into(), true);
+    let mut options = args.probes.options([suspect, victim].map(Target::Cgroup).into(), true);
+    options.policy = crate::raw::Policy::Exact;
     let interrupt = Interrupt::watch()?;
     let outcome = confirm::run(&plan, &options, || interrupt.requested())?;
     let mut out = std::io::stdout();

@@ -19,8 +19,8 @@ use super::output_args::{format_by_name, is_stdout};
 use super::recording::Recording;
 use super::{UsageError, note, recording};
 use crate::atomic_file;
+use crate::collect::Collector;
 use crate::collect::isolation::Inheritance;
-use crate::collect::{Collector, Options};
 use crate::export::{self, Format, Selection};
 use crate::profile::{Mode, Profile, file};
 
@@ -67,7 +67,7 @@ pub fn run(args: Args) -> Result<()> {
     check_output(&args.output)?;
     let interrupt = Interrupt::watch()?;
     let mut headroom = Headroom::claim()?;
-    let options = Options { may_rest: args.as_agent, ..args.collect.options(args.as_agent) };
+    let options = args.collect.options(args.as_agent);
     let collector = Collector::start(&options)?;
     let running = collector.probes().iter().filter(|probe| probe.mode != Mode::Off);
     let running: Vec<&str> = running.map(|probe| probe.name.as_str()).collect();

@@ -8,9 +8,8 @@ use aya::sys::{is_map_supported, is_program_supported};
 use serde::Serialize;
 
 use super::{Collector, Options};
-use crate::probe::catalog::{PROBES, Probe};
-use crate::probe::{privileges, samplers, trial};
-use crate::profile::{Mode, ProbeState};
+use crate::probe::{catalog, privileges, samplers, trial};
+use crate::profile::{Mode, Probe, ProbeState};
 use crate::workload::Layout;
 
 const OLD_KERNEL: &str = "This kernel gets the programs for old ones: Python and Ruby frames come only in the cpu view, \
@@ -60,10 +59,10 @@ pub fn examine(options: &Options) -> Checkup {
     if attached.is_err() && !trial::has_kprobes() {
         notes.push("This kernel has no kprobes, so unless it allows fentry, fadvise and dentry use tracepoints.".into());
     }
-    let check = |(index, probe): (usize, &Probe)| match &attached {
+    let check = |(index, probe): (usize, Probe)| match &attached {
         Ok(states) => judge(probe, &states[index]),
         Err(error) => ProbeCheck {
-            name: probe.name,
+            name: probe.name(),
             mode: None,
             reason: Some(format!("{error:#}")),
             lost: None,
@@ -83,7 +82,7 @@ pub fn examine(options: &Options) -> Checkup {
         perf_event_paranoid: privileges::sysctl("kernel.perf_event_paranoid"),
         bpf_features: bpf_features(),
         notes,
-        probes: PROBES.iter().enumerate().map(check).collect(),
+        probes: Probe::all().enumerate().map(check).collect(),
     }
 }
 
@@ -99,55 +98,23 @@ fn bpf_features() -> BTreeMap<&'static str, Option<bool>> {
     ])
 }
 
-fn judge(probe: &Probe, state: &ProbeState) -> ProbeCheck {
-    const FUNCTION_PROBES: &str =
-        "a kernel with fentry or kprobes that is not locked down against them";
-    let (lost_when_off, remedy) = match probe.name {
-        "cpu" => ("CPU time and its flamegraph", "allow perf events"),
-        "fadvise" => ("fadvise calls and the page-cache resource", FUNCTION_PROBES),
-        "lock" => ("waits on locks, and their holders", "Linux 5.19 or later"),
-        "dentry" => ("dentry floods", FUNCTION_PROBES),
-        "sched" => (
-            "waits for a CPU, throttling and other waits",
-            "a kernel with CONFIG_SCHED_INFO and CONFIG_FAIR_GROUP_SCHED",
-        ),
-        "journal" => {
-            ("waits for journals, which count as other", "a kernel with CONFIG_FAIR_GROUP_SCHED")
-        }
-        "disk" => ("who takes a disk; its waits count as other", "a kernel with CONFIG_BLOCK"),
-        "writeback" => {
-            ("waits for dirty pages, which count as other", "a kernel with CONFIG_BLOCK")
-        }
-        "file-lock" => ("waits for file locks", "a kernel with CONFIG_FILE_LOCKING"),
-        "tables" => ("refusals by shared tables, and their holders", "Linux 5.17 or later"),
-        "softirq" => ("time in softirqs, which stays the interrupted task's", "Linux 6.3 or later"),
-        "ipi" => ("time in cross-CPU calls", "Linux 6.5 or later"),
-        "counters" => (
-            "cycles, instructions, IPC and branch misses",
-            "bare metal, or a virtual machine with a PMU",
-        ),
-        "eviction" => {
-            ("waits for evicted pages, which count as I/O", "a kernel with CONFIG_FAIR_GROUP_SCHED")
-        }
-        "oom" => ("kills for want of memory", "a kernel with the mark_victim tracepoint"),
-        "reclaim" => ("time in memory reclaim", "a kernel with the vmscan tracepoints"),
-        _ => ("what this probe measures", "a kernel with the tracepoints that it needs"),
-    };
+fn judge(probe: Probe, state: &ProbeState) -> ProbeCheck {
+    let catalog::About { gives, takes, hook_sets, .. } = catalog::about(probe);
     let lacks =
-        probe.hook_sets.iter().find(|hooks| hooks.mode == state.mode).and_then(|hooks| hooks.lacks);
+        hook_sets.iter().find(|hooks| hooks.mode == state.mode).and_then(|hooks| hooks.lacks);
     let reason = state
         .reason
         .as_ref()
         .map(|reason| reason.replace(&format!("; {}", lacks.unwrap_or("\0")), ""));
     ProbeCheck {
-        name: probe.name,
+        name: probe.name(),
         mode: Some(state.mode),
         lost: if state.mode == Mode::Off {
-            Some(lost_when_off)
+            Some(gives)
         } else {
             lacks.filter(|_| reason != state.reason)
         },
-        remedy: reason.as_ref().map(|_| remedy),
+        remedy: reason.as_ref().map(|_| takes),
         reason,
     }
 }

@@ -15,11 +15,15 @@ const FIRST_READING: Duration = Duration::from_millis(400);
 const READING_INTERVAL: Duration = Duration::from_secs(5);
 const READING_LENGTH: Duration = Duration::from_millis(90);
 
+/// What entering a hook takes, which a program cannot time.
+const ENTRY_NS: u64 = 100;
+
 type Programs = BTreeMap<String, ProgramCost>;
 
 /// CPUs kept busy lately; 1.0 is a whole one.
-pub struct Load {
+pub struct Reading {
     pub process: f64,
+    /// With the way into each hook.
     pub programs: BTreeMap<String, f64>,
 }
 
@@ -56,8 +60,13 @@ impl Meter {
         }
     }
 
+    /// Other hooks cost something else.
+    pub fn read_soon(&mut self) {
+        self.next_reading = self.next_reading.min(Instant::now() + FIRST_READING);
+    }
+
     /// Returns the load whenever a reading ends.
-    pub fn poll(&mut self, object: &mut Object) -> Option<Load> {
+    pub fn poll(&mut self, object: &mut Object) -> Option<Reading> {
         if self.reading.is_none() && Instant::now() >= self.next_reading {
             self.reading = Some((object.program_costs(), Instant::now()));
             self.readings += 1;
@@ -70,12 +79,15 @@ impl Meter {
         let now = Instant::now();
         self.next_reading = now + READING_INTERVAL;
         let (spent, length) = (since(&before, object.program_costs()), (now - began).as_nanos());
-        let programs: BTreeMap<String, f64> =
-            spent.into_iter().map(|(name, it)| (name, it.run_ns as f64 / length as f64)).collect();
-        self.latest_program_load = Some(programs.values().sum());
+        let load = |ns: u64| ns as f64 / length as f64;
+        self.latest_program_load = Some(load(spent.values().map(|it| it.run_ns).sum()));
+        let programs = spent
+            .into_iter()
+            .map(|(name, it)| (name, load(it.run_ns + ENTRY_NS * it.runs)))
+            .collect();
         self.program_loads.extend(self.latest_program_load);
         let (then, cpu) = std::mem::replace(&mut self.cpu_at_reading, (now, collecting_cpu()));
-        Some(Load {
+        Some(Reading {
             process: self.cpu_at_reading.1.saturating_sub(cpu).div_duration_f64(now - then),
             programs,
         })

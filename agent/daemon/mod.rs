@@ -1,6 +1,8 @@
 //! The always-on agent. The collecting thread only hands windows over, so neither the disk nor a
 //! client can stall it.
 
+#[cfg(test)]
+mod bench;
 mod events;
 mod notice;
 mod otlp;

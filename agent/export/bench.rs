@@ -4,15 +4,9 @@ use std::fs;
 use std::time::Instant;
 
 use super::*;
-use crate::profile::synthetic::large;
+use crate::profile::synthetic::{large, status_mib};
 
 const RUNS: usize = 3;
-
-fn status_mib(field: &str) -> f64 {
-    let status = fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-    line.split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
-}
 
 /// The least seconds and the most MiB that reading a file and exporting it took. A run can hide
 /// some of its memory in pages that an earlier one left resident.

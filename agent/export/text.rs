@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
+use rustc_hash::FxHashSet;
 
 use super::{Excerpt, Selection, columns, denials, functions, suffering};
 use crate::finding::{Finding, Outlook};
@@ -33,7 +34,7 @@ pub fn write(excerpt: &Excerpt, selection: &Selection, out: &mut dyn Write) -> R
     if !selection.full {
         let rest = [
             (untold, "more finding"),
-            (profile.ledger().len(), "ledger line"),
+            (FxHashSet::from_iter(profile.blame.iter().map(|it| &it.cause)).len(), "ledger line"),
             (profile.workloads.len(), "workload"),
         ];
         let rest = rest.iter().filter(|it| it.0 > 0).map(|&(number, what)| counted(number, what));

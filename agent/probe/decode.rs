@@ -14,6 +14,8 @@ const _: () = assert!(party_layout::HIERARCHY_SHIFT.0 == CgroupId::HIERARCHY_SHI
 const _: () = assert!(types::table::TABLE_KEYS.0 == crate::profile::Table::Keys as u32);
 const _: () = assert!(types::sign::SIGN_BLOCKED.0 == Sign::Blocked as u32);
 
+const KINDS: u32 = kind::KIND_COUNT.0;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
     victim: u64,
@@ -48,16 +50,6 @@ pub enum Meaning {
     Isolated {
         cpu: u32,
     },
-}
-
-/// What a sample or a sweep saw, in the order of the programs' numbers.
-#[derive(Clone, Copy, Debug, PartialEq, VariantArray)]
-pub enum Sign {
-    DeepQueue,
-    Interrupt,
-    Fadvise,
-    Spin,
-    Blocked,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -214,7 +206,22 @@ impl Key {
             kind::KIND_FILE_LOCK_HELD => {
                 Event::FileLockHeld { file: detail, at_release: self.has(flag::FLAG_AT_RELEASE) }
             }
-            _ => return None,
+            kind::KIND_THREAD
+            | kind::KIND_LATENCY
+            | kind::KIND_QUOTA
+            | kind::KIND_MEMORY_LIMIT
+            | kind::KIND_MEMORY_HELD
+            | kind::KIND_REFUSED
+            | kind::KIND_ACQUIRED => return None,
+            // No pattern takes the rest, so that a new kind does not compile until it is decoded.
+            kind::KIND_NONE
+            | kind::KIND_DEPARTURE
+            | kind::KIND_KILLED_NAME
+            | kind::KIND_SIGN
+            | kind::KIND_HOTPLUG
+            | kind::KIND_ISOLATED
+            | kind::KIND_DROPPED
+            | kind(KINDS..) => return None,
         })
     }
 

@@ -31,7 +31,6 @@ pub struct Constants {
     pub v1_controller: Option<u32>,
     pub prefer_v1: bool,
     pub is_legacy: bool,
-    pub may_rest: bool,
     /// How many threads have programs verified at once.
     pub loaders: usize,
 }
@@ -53,7 +52,6 @@ impl Constants {
             kernel_stack_bytes: page_bytes.max(16 << 10),
             v1_controller: self.v1_controller.map_or(-1, |index| index as i32),
             prefer_v1: self.prefer_v1.into(),
-            may_rest: self.may_rest.into(),
             table_of_cpu: std::array::from_fn(|cpu| table_of(cpu) as u16),
             is_isolated: std::array::from_fn(|cpu| self.spared_cpus.contains(&(cpu as u32)).into()),
         }
@@ -131,12 +129,6 @@ impl Object {
         // SAFETY: the mapping begins with this structure of integers, and `self` is borrowed whole.
         change(unsafe { &mut *self.control.as_mut_ptr().cast() });
         std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
-    }
-
-    pub fn set_feature(&mut self, types::feature(bit): types::feature, is_on: bool) {
-        self.update_control(|control| {
-            control.features = if is_on { control.features | bit } else { control.features & !bit };
-        });
     }
 
     /// What the programs have asked for since the last call.

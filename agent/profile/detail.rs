@@ -308,7 +308,24 @@ impl Detail {
             Detail::Commit { filesystem: device, .. }
             | Detail::Disk { disk: device, .. }
             | Detail::Writeback { device, .. } => Some(device.to_string()),
-            _ => None,
+            Detail::Spinning(_)
+            | Detail::RunQueue(_)
+            | Detail::IdleWakeUp
+            | Detail::Yielding
+            | Detail::Steal
+            | Detail::CpuQuota
+            | Detail::OwnFadvise
+            | Detail::NegativeDentries
+            | Detail::Reclaim(_)
+            | Detail::Eviction { .. }
+            | Detail::StarvedWorker
+            | Detail::Softirq(_)
+            | Detail::CrossCpuCalls
+            | Detail::TakingInterrupts
+            | Detail::Mitigation(_)
+            | Detail::Wait { .. }
+            | Detail::Folded
+            | Detail::Text(_) => None,
         }
     }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
-use super::{Mode, ProbeState};
+use super::{Mode, Probe, ProbeState};
 
 /// Cross-CPU calls a second that are harm enough, however quickly a CPU gets through their handlers.
 pub const CALL_STORM_RATE: f64 = 10_000.0;
@@ -36,7 +36,7 @@ pub struct About {
     /// What a thread does while it loses time here.
     pub words: &'static str,
     /// The probe that books it.
-    pub probe: &'static str,
+    pub probe: Probe,
     /// Whether the loss is part of the victim's CPU time too. No two resources overlap each other.
     pub overlaps_running: bool,
     /// The view that best shows what a culprit did.
@@ -55,7 +55,7 @@ impl Resource {
         const fn row(
             code: u8,
             name: &'static str,
-            probe: &'static str,
+            probe: Probe,
             words: &'static str,
             colours: [&'static str; 2],
         ) -> About {
@@ -71,53 +71,83 @@ impl Resource {
         }
         // The hues are from Okabe and Ito's and Paul Tol's palettes for colour-blind readers.
         match self {
-            Resource::Lock => row(1, "lock", "lock", "waiting for a kernel lock", ["#d55e00"; 2]),
+            Resource::Lock => {
+                row(1, "lock", Probe::Lock, "waiting for a kernel lock", ["#d55e00"; 2])
+            }
             Resource::PageCache => About {
                 culprit_view: "fadvise",
-                ..row(2, "page-cache", "fadvise", "waiting for page-cache drains", ["#cc79a7"; 2])
+                ..row(
+                    2,
+                    "page-cache",
+                    Probe::Fadvise,
+                    "waiting for page-cache drains",
+                    ["#cc79a7"; 2],
+                )
             },
             Resource::Dentry => About {
                 overlaps_running: true,
                 culprit_view: "dentry",
-                ..row(3, "dentry", "dentry", "searching a bloated dentry table", ["#009e73"; 2])
+                ..row(
+                    3,
+                    "dentry",
+                    Probe::Dentry,
+                    "searching a bloated dentry table",
+                    ["#009e73"; 2],
+                )
             },
-            Resource::Cpu => row(4, "cpu", "sched", "waiting for a CPU", ["#0072b2", "#3590d0"]),
-            Resource::Throttle => {
-                row(5, "throttle", "sched", "held by a CPU quota", ["#e69f00"; 2])
+            Resource::Cpu => {
+                row(4, "cpu", Probe::Sched, "waiting for a CPU", ["#0072b2", "#3590d0"])
             }
-            Resource::Reclaim => row(6, "reclaim", "reclaim", "reclaiming memory", ["#56b4e9"; 2]),
+            Resource::Throttle => {
+                row(5, "throttle", Probe::Sched, "held by a CPU quota", ["#e69f00"; 2])
+            }
+            Resource::Reclaim => {
+                row(6, "reclaim", Probe::Reclaim, "reclaiming memory", ["#56b4e9"; 2])
+            }
             Resource::Eviction => {
-                row(14, "eviction", "eviction", "reading evicted pages back", ["#44aa99"; 2])
+                row(14, "eviction", Probe::Eviction, "reading evicted pages back", ["#44aa99"; 2])
             }
             Resource::Journal => {
-                row(7, "journal", "journal", "waiting for a journal", ["#882255", "#b8457e"])
+                row(7, "journal", Probe::Journal, "waiting for a journal", ["#882255", "#b8457e"])
             }
             Resource::Disk => {
-                row(11, "disk", "disk", "waiting for a busy disk", ["#8c510a", "#c08a3e"])
+                row(11, "disk", Probe::Disk, "waiting for a busy disk", ["#8c510a", "#c08a3e"])
             }
             Resource::Writeback => {
-                row(12, "writeback", "writeback", "waiting for dirty pages", ["#cc6677"; 2])
+                row(12, "writeback", Probe::Writeback, "waiting for dirty pages", ["#cc6677"; 2])
             }
             Resource::FileLock => row(
                 13,
                 "file-lock",
-                "file-lock",
+                Probe::FileLock,
                 "waiting for a file's lock",
                 ["#aa4499", "#c56bb5"],
             ),
             Resource::Softirq => {
-                row(8, "softirq", "softirq", "interrupted by softirq work", ["#999933"; 2])
+                row(8, "softirq", Probe::Softirq, "interrupted by softirq work", ["#999933"; 2])
             }
             Resource::Ipi => About {
                 overlaps_running: true,
-                ..row(9, "ipi", "ipi", "interrupted by cross-CPU calls", ["#332288", "#8877dd"])
+                ..row(
+                    9,
+                    "ipi",
+                    Probe::Ipi,
+                    "interrupted by cross-CPU calls",
+                    ["#332288", "#8877dd"],
+                )
             },
             Resource::Mitigation => About {
                 overlaps_running: true,
-                ..row(10, "mitigation", "mitigation", "in speculation mitigations", ["#ddcc77"; 2])
+                ..row(
+                    10,
+                    "mitigation",
+                    Probe::Mitigation,
+                    "in speculation mitigations",
+                    ["#ddcc77"; 2],
+                )
             },
             Resource::Other => {
-                row(0, "other", "sched", "blocked in the kernel", ["#a5acb8", "#5d6673"])
+                row(0, "other", Probe::Sched, "blocked in the kernel", ["#a5acb8", "#5d6673"])
             }
         }
     }
@@ -127,7 +157,9 @@ impl Resource {
     }
 
     pub fn is_watched_by(self, probes: &[ProbeState]) -> bool {
-        probes.iter().any(|probe| probe.name == self.about().probe && probe.mode != Mode::Off)
+        probes
+            .iter()
+            .any(|probe| probe.name == self.about().probe.name() && probe.mode != Mode::Off)
     }
 
     pub fn from_code(code: u8) -> Option<Resource> {

@@ -212,3 +212,10 @@ pub fn spell(start: u64, seconds: u64, is_troubled: impl Fn(u64) -> bool) -> Pro
     }
     builder.finish()
 }
+
+/// A line of this process's status.
+pub fn status_mib(field: &str) -> f64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    line.split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
+}

@@ -228,7 +228,19 @@ impl Event {
 
     /// The cgroup that it names besides the one in which it happened.
     pub fn other_side(self) -> Option<CgroupId> {
-        match self {
+        self.traits().0
+    }
+
+    /// Whether its stacks say which resource or object it was, and not only where the code is.
+    pub fn has_telling_stacks(self) -> bool {
+        self.traits().1
+    }
+
+    /// One match for both, so that a new event must answer each.
+    fn traits(self) -> (Option<CgroupId>, bool) {
+        let other_side = match self {
+            Event::CpuSample { mode: CpuMode::Kernel | CpuMode::KernelInPause, .. }
+            | Event::FileLockAsked { .. } => return (None, true),
             Event::CpuSample { mode: CpuMode::KernelThread(party), .. }
             | Event::Lock(LockWait { holder: party, .. })
             | Event::HolderDelay { holder: party, .. }
@@ -242,8 +254,37 @@ impl Event {
             | Event::Ipi { sender: owner } => owner,
             Event::HeldUp { by, .. } => Some(by),
             Event::Refused { scope, .. } => scope.cgroup(),
-            _ => None,
-        }
+            Event::CpuSample { .. }
+            | Event::Counter { .. }
+            | Event::Thread(_)
+            | Event::Fadvise { .. }
+            | Event::FadviseTime
+            | Event::LruDrain
+            | Event::Lookup
+            | Event::LookupTime { .. }
+            | Event::NegativeDentry
+            | Event::SpinlockInHand(_)
+            | Event::Ran
+            | Event::Bursts
+            | Event::RunQueueLatency(_)
+            | Event::Quota { .. }
+            | Event::Blocked(_)
+            | Event::Dirtied { .. }
+            | Event::Flush { .. }
+            | Event::Submitted(_)
+            | Event::Completed(_)
+            | Event::Queued(_)
+            | Event::Reclaim { .. }
+            | Event::MemoryLimit { .. }
+            | Event::Allocated
+            | Event::Cached { .. }
+            | Event::MemoryHeld { .. }
+            | Event::CgroupMade
+            | Event::IpiSent
+            | Event::Acquired { .. }
+            | Event::FileLockHeld { .. } => None,
+        };
+        (other_side, false)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod event;
 mod memory;
+mod signals;
 mod storage;
 mod tables;
 
@@ -11,10 +12,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::profile::{
-    CALL_STORM_RATE, Cost, Coverage, DeviceNumber, Frame, FrameKind, Host, Identity, IoLimit, Slice,
+    CALL_STORM_RATE, Cost, Coverage, DeviceNumber, Frame, FrameKind, Host, Identity, IoLimit,
+    Probe, Slice,
 };
 pub use event::*;
 pub use memory::*;
+pub use signals::*;
 pub use storage::*;
 pub use tables::*;
 
@@ -22,6 +25,8 @@ pub use tables::*;
 #[serde(default)]
 pub struct Window {
     pub host: Host,
+    /// As the controller was started.
+    pub setup: Option<Setup>,
     /// Consecutive, oldest first.
     pub slices: Vec<RawSlice>,
     /// Every cgroup that it mentions.
@@ -58,9 +63,10 @@ pub struct RawSlice {
     pub tight_tables: Vec<Tight>,
     pub memory: MemoryReading,
     /// The probes that were off to save time.
-    pub shed: Vec<Arc<str>>,
+    pub shed: Vec<Probe>,
     /// Those whose costly hooks were detached, as no signal called for them.
-    pub resting: Vec<Arc<str>>,
+    pub resting: Vec<Probe>,
+    pub signals: Signals,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

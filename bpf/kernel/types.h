@@ -155,7 +155,6 @@ struct fixed {
     // The v1 controller that tells workloads apart, or -1; and whether it outranks a v2 cgroup.
     int v1_controller;
     u32 prefer_v1;
-    u32 may_rest; // where it is zero, the verifier skips the cheap signals
     u16 table_of_cpu[CPU_NUMBERS];
     u8 is_isolated[CPU_NUMBERS];
 };

@@ -9,7 +9,6 @@ mod waits;
 use std::sync::Arc;
 
 use super::Attribution;
-use crate::probe::catalog::PROBES;
 use crate::profile::{
     self, Coverage, Frame, FrameKind, Identity, Mode, ProbeState, Profile, Slice,
 };
@@ -30,7 +29,7 @@ fn sample(cgroup: CgroupId, of: Sampled, root_first: &[&str]) -> Sample {
 /// One second, with every probe on.
 fn slice(entries: Vec<Entry>, samples: Vec<Sample>) -> RawSlice {
     let on = |name: &str| ProbeState { name: name.into(), mode: Mode::Tracepoint, reason: None };
-    let probes = PROBES.iter().map(|probe| on(probe.name)).collect();
+    let probes = profile::Probe::all().map(|probe| on(probe.name())).collect();
     RawSlice {
         coverage: Coverage { probes, ..Coverage::default() },
         entries,

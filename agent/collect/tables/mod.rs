@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 
 use super::cost::thread_cpu;
 use crate::probe::attached::Attached;
-use crate::probe::catalog::{CALL_RETURNS, PACKET_DROPS, PACKET_SENDS};
-use crate::profile::{Level, Limit, Table};
+use crate::probe::catalog::{CALL_RETURNS, PACKET_DROPS};
+use crate::profile::{Level, Limit, Probe, Table};
 use crate::raw::{CgroupId, Entry, Event, Holder, Scope, Tight};
 use crate::workload::Registry;
 use census::Census;
@@ -76,7 +76,7 @@ impl Tables {
         registry: &Registry,
         entries: &mut Vec<Entry>,
     ) -> Vec<Tight> {
-        if attached.hooks_of("tables").is_none() {
+        if !attached.runs(Probe::Tables) {
             *self = Tables::new(self.continuous);
             return Vec::new();
         }
@@ -101,7 +101,6 @@ impl Tables {
             _ => true,
         });
         self.watched.retain(|_, watched| Instant::now() < watched.until);
-        self.attach_for_watched(attached);
         let tight = self.watched.iter().map(|(&(limit, scope), it)| Tight {
             limit,
             scope,
@@ -205,17 +204,6 @@ impl Tables {
             watched.holders.truncate(MAX_HOLDERS);
             watched.inferred = holdings.inferred;
             watched.first.get_or_insert(holdings);
-        }
-    }
-
-    fn attach_for_watched(&self, attached: &mut Attached) {
-        let tables: BTreeSet<Table> = self.watched.keys().map(|(limit, _)| limit.table()).collect();
-        let bits = tables.iter().map(|&table| 1 << table as u32).sum();
-        attached.object.update_control(|control| control.tight_tables = bits);
-        let of_packets = [Table::Conntrack, Table::TcpMemory, Table::Neighbours];
-        attached.set_programs(&[CALL_RETURNS], tables.iter().any(|it| !of_packets.contains(it)));
-        for program in [PACKET_DROPS, PACKET_SENDS] {
-            attached.set_programs(&[program], tables.contains(&Table::Conntrack));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! `sandboxed`: a workload under gVisor or Kata, of which the host sees only the outside.
 
-use crate::profile::{Basis, Frame, FrameKind, Identity, Profile, StackId, View};
+use crate::profile::{Basis, Frame, FrameId, FrameKind, Identity, Profile, StackId, View};
 use crate::profile::{Finding, Severity};
 use crate::text::percent;
 
@@ -31,9 +31,15 @@ struct Seen {
 }
 
 pub fn evaluate(profile: &Profile) -> Vec<Finding> {
-    let stacks: Vec<_> = (0..profile.stacks.len() as StackId)
-        .map(|stack| (profile.frames_of(stack).find_map(shown_by_frame), place(profile, stack)))
-        .collect();
+    // A name is searched once, however many stacks have it.
+    let sandboxes = Vec::from_iter(profile.frames.iter().map(shown_by_frame));
+    let identities = profile.workloads.iter().map(|it| shown_by_identity(&it.identity));
+    if identities.chain(sandboxes.iter().copied()).all(|it| it.is_none()) {
+        return Vec::new();
+    }
+    let shown = |stack: &[FrameId]| stack.iter().find_map(|&frame| sandboxes[frame as usize]);
+    let stacks = (0..).zip(&profile.stacks);
+    let stacks = Vec::from_iter(stacks.map(|(id, stack)| (shown(stack), place(profile, id))));
     let mut workloads = vec![Seen::default(); profile.workloads.len()];
     for sample in &profile.samples {
         let (sandbox, place) = stacks[sample.origin.stack as usize];

@@ -97,6 +97,18 @@ fn by_the_clock() {
     }
 }
 
+/// A lasting loss that takes next to no CPU time from the servers.
+fn suffer(loss: &str, cgroups: &[Cgroup; 2], directory: &Path) -> Vec<Repeater> {
+    match loss {
+        "" => Vec::new(),
+        "a quota" => {
+            cgroups[0].set_cpu_quota(1000);
+            vec![cgroups[0].repeat(directory, ":")]
+        }
+        _ => cgroups.iter().map(|it| it.repeat(directory, "flock lock sleep 0.5")).collect(),
+    }
+}
+
 /// The kernel times every BPF program on the host, and each run adds the cost of entering a hook.
 /// The clock could not see 1%.
 #[test]
@@ -108,20 +120,27 @@ fn by_the_kernels_accounts() {
         "\nOf one CPU, in BPF and on the way there, with a 95% interval; then the profiler's processes\n"
     );
     println!("| Profiler | Redis | nginx | PostgreSQL | Own CPU | Memory |");
-    for profiler in Profiler::present(&[None, Agent, Record, Bcc, Perf, Rezolus, Below, Otel]) {
+    let profilers =
+        Profiler::present(&[None, Agent, Record, Exact, Bcc, Perf, Rezolus, Below, Otel]);
+    let losses = |it| if it == Agent { &["", "a quota", "a file's lock"][..] } else { &[""] };
+    for (profiler, &loss) in
+        profilers.into_iter().flat_map(|it| losses(it).iter().map(move |loss| (it, loss)))
+    {
         profiler.during(loads.path(), |cgroup| {
+            let (elsewhere, is_ours) =
+                (["a", "b"].map(Cgroup::new), matches!(profiler, Agent | Record));
+            let _suffering = suffer(loss, &elsewhere, loads.path());
             let (began, before) = (Instant::now(), super::cpu_ns(cgroup));
             let cells = SERVERS.map(|server| {
                 let client =
                     Process::spawn(loads.client(server, 1_000_000_000).stdout(Stdio::null()));
                 // The agent's look at a new load is paid once in ten minutes.
-                sleep_seconds(if profiler == Agent { 10 } else { 1 });
+                sleep_seconds(if is_ours { 7 } else { 1 });
                 let round = |_| {
                     let programs = Programs::during(|| sleep_ms(100));
                     100.0 * (programs.ns() + programs.runs() * entry_ns) / programs.length_ns
                 };
-                let shares: Vec<f64> =
-                    (0..if profiler == Agent { 100 } else { 25 }).map(round).collect();
+                let shares: Vec<f64> = (0..if is_ours { 50 } else { 25 }).map(round).collect();
                 let dearest = Programs::during(|| sleep_seconds(1)).dearest();
                 eprintln!("{profiler:?} under {server:?}: {dearest}");
                 drop(client);
@@ -131,7 +150,10 @@ fn by_the_kernels_accounts() {
             });
             let own = 100.0 * (super::cpu_ns(cgroup) - before) / began.elapsed().as_nanos() as f64;
             let memory: f64 = cgroup.members().into_iter().map(super::memory_mib).sum();
-            println!("| {profiler:?} | {} | {own:.2}% | {memory:.0} MiB |", cells.join(" | "));
+            println!(
+                "| {profiler:?} {loss} | {} | {own:.2}% | {memory:.0} MiB |",
+                cells.join(" | ")
+            );
         });
     }
 }
@@ -143,7 +165,7 @@ fn each_program() {
     println!(
         "\nTime in record's programs, of one CPU, and the dearest: runs a second x ns a run\n"
     );
-    let _recorder = Recorder::start(&[]);
+    let _recorder = Recorder::start(&["--exact"]);
     std::thread::sleep(SETTLING);
     for load in LOADS {
         let programs =

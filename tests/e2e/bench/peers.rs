@@ -23,6 +23,7 @@ pub enum Profiler {
     NoneAgain,
     Agent,
     Record,
+    Exact,
     Bcc,
     Runqlat,
     Perf,
@@ -87,6 +88,7 @@ impl Profiler {
                 format!("rm -rf data; exec {KPROF} agent --listen {address} --data-dir data")
             }
             Profiler::Record => format!("exec {KPROF} record -d 1h --max-overhead 100"),
+            Profiler::Exact => format!("exec {KPROF} record -d 1h --max-overhead 100 --exact"),
             Profiler::Runqlat => "exec runqlat".into(),
             Profiler::Perf => "exec perf record -a -g -F 99 -o perf.data".into(),
             Profiler::Rezolus => format!(

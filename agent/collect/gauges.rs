@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::signal::{Levels, Signal};
-use crate::collect::cost::thread_cpu;
+use super::cost::thread_cpu;
+use crate::probe::dentry_table::DentryGauge;
 use crate::profile::DeviceNumber;
+use crate::raw::Signal;
 
+/// So many new negative dentries within a second make it worth finding out whose they are.
+const DENTRY_GROWTH: u64 = 500;
 /// `/proc/interrupts` grows with CPUs times devices. The next reading waits this many times as long
 /// as the last one took.
 const REST: u32 = 1000;
@@ -16,6 +19,7 @@ const REST: u32 = 1000;
 pub struct Gauges {
     request_ms: BTreeMap<DeviceNumber, u64>,
     calls: Option<Calls>,
+    negative_dentries: Option<(Instant, u64)>,
 }
 
 struct Calls {
@@ -27,17 +31,35 @@ struct Calls {
 
 impl Gauges {
     /// `seconds` have passed since the last reading.
-    pub fn read(&mut self, seconds: f64, levels: &mut Levels) {
+    pub fn read(&mut self, seconds: f64, pages_come_back: bool) -> Vec<(Signal, f64)> {
+        let mut levels = Vec::new();
         let now = request_ms(&fs::read_to_string("/proc/diskstats").unwrap_or_default());
         for (&disk, &ms) in &now {
             let spent = self.request_ms.get(&disk).map_or(0, |&then| ms.saturating_sub(then));
-            levels.insert(Signal::DiskInUse(disk), spent as f64 / 1e3 / seconds);
+            levels.extend(
+                (spent > 0).then(|| (Signal::DiskInUse(disk), spent as f64 / 1e3 / seconds)),
+            );
+        }
+        if pages_come_back {
+            levels.push((Signal::Refaults, levels.iter().map(|it| it.1).sum()));
         }
         self.request_ms = now;
         if self.calls.as_ref().is_none_or(|it| Instant::now() >= it.next_reading) {
             self.read_calls();
         }
         levels.extend(self.calls.as_ref().map(|it| (Signal::CpuCalled, it.highest_rate)));
+        levels
+    }
+
+    pub fn dentries_multiply(&mut self, gauge: &DentryGauge) -> bool {
+        let (now, Some(table)) = (Instant::now(), gauge.read()) else { return false };
+        // Over a whole second, or any program that starts would pass for a flood.
+        let (since, before) = *self.negative_dentries.get_or_insert((now, table.negative));
+        let is_flood = table.negative.saturating_sub(before) >= DENTRY_GROWTH;
+        if is_flood || now - since >= Duration::from_secs(1) {
+            self.negative_dentries = Some((now, table.negative));
+        }
+        is_flood
     }
 
     fn read_calls(&mut self) {
