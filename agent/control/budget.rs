@@ -104,16 +104,15 @@ impl Budget {
             return;
         }
         self.changed_at = now;
-        if (load.process > in_kernel || of_own > 1.0) && may_thin {
-            self.thinned += 1;
-            return;
-        }
         // CPU sampling is never shed: its cost is bounded, and every rule needs it.
         let costs = load.probes.iter().filter(|&(&probe, _)| probe != Probe::Cpu);
         let most = costs.clone().map(|it| *it.1).fold(0.0, f64::max);
         // To shed a cheap one in place of a dear one that is spared would only lose sight.
         let candidates = costs.filter(|&(&it, &cost)| cost > most / 4.0 && !is_spared(it));
-        if let Some((&probe, _)) = candidates.max_by(|a, b| a.1.total_cmp(b.1)) {
+        let dearest = candidates.max_by(|a, b| a.1.total_cmp(b.1));
+        if (load.process > in_kernel || of_own > 1.0 || dearest.is_none()) && may_thin {
+            self.thinned += 1;
+        } else if let Some((&probe, _)) = dearest {
             let (used, limit) = (percent(overhead), percent(share(setup)));
             let reason = format!(
                 "shed for a while: kprof took {used} of the host's CPU time, and --max-overhead is {limit}"

@@ -212,3 +212,27 @@ proptest! {
         prop_assert_eq!(&host.controller.plan().hooks, &BTreeSet::new());
     }
 }
+
+/// From `kprof record --as-agent --raw` beside PostgreSQL under load. A file's lock was fought over
+/// for a while, and later a quota was reached.
+#[test]
+fn a_captured_run_replays_to_the_hooks_that_it_had() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/controller.json.zst");
+    let json = zstd::decode_all(std::fs::File::open(path).unwrap()).unwrap();
+    let windows: Vec<Window> = serde_json::from_slice(&json).unwrap();
+    let mut controller = Controller::new(windows[0].setup.unwrap());
+    let (probes, mut history) =
+        ([Probe::Sched, Probe::Lock, Probe::Disk, Probe::Softirq, Probe::Ipi], Vec::new());
+    for slice in windows.iter().flat_map(|it| &it.slices) {
+        let awake = probes.map(|it| controller.plan().wakes(it));
+        assert_eq!(awake, probes.map(|it| !slice.resting.contains(&it)), "slice {}", history.len());
+        history.push(awake);
+        slice.signals.alerts.iter().for_each(|alert| controller.hear(alert));
+        controller.after_slice(slice);
+    }
+    let looks = |probe: usize| {
+        history.chunk_by(|a, b| a[probe] == b[probe]).filter(|it| it[0][probe]).count()
+    };
+    assert!((0..2).all(|probe| (1..=2).contains(&looks(probe))), "{history:?}");
+    assert_eq!(history.last(), Some(&[false; 5]));
+}

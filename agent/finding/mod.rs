@@ -25,7 +25,7 @@ pub use range::{
 };
 pub use story::stories;
 pub use toll::is_large_loss;
-pub use words::{for_one_victim, of_whole};
+pub use words::{Sides, of_whole};
 
 /// Every finding, with those that recur as one. Most severe first.
 #[cfg(test)]

@@ -32,7 +32,7 @@ mod zombie_cgroups;
 use super::{family, slowdown};
 use crate::profile::*;
 use case::Case;
-pub use sides::for_one_victim;
+pub use sides::Sides;
 
 pub fn of_whole(episode: &Episode) -> Option<Finding> {
     let Episode { topic, victims, severity, evidence, worded, .. } = episode;

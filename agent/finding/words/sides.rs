@@ -14,69 +14,96 @@ const LEAST_SHARE: f64 = 0.05;
 const MAX_FRAMES: usize = 48;
 const MAX_FRAME_CHARS: usize = 160;
 
-pub fn describe(profile: &Profile, finding: &mut Finding) {
-    let culprit = finding.culprit.as_ref().and_then(|path| profile.workload_at(path));
-    let parties = profile.workloads_at(&finding.victims);
-    let victims = FxHashSet::from_iter(parties.iter().copied());
-    let (resource, marker) = (finding.resource, finding.particulars.table.map(Table::marker));
-    let culprit_view = resource.map_or(View::Growth, |it| View::from_name(it.about().culprit_view));
-    let is_of_table = |stack| {
-        marker.as_ref().is_none_or(|marker| {
-            profile.frames_of(stack).next_back().is_some_and(|it| *it.name == **marker)
-        })
-    };
-    let role_of = |origin: &Origin| match origin.view {
-        View::Wait | View::Denied if victims.contains(&origin.workload) => {
-            (origin.resource == resource && (culprit.is_none() || origin.peer == culprit))
-                .then_some(Role::Victim)
-        }
-        _ if origin.view == culprit_view && Some(origin.workload) == culprit => {
-            (origin.resource.is_none()
-                || (origin.resource == resource
-                    && origin.peer.is_some_and(|it| victims.contains(&it))))
-            .then_some(Role::Culprit)
-        }
-        _ => None,
-    };
-    let Particulars { processes, victim_stack, culprit_stack, .. } = &mut finding.particulars;
-    processes.clear();
-    for (role, stack) in [(Role::Culprit, culprit_stack), (Role::Victim, victim_stack)] {
-        let side = profile
-            .samples
-            .iter()
-            .filter(|it| role_of(&it.origin) == Some(role) && is_of_table(it.origin.stack));
-        // Leaves out what stands for stacks that were not taken or not kept.
-        let is_known = |it: &&Sample| ![reduce::OTHER, "[unknown]"].contains(&&*it.origin.process);
-        let side: Vec<&Sample> = side.filter(is_known).collect();
-        let heaviest =
-            ranked(side.iter().map(|it| (it.origin.stack, it.value))).first().map(|&(id, _)| id);
-        *stack = heaviest.map(|id| frame_names(profile, id)).unwrap_or_default();
-        processes.extend(processes_of(profile, role, &side));
-    }
-    let parties = parties.iter().chain(culprit.iter().filter(|it| !victims.contains(it)));
-    finding.particulars.pods =
-        parties.filter_map(|&id| InPod::of(&profile.workload(id).identity)).collect();
-    super::remedy::finish(profile, finding);
+/// A finding's stacks and lines, sorted out in one pass over the profile.
+pub struct Sides<'a> {
+    profile: &'a Profile,
+    finding: &'a Finding,
+    culprit: Option<WorkloadId>,
+    victims: Vec<WorkloadId>,
+    ids: FxHashMap<&'a str, WorkloadId>,
+    /// By the victim that they concern. `None` is every one.
+    samples: FxHashMap<(Role, Option<WorkloadId>), Vec<&'a Sample>>,
+    lines: FxHashMap<WorkloadId, Vec<&'a Blame>>,
 }
 
-/// The finding with the processes, code and object that `profile` has for this victim alone.
-pub fn for_one_victim(profile: &Profile, finding: &Finding, victim: &str) -> Finding {
-    let mut narrowed = Finding { victims: vec![victim.into()], ..finding.clone() };
-    describe(profile, &mut narrowed);
-    // A table's setting, or what the culprit floods, is the same for every victim.
-    if let Some(resource) =
-        finding.resource.filter(|it| !matches!(it, Resource::Dentry | Resource::PageCache))
-    {
-        let [victim, culprit] =
-            [Some(victim), finding.culprit.as_deref()].map(|it| profile.workload_at(it?));
-        let lines = profile.blame.iter().filter(|Blame { cause, .. }| {
-            (Some(cause.victim), cause.resource) == (victim, resource)
-                && (culprit.is_none() || cause.culprit == culprit)
-        });
-        let objects = ranked(lines.filter_map(|it| Some((it.cause.detail.object()?, it.lost_ns))));
-        narrowed.particulars.object = objects.into_iter().next().map(|(object, _)| object);
+impl<'a> Sides<'a> {
+    pub fn of(profile: &'a Profile, finding: &'a Finding) -> Self {
+        let culprit = finding.culprit.as_ref().and_then(|path| profile.workload_at(path));
+        let victims = profile.workloads_at(&finding.victims);
+        let is_victim = FxHashSet::from_iter(victims.iter().copied());
+        let (resource, marker) = (finding.resource, finding.particulars.table.map(Table::marker));
+        let culprit_view =
+            resource.map_or(View::Growth, |it| View::from_name(it.about().culprit_view));
+        let place_of = |origin: &Origin| match origin.view {
+            View::Wait | View::Denied if is_victim.contains(&origin.workload) => {
+                (origin.resource == resource && (culprit.is_none() || origin.peer == culprit))
+                    .then_some((Role::Victim, Some(origin.workload)))
+            }
+            _ if origin.view != culprit_view || Some(origin.workload) != culprit => None,
+            _ if origin.resource.is_none() => Some((Role::Culprit, None)),
+            _ => (origin.resource == resource
+                && origin.peer.is_some_and(|it| is_victim.contains(&it)))
+            .then_some((Role::Culprit, origin.peer)),
+        };
+        let is_shown = |origin: &Origin| {
+            let leaf = profile.frames_of(origin.stack).next_back();
+            // Leaves out what stands for stacks that were not taken or not kept.
+            ![reduce::OTHER, "[unknown]"].contains(&&*origin.process)
+                && marker.as_ref().is_none_or(|marker| leaf.is_some_and(|it| *it.name == **marker))
+        };
+        let (mut samples, mut lines) = <(FxHashMap<_, Vec<_>>, FxHashMap<_, Vec<_>>)>::default();
+        for sample in &profile.samples {
+            if let Some(place) = place_of(&sample.origin).filter(|_| is_shown(&sample.origin)) {
+                samples.entry(place).or_default().push(sample);
+            }
+        }
+        for line @ Blame { cause, .. } in &profile.blame {
+            if Some(cause.resource) == resource && (culprit.is_none() || cause.culprit == culprit) {
+                lines.entry(cause.victim).or_default().push(line);
+            }
+        }
+        let ids = victims.iter().map(|&id| (&*profile.workload(id).identity.cgroup, id)).collect();
+        Sides { profile, finding, culprit, victims, ids, samples, lines }
     }
-    narrowed
+
+    fn side(&self, role: Role, victims: &[WorkloadId]) -> Vec<&'a Sample> {
+        let concerned = victims.iter().copied().map(Some).chain([None]);
+        concerned.filter_map(|it| self.samples.get(&(role, it))).flatten().copied().collect()
+    }
+
+    /// The chief process of one side, as far as it concerns this victim.
+    pub fn process(&self, role: Role, victim: &str) -> Option<Process> {
+        let side = self.side(role, self.ids.get(victim).copied().as_slice());
+        processes_of(self.profile, role, &side).into_iter().next()
+    }
+
+    pub fn object(&self, victim: &str) -> Option<String> {
+        // A table's setting, or what the culprit floods, is the same for every victim.
+        if matches!(self.finding.resource, None | Some(Resource::Dentry | Resource::PageCache)) {
+            return self.finding.particulars.object.clone();
+        }
+        let lines = self.lines.get(self.ids.get(victim)?)?.iter();
+        let objects = ranked(lines.filter_map(|it| Some((it.cause.detail.object()?, it.lost_ns))));
+        objects.into_iter().next().map(|(object, _)| object)
+    }
+}
+
+pub fn describe(profile: &Profile, finding: &mut Finding) {
+    let sides = Sides::of(profile, finding);
+    let [(culprit_stack, mut processes), (victim_stack, more)] =
+        [Role::Culprit, Role::Victim].map(|role| {
+            let side = sides.side(role, &sides.victims);
+            let heaviest = ranked(side.iter().map(|it| (it.origin.stack, it.value)));
+            let stack = heaviest.first().map(|&(id, _)| frame_names(profile, id));
+            (stack.unwrap_or_default(), processes_of(profile, role, &side))
+        });
+    processes.extend(more);
+    let other = sides.culprit.filter(|it| !sides.victims.contains(it));
+    let parties = sides.victims.iter().chain(&other);
+    let pods = parties.filter_map(|&id| InPod::of(&profile.workload(id).identity)).collect();
+    let rest = std::mem::take(&mut finding.particulars);
+    finding.particulars = Particulars { processes, victim_stack, culprit_stack, pods, ..rest };
+    super::remedy::finish(profile, finding);
 }
 
 /// Adds up the weights, and puts the heaviest first.
@@ -110,9 +137,9 @@ fn processes_of(profile: &Profile, role: Role, side: &[&Sample]) -> Vec<Process>
     let describe = |((name, workload), value): ((&str, WorkloadId), u64)| {
         let own =
             side.iter().filter(|it| (&*it.origin.process, it.origin.workload) == (name, workload));
-        let frames = own.filter_map(|it| {
-            own_frame(profile, it.origin.stack)
-                .map(|frame| ((&frame.name, &frame.file, frame.line), it.value))
+        let stacks = ranked(own.map(|it| (it.origin.stack, it.value))).into_iter();
+        let frames = stacks.filter_map(|(stack, value)| {
+            own_frame(profile, stack).map(|frame| ((&frame.name, &frame.file, frame.line), value))
         });
         let frame = ranked(frames).first().map(|&(frame, _)| frame);
         let (workload, pid) =

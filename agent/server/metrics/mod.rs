@@ -1,7 +1,6 @@
 //! Running totals over the agent's windows, for Prometheus.
 
 mod exposition;
-mod particulars;
 mod probes;
 mod series;
 #[cfg(test)]

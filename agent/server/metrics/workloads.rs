@@ -8,12 +8,11 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use strum::VariantArray;
 
 use super::exposition::Exposition;
-use super::particulars::{self, Details};
 use super::series::{Labels, Series};
 use crate::export::offenders::{self, Offender};
-use crate::finding::Finding;
+use crate::finding::{Finding, Sides};
 use crate::profile::{
-    Basis, Identity, Profile, Resource, Severity, Table, View, WorkloadId, counter,
+    Basis, Identity, Process, Profile, Resource, Role, Severity, Table, View, WorkloadId, counter,
 };
 
 const MAX_LOST_SERIES: usize = 1000;
@@ -154,9 +153,16 @@ impl Workloads {
         });
 
         let cases = cases(findings);
-        self.findings.add_window(cases.iter().map(|&case| finding_labels(case, window, &who)));
+        let by_cgroup = FxHashMap::from_iter(identities().map(|it| &it.cgroup).zip(&who));
+        self.findings.add_window(cases.iter().map(|&case| finding_labels(case, &by_cgroup)));
+        let mut sides = FxHashMap::default();
         let warnings = cases.iter().filter(|(finding, _)| finding.severity > Severity::Info);
-        self.particulars.add_window(warnings.map(|&case| particular_labels(case, window)));
+        self.particulars.add_window(warnings.map(|&case @ (finding, _)| {
+            let sides = sides
+                .entry(std::ptr::from_ref(finding))
+                .or_insert_with(|| Sides::of(window, finding));
+            particular_labels(case, sides)
+        }));
         let named = identities().filter(|it| it.pod.is_some() || it.container_id.is_some());
         self.identities = named.take(MAX_INFO_SERIES).map(identity_labels).collect();
     }
@@ -325,15 +331,20 @@ fn cases(findings: &[Finding]) -> Vec<Case<'_>> {
     ranked.into_iter().map(|(_, case)| case).collect()
 }
 
-fn finding_labels((finding, victim): Case, window: &Profile, who: &[Who]) -> Labels {
-    let find = |cgroup: &String| who.get(window.workload_at(cgroup)? as usize);
+fn finding_labels((finding, victim): Case, who: &FxHashMap<&String, &Who>) -> Labels {
+    let find = |cgroup: &String| who.get(cgroup).copied();
     let mut labels = parties(victim.and_then(find), finding.culprit.as_ref().and_then(find));
     labels.extend([("id", (*finding.id).into()), ("severity", finding.severity.name().into())]);
     labels
 }
 
-fn particular_labels((finding, cgroup): Case, window: &Profile) -> Labels {
-    let Details { object, culprit, victim } = particulars::of(window, finding, cgroup);
+fn particular_labels((finding, cgroup): Case, sides: &Sides) -> Labels {
+    // A finding's own particulars are the heaviest over all its victims, and so fit a sole one only.
+    let one = cgroup.filter(|_| finding.victims.len() > 1);
+    let object = one.map_or(finding.particulars.object.clone(), |it| sides.object(it));
+    let [culprit, victim] = [Role::Culprit, Role::Victim].map(|role| {
+        one.map_or(finding.processes(role).next().cloned(), |it| sides.process(role, it))
+    });
     let labels = [
         ("id", Some(finding.id.to_string())),
         ("culprit", finding.culprit.clone()),
@@ -341,10 +352,10 @@ fn particular_labels((finding, cgroup): Case, window: &Profile) -> Labels {
         ("resource", finding.resource.map(|it| it.name().into())),
         ("table", finding.particulars.table.map(|it| it.name().into())),
         ("object", object),
-        ("culprit_process", culprit.process),
-        ("culprit_code", culprit.code),
-        ("victim_process", victim.process),
-        ("victim_code", victim.code),
+        ("culprit_process", culprit.as_ref().map(|it| it.name.clone())),
+        ("culprit_code", culprit.as_ref().and_then(Process::place)),
+        ("victim_process", victim.as_ref().map(|it| it.name.clone())),
+        ("victim_code", victim.as_ref().and_then(Process::place)),
     ];
     labels.into_iter().map(|(name, text)| (name, value(&text.unwrap_or_default()))).collect()
 }
