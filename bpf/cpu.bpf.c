@@ -3,8 +3,8 @@
 // Hooks: a cpu-clock perf event on each CPU, cpuhp_exit.
 #include "capture.h"
 #include "settings.h"
-#include "signs.h"
 #include "spinlock.h"
+#include "unread.h"
 
 #define FOCUS_GAIN 16
 
@@ -43,6 +43,10 @@ PROGRAM("perf_event", cpu_sample, struct overflow_context *, ctx) {
     u32 capture_flags = CAPTURE_CPU_SAMPLE;
     u64 own = party_of(task);
     bool has_waiters = look_for_signs(ctx, cpu, task, own);
+    struct task_state *known =
+        enabled(FEATURE_UNREAD) && !is_kernel_thread(task) ? state_of(task) : 0;
+    if (known && !known->is_ours)
+        look_for_unread(task, known, own);
     bool in_user_mode = IN_USER_MODE(ctx->regs);
     u64 raiser = in_user_mode || is_kernel_thread(task) ? 0 : foreign_raiser(own);
     if (in_user_mode) {

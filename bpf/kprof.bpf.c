@@ -11,6 +11,7 @@
 #include "dentry.bpf.c"
 #include "disk.bpf.c"
 #include "eviction.bpf.c"
+#include "exchanges.bpf.c"
 #include "fadvise.bpf.c"
 #include "file_lock.bpf.c"
 #include "ipi.bpf.c"

@@ -66,11 +66,15 @@ enum kind {
     KIND_FILE_LOCK, // detail: a hash of the file
     KIND_FILE_LOCK_ASKED,
     KIND_FILE_LOCK_HELD,
-    KIND_DEPARTURE, // weight for a stack taken earlier; culprit: its id; detail: the kind of wait
-    KIND_DROPPED,   // detail: the cause
-    KIND_HOTPLUG,   // detail: a CPU that came or went
-    KIND_ISOLATED,  // a thread was on an isolated CPU; detail: the CPU
-    KIND_SIGN,      // of trouble that resting hooks could explain; detail: which
+    KIND_DAEMON_WAIT, // culprit: a client; class: the part; detail: the daemon's key
+    KIND_DAEMON_WORK, // victim: the daemon; culprit: the client; detail: its key
+    KIND_ASKED,       // a stack: of a client that sends to the culprit, or of a daemon that answers
+    KIND_RESPONSE,    // detail: its microseconds; a miss is a request on the heels of another
+    KIND_DEPARTURE,   // weight for a stack taken earlier; culprit: its id; detail: the kind of wait
+    KIND_DROPPED,     // detail: the cause
+    KIND_HOTPLUG,     // detail: a CPU that came or went
+    KIND_ISOLATED,    // a thread was on an isolated CPU; detail: the CPU
+    KIND_SIGN,        // of trouble that resting hooks could explain; detail: which
     KIND_COUNT,
 };
 
@@ -129,7 +133,28 @@ enum wait_kind {
     WAIT_BY_DESIGN,
     WAIT_DISK,
     WAIT_HELD_BACK,
+    WAIT_DAEMON,
     WAIT_KINDS = 16, // what a class has room for
+};
+
+// What a daemon did during a part of a wait for it. The first three are no loss in themselves.
+enum part {
+    PART_OWN,
+    PART_ASIDE,
+    PART_HANDED,
+    PART_CLIENT,
+    PART_SHARED,
+    PART_ITSELF,
+    PART_STARVED,
+};
+
+enum channel {
+    CHANNEL_STREAM,
+    CHANNEL_DATAGRAM,
+    CHANNEL_PIPE,
+    CHANNEL_FUSE,
+    CHANNEL_FANOTIFY,
+    CHANNEL_FUTEX,
 };
 
 enum operation {
@@ -221,6 +246,9 @@ enum sign {
     SIGN_FADVISE,    // a sample was in that call
     SIGN_SPIN,       // the amount is an estimate of the time spent on spinlocks
     SIGN_BLOCKED,    // a sweep found a task in an uninterruptible wait
+    SIGN_UNREAD,     // a server had a request waiting
+    SIGN_OVERDUE,    // the same one as at the last look
+    SIGN_STUCK,      // a sweep found a task asleep in a call that a daemon must end
 };
 
 enum drop_cause {
@@ -228,12 +256,14 @@ enum drop_cause {
     DROP_CGROUP_NAME,
     DROP_TASK_STATE,
     DROP_LOCK_HISTORY,
+    DROP_EXCHANGE,
 };
 
 enum meta_layout {
     FLAGS_SHIFT = 8,
     DETAIL_SHIFT = 32,
     // Within the flags:
+    CHANNEL_SHIFT = 4, // three bits, in the place of flags that a daemon has no use for
     CLASS_SHIFT = 14,
     LENGTH_SHIFT = 18, // log2 of a time
     // Within the detail of a lock:
@@ -356,11 +386,15 @@ enum feature {
     FEATURE_SAMPLED_SPINS = 1 << 11,
     FEATURE_SLEEPS = 1 << 12,  // the scheduler's hooks time sleeps
     FEATURE_WORKERS = 1 << 13, // a kworker's work is followed
+    FEATURE_EXCHANGES = 1 << 14,
+    FEATURE_ANSWERS = 1 << 15, // the scheduler's hooks follow sleeps to a daemon
+    FEATURE_UNREAD = 1 << 16,  // samples and sweeps look for signs of those
 };
 
 // User space writes all but the alarms, which it clears.
 struct control {
     u64 started_at;
+    u64 exchanges_since;
     u32 epoch;
     u32 features;
     u32 sweep;
@@ -393,6 +427,8 @@ struct exported_types {
     enum sampled sampled;
     enum lock_type lock_type;
     enum wait_kind wait_kind;
+    enum part part;
+    enum channel channel;
     enum operation operation;
     enum reclaim_type reclaim_type;
     enum drop_cause drop_cause;

@@ -136,6 +136,8 @@ PROGRAM("tp_btf/sched_switch", sched_switched, u64 *, ctx) {
         if (timing)
             note_throttle(cpu, prev, clock);
         state->left_at = clock;
+        if (enabled(FEATURE_ANSWERS) && !preempted && run_state(prev))
+            state->slept_at = bpf_ktime_get_ns();
         if (state->only_napped && !preempted && (run_state(prev) & TASK_INTERRUPTIBLE))
             state->only_napped = is_napping(prev);
         if (probes_lock_functions() && blocked)
@@ -155,7 +157,7 @@ PROGRAM("tp_btf/sched_switch", sched_switched, u64 *, ctx) {
         if (state && timing)
             settle_runnable(next, state, clock);
         if (state)
-            state->departure = state->blocked.since = state->left_at = 0;
+            state->departure = state->blocked.since = state->left_at = state->slept_at = 0;
         else if (timing)
             count_drop(DROP_TASK_STATE);
     } else if (state && (next->flags & PF_WQ_WORKER)) {

@@ -14,18 +14,22 @@ static __always_inline u32 niceness(u32 policy, int static_prio) {
     return static_prio > DEFAULT_PRIO ? (static_prio - DEFAULT_PRIO + 1) / 2U % NICENESS_IDLE : 0;
 }
 
-// Microseconds with three significant bits, so that a victim's stalls take few keys, and above them
-// how many of the thread's mean bursts that is, as a power of two. Zero for a wait that is no
-// stall.
+// With three significant bits, so that a histogram takes few keys.
+static __always_inline u32 rounded_micros(u64 time) {
+    u64 length = min(max(time / MICROSECOND, 4), (1 << BURSTS_SHIFT) - 1);
+    u32 spare_bits = (log2_ceiling(length) - 3) % 32;
+    return length >> spare_bits << spare_bits | 1 << spare_bits >> 1;
+}
+
+// Its microseconds, and above them how many of the thread's mean bursts that is, as a power of two.
+// Zero for a wait that is no stall.
 __noinline u32 stall_detail(u64 address, u64 waited) {
     struct task_struct *task = (void *)address;
     u64 burst = BPF_CORE_READ(task, se.sum_exec_runtime) / (BPF_CORE_READ(task, nvcsw) + 1);
     if (waited < SHORTEST_STALL || waited < 2 * burst)
         return 0;
-    u64 length = min(waited / MICROSECOND, (1 << BURSTS_SHIFT) - 1);
-    u32 spare_bits = (log2_ceiling(length) - 3) % 32;
     u32 bursts = waited >= 8 * burst ? 3 : waited >= 4 * burst ? 2 : 1;
-    return (length >> spare_bits << spare_bits | 1 << spare_bits >> 1) | bursts << BURSTS_SHIFT;
+    return rounded_micros(waited) | bursts << BURSTS_SHIFT;
 }
 
 // Threads of one workload that wait side by side are one stall of the wall clock.

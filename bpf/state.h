@@ -91,6 +91,10 @@ struct cpu_state {
     struct stint stall; // the last that ended here
     s64 clock_lag;
 
+    // The socket that the last datagram here came to, and the thread that it came on.
+    u64 delivered_to;
+    u64 delivered_by;
+
     u64 lookup_since;
     u64 dentry_cache;
     u32 next_dentry;

@@ -72,6 +72,12 @@ struct task_state {
     u64 file_wanted_since;
     bool only_napped; // since it was refused a file's lock
 
+    u64 slept_at; // zero while it runs
+    u64 unread;   // the request that its busy file had at the last look
+    u32 busy_file;
+    u32 next_file;
+    u32 looks;
+
     u64 surveyed_run; // its CPU time at the last survey
     u64 counted_run;  // and at the last count of its bursts
     u64 counted_sleeps;

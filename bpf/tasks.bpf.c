@@ -3,8 +3,9 @@
 // sched_waking, and a sweep over all tasks books the waits that have not ended.
 // Hooks: task_newtask, sched_waking, the task iterator.
 #include "capture.h"
+#include "answers.h"
 #include "blocked.h"
-#include "signs.h"
+#include "unread.h"
 
 #define OLD_WAIT SECOND
 
@@ -32,6 +33,8 @@ PROGRAM("tp_btf/sched_waking", task_waking, u64 *, ctx) {
         on_file_lock_wake(ctx, task, state);
         return 0;
     }
+    if (state->slept_at && enabled(FEATURE_ANSWERS) && on_answer(ctx, task, state))
+        return 0;
     if (enabled(FEATURE_DISK))
         on_disk_wake(task, state);
     if (state->blocked.since && enabled(FEATURE_JOURNAL))
@@ -134,6 +137,8 @@ static __noinline void forget_unfollowed(struct task_struct *task, struct task_s
                                          u32 features) {
 #define FORGET(name) forget_##name(state, features);
     EACH_SPAN(FORGET)
+    if (!(features & FEATURE_ANSWERS))
+        state->slept_at = 0;
     if (!(features & FEATURE_FADVISE))
         state->fadvise_since = 0;
     if (!(features & FEATURE_WORKERS) && (task->flags & PF_WQ_WORKER))
@@ -228,6 +233,16 @@ static __noinline void resume(struct task_struct *task, struct task_state *state
         begin_blocked(task, state, now);
 }
 
+// For a task that has run since the last sweep.
+static __noinline void look_for_daemons(struct task_struct *task, struct task_state *state) {
+    u64 party = party_of(task);
+    if (run_state(task) && waits_for_daemon(address_of(task), registers_of(task)))
+        count_sign(party, SIGN_STUCK);
+    // One that is asleep with nothing to read is woken by a request, and then sampled.
+    if (!run_state(task) || state->unread)
+        look_for_unread(task, state, party);
+}
+
 PROGRAM("iter/task", task_sweep, struct bpf_iter__task *, ctx) {
     struct seq_file *output = ctx->meta->seq;
     struct task_struct *task = ctx->task;
@@ -243,8 +258,11 @@ PROGRAM("iter/task", task_sweep, struct bpf_iter__task *, ctx) {
             count(party_of(task), meta(KIND_ISOLATED, 0, cpu), 0);
     }
     state->is_ours = task->tgid == bpf_get_current_pid_tgid() >> 32;
-    if ((control.sweep & SWEEP_SURVEY) && !is_kernel_thread(task) && !state->is_ours)
+    if ((control.sweep & SWEEP_SURVEY) && !is_kernel_thread(task) && !state->is_ours) {
+        if (enabled(FEATURE_UNREAD) && task->se.sum_exec_runtime != state->counted_run)
+            look_for_daemons(task, state);
         count_bursts(task, state);
+    }
     if (control.sweep & SWEEP_START) {
         start_afresh(task, state, now);
         return 0;

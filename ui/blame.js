@@ -136,7 +136,13 @@ function sides({ span, selection }, names) {
     : stacks("cause", culprit, (one, peer, name) => isLine(peer, one, name));
   if (!causing.root.weight && culprit && !table)
     causing = stacks(culpritView(resource), culprit, (id, _, name) => isCulprit(id) && !name);
-  return [first, side(`What ${names.culprit} did meanwhile`, causing, "zoom2")];
+  const isVictim = (/** @type {number} */ id) => !victims.length || victims.includes(profile.workloads[id]?.cgroup);
+  const via = stacks("via", undefined, (_, peer, name) => isVictim(peer) && (!resource || name === resource));
+  return [
+    first,
+    side(`What ${names.culprit} did meanwhile`, causing, "zoom2"),
+    via.root.weight > 0 && !table && side("What the daemon in between did", via, "zoom3"),
+  ];
 }
 
 /** @typedef {{view: string, workload: string | undefined, root: CallNode}} Side */
@@ -144,7 +150,7 @@ function sides({ span, selection }, names) {
 /**
  * @param {string} title
  * @param {Side} side
- * @param {"zoom" | "zoom2"} zoomKey
+ * @param {"zoom" | "zoom2" | "zoom3"} zoomKey
  */
 function side(title, { view, workload, root }, zoomKey) {
   if (!root.weight) return card(title, null, empty("No stacks were recorded for this."));

@@ -13,7 +13,7 @@ import { CallNode } from "./tree.js";
 /** @typedef {import("./paths.js").Weight} Weight */
 /** @typedef {import("./profile.js").Profile} Profile */
 
-export const UNZOOMED = { zoom: null, zoom2: null };
+export const UNZOOMED = { zoom: null, zoom2: null, zoom3: null };
 
 /**
  * @param {string} chosen

@@ -28,7 +28,7 @@ const KINDS = {
 /**
  * @typedef {object} Options
  * @property {string} view
- * @property {"zoom" | "zoom2"} zoomKey
+ * @property {"zoom" | "zoom2" | "zoom3"} zoomKey
  * @property {(key: string) => void} inspect Shows a function's callers and callees.
  * @property {boolean} [isDiff]
  * @property {boolean} [isUpward] Each box is the caller of the one above.

@@ -5,6 +5,7 @@ const VIEWS = new Map([
   ["cpu", { title: "CPU: where code ran", unit: "samples" }],
   ["wait", { title: "Wait: where victims lost time", unit: "ns" }],
   ["cause", { title: "Cause: what culprits were doing", unit: "ns" }],
+  ["via", { title: "Via: what daemons did while their clients waited", unit: "ns" }],
   ["fadvise", { title: "fadvise: who called it", unit: "calls" }],
   ["dentry", { title: "Dentry: who looked up missing files", unit: "dentries" }],
   ["denied", { title: "Denied: who was refused or killed", unit: "refusals" }],

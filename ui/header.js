@@ -106,7 +106,7 @@ export function shortcut(event) {
   if (tab) go({ tab: tab[0] });
   const isFree = !event.defaultPrevented && !document.querySelector(":popover-open");
   if (event.key === "Escape" && isFree && get("function"))
-    go({ function: null, zoom: null, zoom2: null });
+    go({ function: null, zoom: null, zoom2: null, zoom3: null });
   if (event.key === "?") document.getElementById("keys")?.togglePopover();
   const search = document.querySelector("input[type=search]");
   if (event.key === "/" && search instanceof HTMLInputElement) {

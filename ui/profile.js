@@ -55,6 +55,7 @@ import { printable } from "./format.js";
  * @property {boolean} goes_on
  * @property {{summary: string}[]} chain
  * @property {string | null} object
+ * @property {string | null} via
  * @property {string | null} command
  * @property {string | null} undo
  * @property {number | null} slowdown
@@ -95,6 +96,7 @@ import { printable } from "./format.js";
  * @property {number[]} stacks
  * @property {number[]} blame
  * @property {number[]} samples
+ * @property {[slice: number, workload: number, p99Ns: number][]} responses
  */
 
 /**
@@ -153,6 +155,7 @@ export class Profile {
     this.episodes = data.episodes;
     this.isNarrowed = data.is_narrowed;
     this.work = data.work;
+    this.responses = data.responses;
     this.resources = data.resources;
     this.slices = data.slices;
     this.samples = data.samples;

@@ -4,7 +4,7 @@ import { h, standIn } from "./dom.js";
 
 /**
  * @typedef {"tab" | "file" | "last" | "from" | "to" | "earlier" | "range" | "resource" | "victim"
- *   | "culprit" | "view" | "workload" | "versus" | "invert" | "function" | "zoom" | "zoom2"
+ *   | "culprit" | "view" | "workload" | "versus" | "invert" | "function" | "zoom" | "zoom2" | "zoom3"
  *   | "search" | "sort" | "more" | "below" | "table" | "theme"} Key
  * @typedef {Partial<Record<Key, string | null>>} Changes An empty value removes its key.
  */
@@ -12,7 +12,7 @@ import { h, standIn } from "./dom.js";
 /** These outlive a move to another screen. @type {Key[]} */
 const SHARED = ["file", "last", "from", "to", "earlier", "range", "theme"];
 /** A screen follows these in place, without being built again. @type {Key[]} */
-const REFINING = ["zoom", "zoom2", "search", "sort", "more", "theme"];
+const REFINING = ["zoom", "zoom2", "zoom3", "search", "sort", "more", "theme"];
 
 /** @type {(() => void)[]} */
 let refiners = [];

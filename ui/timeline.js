@@ -2,6 +2,7 @@
 // Dragging across it selects a range.
 
 import { fill, h, styled, svg, swatch } from "./dom.js";
+import { responseLanes } from "./responses.js";
 import { sentence, targetOf } from "./findings.js";
 import { clock, count, dateTime, duration, period, zone } from "./format.js";
 import { extent, ledger, whyNoLoss } from "./profile.js";
@@ -89,6 +90,7 @@ export function timeline(scene, { keep = () => () => true, isCompact = false } =
   return h(
     "section",
     { class: `timeline card${isCompact ? " compact" : ""}`, "aria-label": "Timeline" },
+    !isCompact && responseLanes(scene, place),
     plot,
     h(
       "div",

@@ -162,6 +162,10 @@ impl<'a> Books<'a> {
         Some(workload)
     }
 
+    pub fn known_workloads(&self) -> impl Iterator<Item = (CgroupId, WorkloadId)> {
+        self.workloads.iter().map(|(&cgroup, &id)| (cgroup, id))
+    }
+
     /// The group beside it that stands for others of its owner or parent.
     fn kin_of(&mut self, id: CgroupId) -> Option<WorkloadId> {
         let Identity { cgroup, namespace, owner, .. } = &*self.cgroup(id)?.identity;
@@ -200,7 +204,7 @@ impl<'a> Books<'a> {
     pub fn by_stack(&self, wait: &Wait<'a>) -> Vec<Wait<'a>> {
         let Place::Among(pools) = &wait.place else { return vec![wait.clone()] };
         let parts = wait.split(self.spread_time(pools, wait.lost_ns.max(1)));
-        parts.map(|(stack, part)| Wait { place: Place::At(stack), ..part }).collect()
+        parts.map(|(stack, part)| part.at(stack)).collect()
     }
 
     /// Books a wait, with the culprit's stacks from the first of `causes` that has any.
@@ -228,11 +232,12 @@ impl<'a> Books<'a> {
         let cause = Cause { victim, culprit, resource, detail, basis };
         let length = self.bursts.length(wait.cgroup, wait.event, lost_ns, events);
         let is_stall = length.is_stall && !cause.detail.is_expected();
+        let stall_ns = if is_stall { (lost_ns as f64 / length.side_by_side) as u64 } else { 0 };
         if is_stall {
-            self.tally(victim, counter::tally::STALLS, &length.bucket().to_string(), lost_ns);
+            self.tally(victim, counter::tally::STALLS, &length.bucket().to_string(), stall_ns);
         }
         self.builder.add_blame(Blame {
-            stall_ns: if is_stall { lost_ns } else { 0 },
+            stall_ns,
             longest_ns: length.sure_ns,
             holder_throttled_ns: delay.throttled_ns,
             holder_preempted_ns: delay.preempted_ns,
@@ -244,9 +249,21 @@ impl<'a> Books<'a> {
         };
         self.add_samples(&View::Wait, victim, (culprit, Some(resource)), &waited);
         if let Some(culprit) = culprit {
-            let doing = self.spread_time(causes, lost_ns);
-            self.add_samples(&View::Cause, culprit, (Some(victim), Some(resource)), &doing);
+            self.add_time(&View::Cause, culprit, (victim, resource), causes, lost_ns);
         }
+    }
+
+    /// Books what a workload did while a victim lost time.
+    pub fn add_time(
+        &mut self,
+        view: &View,
+        workload: WorkloadId,
+        (victim, resource): (WorkloadId, Resource),
+        pools: &[Pool],
+        ns: u64,
+    ) {
+        let doing = self.spread_time(pools, ns);
+        self.add_samples(view, workload, (Some(victim), Some(resource)), &doing);
     }
 
     /// Splits a wait among those who did most of something, with their stacks as they did it.

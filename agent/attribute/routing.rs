@@ -3,7 +3,9 @@
 use super::books::Books;
 use super::evidence::Recent;
 use super::pools::Pool;
-use super::resource::{cpu, disk, eviction, held_up::HoldUps, journal, lock, reclaim, writeback};
+use super::resource::{
+    cpu, daemon, disk, eviction, held_up::HoldUps, journal, lock, reclaim, writeback,
+};
 use super::wait::{Place, Wait, Waits};
 use crate::profile::{Mode, Probe, Resource};
 use crate::raw::*;
@@ -81,6 +83,7 @@ fn route(victim: CgroupId, event: Event, sees_lock_ends: bool) -> Option<(Resour
             let asked = |still_open| Pool::Exact(victim, Event::FileLockAsked { file, still_open });
             (Resource::FileLock, [false, true].map(asked))
         }
+        Event::DaemonWait(_) => (Resource::Daemon, departure(WaitKind::Daemon)),
         Event::Reclaim { .. } => (Resource::Reclaim, in_the_act),
         Event::Softirq { .. } => (Resource::Softirq, in_the_act),
         Event::Ipi { .. } => (Resource::Ipi, in_the_act),
@@ -116,6 +119,10 @@ fn route(victim: CgroupId, event: Event, sees_lock_ends: bool) -> Option<(Resour
         | Event::Acquired { .. }
         | Event::FileLockAsked { .. }
         | Event::FileLockHeld { .. }
+        | Event::DaemonWork { .. }
+        | Event::Asked { .. }
+        | Event::Answered
+        | Event::Response { .. }
         | Event::IpiSent => return None,
     })
 }
@@ -127,6 +134,7 @@ fn resources_in(wait: &Wait) -> impl Iterator<Item = Resource> + use<> {
     let candidates = [
         // It began before the recording did.
         (Resource::Lock, kind == WaitKind::Other && shows(lock::is_awaited_in)),
+        (Resource::Daemon, shows(daemon::is_awaited_in)),
         (Resource::Reclaim, shows(reclaim::is_awaited_in)),
         (Resource::Writeback, shows(writeback::is_awaited_in)),
         (Resource::Journal, kind == WaitKind::Jbd2 || shows(journal::is_awaited_in)),

@@ -10,25 +10,35 @@ const SHORTEST_NS: u64 = 1_000_000;
 const LEAST_BURSTS: u8 = 4;
 
 /// How long each wait of a line was, as far as that is known.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Length {
     pub ns: u64,
     /// The longest that is sure. A sample sees only the part of a wait that has passed.
     pub sure_ns: u64,
     pub is_stall: bool,
+    /// How many such waits go on at once. Together they are one stall of the wall clock.
+    pub side_by_side: f64,
 }
 
 /// Each cgroup's CPU time in one slice, and how often it slept.
 #[derive(Default)]
-pub struct Bursts(FxHashMap<CgroupId, (u64, u64)>);
+pub struct Bursts {
+    bursts: FxHashMap<CgroupId, (u64, u64)>,
+    /// How many requests to daemons each had open, on average.
+    requests: FxHashMap<CgroupId, f64>,
+}
 
 impl Bursts {
     pub fn of(slice: &RawSlice) -> Bursts {
         let mut bursts = Bursts::default();
         for entry in &slice.entries {
             match entry.event {
-                Event::Ran => bursts.0.entry(entry.cgroup).or_default().0 += entry.amount,
-                Event::Bursts => bursts.0.entry(entry.cgroup).or_default().1 += entry.amount,
+                Event::Ran => bursts.bursts.entry(entry.cgroup).or_default().0 += entry.amount,
+                Event::Bursts => bursts.bursts.entry(entry.cgroup).or_default().1 += entry.amount,
+                Event::DaemonWait(_) => {
+                    *bursts.requests.entry(entry.cgroup).or_default() +=
+                        entry.amount as f64 / slice.time.duration_ns.max(1) as f64
+                }
                 _ => {}
             }
         }
@@ -41,16 +51,30 @@ impl Bursts {
             Event::RunQueue { manner, inferred, .. } => {
                 let ns = u64::from(manner.stall_us) * 1000;
                 let is_stall = manner.bursts >= LEAST_BURSTS && !manner.idle;
-                return Length { ns, sure_ns: if inferred { ns / 2 } else { ns }, is_stall };
+                return Length {
+                    ns,
+                    sure_ns: if inferred { ns / 2 } else { ns },
+                    is_stall,
+                    side_by_side: 1.0,
+                };
             }
             // A sweep books a wait once it is this old.
             Event::Blocked(Blocked { still_open: true, .. })
             | Event::Lock(LockWait { still_open: true, .. }) => lost_ns.min(500_000_000),
+            Event::DaemonWait(wait) => wait.stall_ns,
             _ => lost_ns.checked_div(events).unwrap_or(0),
         };
-        let burst_ns = self.0.get(&cgroup).and_then(|&(ran_ns, sleeps)| ran_ns.checked_div(sleeps));
+        let burst_ns =
+            self.bursts.get(&cgroup).and_then(|&(ran_ns, sleeps)| ran_ns.checked_div(sleeps));
         let least_ns = burst_ns.map(|it| it.saturating_mul(LEAST_BURSTS.into()).max(SHORTEST_NS));
-        Length { ns, sure_ns: ns, is_stall: least_ns.is_some_and(|least_ns| ns >= least_ns) }
+        let requests = self.requests.get(&cgroup).filter(|_| matches!(event, Event::DaemonWait(_)));
+        let side_by_side = requests.map_or(1.0, |it| it.max(1.0));
+        Length {
+            ns,
+            sure_ns: ns,
+            is_stall: least_ns.is_some_and(|least_ns| ns >= least_ns),
+            side_by_side,
+        }
     }
 }
 

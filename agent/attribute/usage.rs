@@ -52,7 +52,9 @@ fn entries(slices: &[RawSlice]) -> impl Iterator<Item = &Entry> {
 fn book_entry(books: &mut Books, slice: &RawSlice, entry: Entry) {
     let Entry { cgroup, event, amount, count } = entry;
     // There are many of these on a crowded host.
-    if matches!(event, Event::RunQueue { .. }) {
+    if matches!(event, Event::RunQueue { .. })
+        || cgroup == CgroupId::OVERFLOW && event == (Event::Response { micros: None })
+    {
         return;
     }
     let Some(id) = books.relevant(cgroup) else { return };
@@ -118,6 +120,10 @@ fn book_entry(books: &mut Books, slice: &RawSlice, entry: Entry) {
         Event::RunQueueLatency(length) if is_target => {
             books.tally(id, tally::RUNQUEUE_LATENCY, &length.bound().to_string(), count);
         }
+        Event::Response { micros: Some(micros) } => {
+            books.tally(id, tally::RESPONSES, &micros.to_string(), count)
+        }
+        Event::Response { micros: None } => books.count(id, counter::OVERLAPPING_REQUESTS, count),
         Event::Quota { quota_us, period_us } => {
             books.builder.workload_mut(id).gauges.insert(gauge::CPU_QUOTA_US.into(), quota_us);
             books.builder.workload_mut(id).gauges.insert(gauge::CPU_PERIOD_US.into(), period_us);

@@ -33,6 +33,10 @@ impl<'a> Wait<'a> {
         if let Place::At(stack) = self.place { stack } else { None }
     }
 
+    pub fn at(self, stack: Option<&'a Stack>) -> Wait<'a> {
+        Wait { place: Place::At(stack), ..self }
+    }
+
     pub fn blocked(&self) -> Option<Blocked> {
         if let Event::Blocked(blocked) = self.event { Some(blocked) } else { None }
     }

@@ -16,7 +16,7 @@ pub struct OutputArgs {
     /// What to write [default: what the output file's name suggests, else text]
     #[arg(long, env = "KPROF_FORMAT", ignore_case = true)]
     format: Option<Format>,
-    /// Which stacks: cpu, wait (victims'), cause (culprits'), fadvise, dentry, denied, growth or a counter's name
+    /// Which stacks: cpu, wait (victims'), cause (culprits'), via (daemons'), fadvise, dentry, denied, growth or a counter's name
     #[arg(long, env = "KPROF_VIEW", default_value = "cpu")]
     view: String,
     /// Keep only this cgroup and its descendants: a path, a name in the report, a pod, a container or a PID

@@ -43,6 +43,7 @@ impl Collector {
                 Some(Meaning::Dropped(Dropped::LockHistory)) => {
                     self.count_dropped("lock_histories", count)
                 }
+                Some(Meaning::Dropped(Dropped::Exchange)) => self.count_dropped("requests", count),
                 Some(Meaning::Dropped(Dropped::Stack)) => self.count_dropped("stacks", count),
                 Some(Meaning::Dropped(Dropped::TaskState)) => {
                     self.count_dropped("untracked_waits", count)

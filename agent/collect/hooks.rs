@@ -73,6 +73,9 @@ impl Collector {
             // Before the hooks are back, as they would book all the delay that they have missed.
             self.restart_clock();
         }
+        if before & feature::FEATURE_EXCHANGES.0 == 0 {
+            self.attached.object.update_control(|control| control.exchanges_since = monotonic_ns());
+        }
         self.attached.follow(&plan);
         if self.attached.resting() != rested {
             self.tell(Alert::Switched(began.elapsed().as_secs_f64()));
@@ -99,8 +102,11 @@ impl Collector {
 
     /// No wait for a CPU is booked from before this moment.
     pub(super) fn restart_clock(&mut self) {
-        let now = clock_gettime(ClockId::Monotonic);
-        let now = now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64;
-        self.attached.object.update_control(|control| control.started_at = now);
+        self.attached.object.update_control(|control| control.started_at = monotonic_ns());
     }
+}
+
+fn monotonic_ns() -> u64 {
+    let now = clock_gettime(ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }

@@ -16,7 +16,7 @@ fn outlasts_a_pause(resource: Resource) -> bool {
     use Resource::*;
     match resource {
         Dentry | Reclaim | Eviction | Journal | Disk | Writeback | FileLock | Other => true,
-        Lock | PageCache | Cpu | Throttle | Softirq | Ipi | Mitigation => false,
+        Daemon | Lock | PageCache | Cpu | Throttle | Softirq | Ipi | Mitigation => false,
     }
 }
 

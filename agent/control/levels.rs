@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::rules::{Hooks, Rule};
-use crate::profile::{DeviceNumber, LockKind, Softirq};
+use crate::profile::{Channel, DeviceNumber, LockKind, Softirq};
 use crate::raw::*;
 
 pub type Levels = BTreeMap<Signal, f64>;
@@ -160,6 +160,11 @@ fn totals(slice: &RawSlice, times_sleeps: bool, period: f64) -> Levels {
             | Event::Killed { .. }
             | Event::CgroupMade
             | Event::IpiSent
+            | Event::DaemonWait(_)
+            | Event::DaemonWork { .. }
+            | Event::Asked { .. }
+            | Event::Answered
+            | Event::Response { .. }
             | Event::Refused { .. }
             | Event::Acquired { .. }
             | Event::FileLockHeld { .. } => {}
@@ -171,6 +176,9 @@ fn totals(slice: &RawSlice, times_sleeps: bool, period: f64) -> Levels {
             Sign::Interrupt => add(Signal::Interrupted(cgroup), count as f64 * period),
             Sign::Fadvise => add(Signal::FadviseSeen, count as f64),
             Sign::Spin => add(Signal::Spinning(cgroup), amount as f64 / 1e9),
+            Sign::Unread => add(Signal::Unread(cgroup), count as f64),
+            Sign::Overdue => add(Signal::Overdue(cgroup), count as f64),
+            Sign::Stuck => add(Signal::Stuck(cgroup), count as f64),
             Sign::Blocked => {}
         }
     }
@@ -179,6 +187,7 @@ fn totals(slice: &RawSlice, times_sleeps: bool, period: f64) -> Levels {
         totals.extend(blocked.map(|time| (Signal::Refaulting(it.cgroup), time)));
     }
     add_storage(&mut totals, entries);
+    add_daemons(&mut totals, entries);
     totals
 }
 
@@ -216,4 +225,44 @@ fn add_storage(totals: &mut Levels, entries: &[Entry]) {
         Some((Signal::HeldUp(victim), if is_alone { blocked - 2.0 * requests } else { blocked }))
     };
     totals.extend(totals.iter().filter_map(held_up).collect::<Vec<_>>());
+}
+
+/// A client that waits for its own work, or that is a daemon's only one, has lost nothing.
+fn add_daemons(totals: &mut Levels, entries: &[Entry]) {
+    let mut clients = BTreeMap::<DaemonKey, BTreeMap<CgroupId, u64>>::new();
+    for entry in entries {
+        if let Event::DaemonWork { key, client: Some(client), .. } = entry.event {
+            *clients.entry(key).or_default().entry(client).or_default() += entry.count;
+        }
+    }
+    // For each victim and signal: its own time, what it lost, and the part of that in stalls.
+    let mut times = BTreeMap::<(CgroupId, bool), [f64; 3]>::new();
+    for &Entry { cgroup, event, amount, .. } in entries {
+        let Event::DaemonWait(wait) = event else { continue };
+        let others = || {
+            let counts = clients.get(&wait.daemon).into_iter().flatten();
+            let all: u64 = counts.clone().map(|it| it.1).sum();
+            counts.filter(|it| *it.0 != cgroup).map(|it| *it.1 as f64).sum::<f64>()
+                / all.max(1) as f64
+        };
+        let share = match wait.meanwhile {
+            Meanwhile::Own | Meanwhile::Aside | Meanwhile::Handed => 0.0,
+            Meanwhile::Shared => others(),
+            Meanwhile::Client | Meanwhile::Itself | Meanwhile::Starved => 1.0,
+        };
+        let is_asleep = wait.channel > Channel::Datagram || wait.meanwhile == Meanwhile::Shared;
+        let ([own, lost, stalls], time) =
+            (times.entry((cgroup, is_asleep)).or_default(), amount as f64 / 1e9);
+        (*own, *lost) = (*own + (1.0 - share) * time, *lost + share * time);
+        *stalls += if wait.stall_ns > 0 { share * time } else { 0.0 };
+    }
+    for ((cgroup, is_asleep), [own, lost, stalls]) in times {
+        // Short waits count from a fifth of its own time, and from five times the level of stalls.
+        let level =
+            (stalls / (own + lost).max(1.0)).max(if lost >= own / 5.0 { lost / 5.0 } else { 0.0 });
+        totals.insert(
+            if is_asleep { Signal::Unserved(cgroup) } else { Signal::Unanswered(cgroup) },
+            level,
+        );
+    }
 }

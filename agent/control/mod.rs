@@ -63,7 +63,8 @@ pub struct Controller {
     /// In this slice.
     raised: BTreeSet<Signal>,
     looks: Looks,
-    ration: Ration,
+    queues: Ration,
+    exchanges: Ration,
     budget: Budget,
     load: Load,
     /// Until when hooks stay for being slow to switch, and until when they rest for being dear.
@@ -77,7 +78,7 @@ pub struct Controller {
 
 impl Controller {
     pub fn new(setup: Setup) -> Self {
-        let (reader, raised, looks, ration, budget, load, stays, too_dear, woken, plan) =
+        let (reader, raised, looks, budget, load, stays, too_dear, woken, plan) =
             Default::default();
         let mut controller = Controller {
             setup,
@@ -86,7 +87,8 @@ impl Controller {
             reader,
             raised,
             looks,
-            ration,
+            queues: Ration::of_queues(),
+            exchanges: Ration::of_exchanges(),
             budget,
             load,
             stays,
@@ -143,10 +145,16 @@ impl Controller {
 
         let needed = self.needed();
         let rationed = Hooks::Queues.with_companions().filter(|it| !needed.contains(it));
-        self.ration.advance(
+        self.queues.advance(
             seconds,
             rationed.map(|it| self.load_of(it)).sum(),
             self.wants_queues(),
+        );
+        let is_needed = needed.contains(&Hooks::Exchanges);
+        self.exchanges.advance(
+            seconds,
+            if is_needed { 0.0 } else { self.load_of(Hooks::Exchanges) },
+            true,
         );
         self.stays.retain(|_, until| *until > self.now);
         self.too_dear.retain(|_, until| *until > self.now);
@@ -175,13 +183,13 @@ impl Controller {
         let policy = self.setup.policy;
         let mut hooks = self.needed();
         let times_queues =
-            if policy == Policy::Frugal { self.ration.allows() } else { self.wants_queues() };
+            if policy == Policy::Frugal { self.queues.allows() } else { self.wants_queues() };
         hooks.extend(Hooks::Queues.with_companions().filter(|_| times_queues));
         hooks.extend(Hooks::VARIANTS.iter().filter(|it| match policy {
             _ if it.is_on_demand() => false,
             Policy::Fixed | Policy::Exact => true,
             Policy::Eager => !self.too_dear.contains_key(it),
-            Policy::Frugal => false,
+            Policy::Frugal => **it == Hooks::Exchanges && self.exchanges.allows(),
         }));
         hooks.extend(self.stays.keys().flat_map(|it| it.with_companions()));
         // To catch a flood from the first moment.

@@ -15,6 +15,8 @@ pub enum Hooks {
     Releases,
     /// Every spin is timed, and not a sample of them.
     Spins,
+    /// Requests on sockets are timed.
+    Exchanges,
     Softirqs,
     Ipis,
     Fadvise,
@@ -36,6 +38,7 @@ impl Hooks {
             Sched => Some(Hooks::Queues),
             Eviction | Writeback | Disk | Journal | FileLock => Some(Hooks::Sleeps),
             Lock => Some(Hooks::Releases),
+            Daemon => Some(Hooks::Exchanges),
             Softirq => Some(Hooks::Softirqs),
             Ipi => Some(Hooks::Ipis),
             Fadvise => Some(Hooks::Fadvise),
@@ -50,7 +53,7 @@ impl Hooks {
 
     /// Whether a recording may do without them. The others give counts that it calls exact.
     pub fn is_dispensable(self) -> bool {
-        matches!(self, Hooks::Queues | Hooks::Softirqs | Hooks::Ipis)
+        matches!(self, Hooks::Queues | Hooks::Exchanges | Hooks::Softirqs | Hooks::Ipis)
     }
 
     /// With those that share their programs, and would misread what those see without them.
@@ -109,6 +112,11 @@ impl Rule {
             Signal::DiskContended(_) => wait(0.025, &[Sleeps]),
             Signal::Refaults => hint(2, harm(0.04, &[Sleeps])),
             Signal::Refaulting(_) => wait(0.02, &[Sleeps]),
+            Signal::Unread(_) => hint(2, harm(8.0, &[Exchanges])),
+            Signal::Overdue(_) => hint(2, harm(0.8, &[Exchanges])),
+            Signal::Stuck(_) => hint(2, harm(0.8, &[Exchanges, Sleeps])),
+            Signal::Unanswered(_) => wait(0.008, &[Exchanges]),
+            Signal::Unserved(_) => wait(0.008, &[Exchanges, Sleeps]),
             Signal::Interrupted(_) => hint(1, harm(0.035, &[Softirqs])),
             Signal::ForeignSoftirqs(_) => harm(0.02, &[Softirqs]),
             Signal::CpuCalled => hint(1, harm(5000.0, &[Ipis])),

@@ -1,5 +1,3 @@
-use std::collections::BTreeSet;
-
 use proptest::prelude::*;
 
 use super::*;
@@ -93,7 +91,7 @@ fn the_wait_for_hooks_to_detach_does_not_bring_them_back() {
 #[test]
 fn refaults_that_nobody_waits_for_wake_nothing() {
     let refault = entry(Event::Cached { refault: true });
-    assert_eq!(agent().pass(&[], &[refault]).hooks, BTreeSet::new());
+    assert_eq!(agent().pass(&[], &[refault]).hooks, [Hooks::Exchanges].into());
 }
 
 #[test]
@@ -106,6 +104,16 @@ fn dear_timing_of_run_queues_gets_a_first_look_and_then_its_ration() {
 
     let mut quiet = Host::new(Policy::Frugal, &[(Probe::Sched, 0.002)]);
     assert_eq!(quiet.awake(Probe::Sched, 1000, &[(LOCKED, 0.5)]), 1000);
+}
+
+#[test]
+fn sockets_are_watched_while_that_is_cheap_and_else_now_and_then() {
+    let awake = |cost, levels: &[_]| {
+        Host::new(Policy::Frugal, &[(Probe::Daemon, cost)]).awake(Probe::Daemon, 3600, levels)
+    };
+    assert_eq!(awake(0.0004, &[]), 3600);
+    assert!((10..=22).contains(&awake(0.1, &[])), "{}", awake(0.1, &[]));
+    assert_eq!(awake(0.1, &[(Signal::Unanswered(VICTIM), 0.5)]), 3600);
 }
 
 #[test]
@@ -209,7 +217,7 @@ proptest! {
             prop_assert!(companions.all(|it| plan.hooks.contains(&it)));
         }
         host.awake(Probe::Cpu, looks::LINGER as usize, &[]);
-        prop_assert_eq!(&host.controller.plan().hooks, &BTreeSet::new());
+        prop_assert_eq!(&host.controller.plan().hooks, &[Hooks::Exchanges].into());
     }
 }
 

@@ -54,6 +54,9 @@ impl Stage {
             let parent = stage.cgroups.lend(jobs::JOB);
             std::os::unix::fs::symlink(parent, stage.directory.path().join(jobs::PARENT))?;
         }
+        if let Trouble::NeighbourVia { daemon, .. } = scenario.trouble {
+            stage.add(daemon, false)?;
+        }
         stage.cgroups.add(scenario.victim.0)?;
         stage.victim = Some(stage.start(scenario.victim, true)?);
         if with_bystander {
@@ -65,7 +68,9 @@ impl Stage {
     pub fn begin_trouble(&mut self) -> Result<()> {
         let Role(victim, _) = self.scenario.victim;
         match self.scenario.trouble {
-            Trouble::Neighbour(role) | Trouble::NeighbourWithJobs(role) => self.add(role, false),
+            Trouble::Neighbour(role)
+            | Trouble::NeighbourWithJobs(role)
+            | Trouble::NeighbourVia { neighbour: role, .. } => self.add(role, false),
             Trouble::NeighbourOnSameCpu(role) => self.add(role, true),
             Trouble::CpuQuota { quota_us, period_us } => {
                 self.cgroups.limit_cpu(victim, quota_us, period_us)
@@ -121,6 +126,7 @@ impl Stage {
         match self.scenario.trouble {
             Trouble::Neighbour(Role(name, _))
             | Trouble::NeighbourOnSameCpu(Role(name, _))
+            | Trouble::NeighbourVia { neighbour: Role(name, _), .. }
             | Trouble::NeighbourWithJobs(Role(name, _))
             | Trouble::NeighbourUnderLimit(Role(name, _), _) => {
                 format!("beside {name}")
@@ -140,6 +146,7 @@ impl Stage {
         match self.scenario.trouble {
             Trouble::Neighbour(Role(name, _))
             | Trouble::NeighbourOnSameCpu(Role(name, _))
+            | Trouble::NeighbourVia { neighbour: Role(name, _), .. }
             | Trouble::NeighbourUnderLimit(Role(name, _), _) => Some(self.cgroups.path(name)),
             Trouble::CpuQuota { .. } | Trouble::MemoryLimit { .. } => Some(self.victim_cgroup()),
             // Cgroup v1 does not tell where they linger.

@@ -21,6 +21,11 @@ pub enum Trouble {
     /// On another CPU, so that they share nothing but the kernel.
     Neighbour(Role),
     NeighbourOnSameCpu(Role),
+    /// A second client of the victim's daemon.
+    NeighbourVia {
+        neighbour: Role,
+        daemon: Role,
+    },
     CpuQuota {
         quota_us: u64,
         period_us: u64,
@@ -69,7 +74,7 @@ const QUERY_SERVER: Role = Role("search", Actor::QueryServer);
 const STATER: Role = Role("web", Actor::Stater);
 const WORKER: Role = Role("worker", Actor::Hog);
 
-pub static SCENARIOS: [Scenario; 26] = [
+pub static SCENARIOS: [Scenario; 27] = [
     beside(
         "lock",
         "one lists a large directory in which the other creates files",
@@ -161,6 +166,16 @@ pub static SCENARIOS: [Scenario; 26] = [
         Role("firewall", Actor::SlowRuleWriter),
         Some("file-lock-holder"),
     ),
+    Scenario {
+        name: "daemon",
+        about: "one scans all the keys of a store from which the other gets single ones",
+        victim: Role("shop", Actor::Shopper),
+        trouble: Trouble::NeighbourVia {
+            neighbour: Role("reports", Actor::Reporter),
+            daemon: Role("store", Actor::Store),
+        },
+        expected: Some("daemon-crowding"),
+    },
     beside(
         "pids",
         "one leaks threads until the user that both run as may have no more",

@@ -95,7 +95,7 @@ impl Selection {
             let counters = sampled.into_iter().filter(|view| matches!(view, View::Counter(_)));
             let counters: String = counters.map(|view| format!(", {}", view.name())).collect();
             bail!(
-                "the profile has no view named \"{name}\"; choose from cpu, wait, cause, fadvise, \
+                "the profile has no view named \"{name}\"; choose from cpu, wait, cause, via, fadvise, \
                  dentry, denied, growth{counters}, or record a perf event with --counter"
             );
         }
@@ -287,6 +287,10 @@ impl Parties<'_> {
             (View::Cause, _) => {
                 self.has_line(peer.unwrap_or(WorkloadId::MAX - 1), Some(workload), resource)
             }
+            (View::Via, _) => {
+                (self.victims.is_empty() || self.victims.contains(&peer))
+                    && self.selection.resource.is_none_or(|it| Some(it) == resource)
+            }
             (_, Some(Some(culprit))) => workload == culprit,
             _ => self.victims.is_empty() || self.victims.contains(&Some(workload)),
         };
@@ -411,7 +415,7 @@ impl View {
     pub fn unit(&self) -> &'static str {
         match self {
             View::Cpu => "samples",
-            View::Wait | View::Cause => "ns",
+            View::Wait | View::Cause | View::Via => "ns",
             View::Fadvise => "calls",
             View::Dentry => "dentries",
             View::Denied => "refusals",

@@ -81,7 +81,7 @@ fn sufferer<'a>(
     parts.sort_by_key(|part| Reverse(part.lost_ns));
     let (Identity { cgroup, name, .. }, lost_ns) =
         (&*profile.workload(id).identity, losses.suffered_ns());
-    let own_io_ns = profile.counter(id, counter::DISK_SERVICE_NS);
+    let own_io_ns = losses.own_io_ns(profile, id);
     let running_ns = losses.running_ns(profile, id);
     Sufferer {
         cgroup,

@@ -27,6 +27,7 @@ pub fn write(excerpt: &Excerpt, selection: &Selection, out: &mut dyn Write) -> R
         denials::write(profile, out)?;
         ledger(profile, out)?;
         workloads(excerpt, out)?;
+        response_times(profile, out)?;
     }
     if has_functions {
         top_functions(profile, selection, out)?;
@@ -244,6 +245,26 @@ fn workload_cells(profile: &Profile, id: WorkloadId, losses: &Losses) -> [Option
         profile.ratio(id, counter::STACKS_COMPLETE, counter::STACKS).map(percent),
         profile.ratio(id, counter::FRAMES_NAMED, counter::FRAMES).map(percent),
     ]
+}
+
+fn response_times(profile: &Profile, out: &mut dyn Write) -> Result<()> {
+    let services = profile.workloads.iter().filter_map(|it| Some((it.response_times()?, it)));
+    let mut services = Vec::from_iter(services);
+    if services.is_empty() {
+        return Ok(());
+    }
+    services.sort_by_key(|(times, it)| std::cmp::Reverse((it.selected, times.replies)));
+    let rows = services.iter().take(WORKLOAD_LINES).map(|(times, it)| {
+        let quantiles = [times.p50_ns, times.p99_ns, times.longest_ns].map(duration);
+        [it.identity.name.clone(), count(times.replies)].into_iter().chain(quantiles).collect()
+    });
+    writeln!(out, "Response times, from a request's arrival to its reply")?;
+    columns::write(
+        out,
+        &["SERVICE", ">REPLIES", ">P50", ">P99", ">LONGEST"],
+        &Vec::from_iter(rows),
+    )?;
+    Ok(writeln!(out)?)
 }
 
 fn top_functions(profile: &Profile, selection: &Selection, out: &mut dyn Write) -> Result<()> {

@@ -43,6 +43,8 @@ pub struct Data<'a> {
     denials: Vec<u64>,
     /// Rows of slice, view, workload, peer + 1, resource, process, stack and value.
     samples: Vec<u64>,
+    /// Rows of slice, workload and its p99 there, in nanoseconds.
+    responses: Vec<[u64; 3]>,
 }
 
 #[derive(Default)]
@@ -147,7 +149,7 @@ impl<'a> Data<'a> {
                 .map(|id| {
                     [
                         excerpt.losses_of(id).running_ns(whole, id),
-                        whole.counter(id, counter::DISK_SERVICE_NS),
+                        excerpt.losses_of(id).own_io_ns(excerpt.whole, excerpt.ids[id as usize]),
                     ]
                 })
                 .collect(),
@@ -160,6 +162,10 @@ impl<'a> Data<'a> {
             blame,
             denials,
             samples,
+            responses: Histogram::each(profile)
+                .into_iter()
+                .filter_map(|((slice, id), it)| Some([slice.into(), id.into(), it.times()?.p99_ns]))
+                .collect(),
         }
     }
 }

@@ -10,7 +10,8 @@ use crate::profile::{Finding, Gap, Losses, Profile, Resource, Severity, Workload
 use crate::text::{count, printable, rough_duration};
 
 /// Drops that take waits or whole windows with them, and how many a second could hide a warning.
-const BLINDING_DROPS: [(&str, f64); 7] = [
+const BLINDING_DROPS: [(&str, f64); 8] = [
+    ("requests", 1000.0),
     ("sweeps", 0.0),
     ("ledger_overflow", 1000.0),
     ("untracked_waits", 1000.0),
@@ -79,7 +80,8 @@ impl Outlook {
             (!unwatched.is_empty()).then(|| format!("Not measured: {}.", unwatched.join(", ")));
         let rested = (!profile.rests.is_empty())
             .then(|| "While hooks were at rest, small losses went unseen.".into());
-        let never = "Never watched: the network, user-space locks and shared CPU caches.".into();
+        let never =
+            "Never watched: the network, locks within a workload and shared CPU caches.".into();
         [Some(whole), rested, off, Some(never)].into_iter().flatten().collect()
     }
 }

@@ -13,6 +13,12 @@ const ROUND_TRIP_NS: f64 = 50_000.0;
 /// For what one culprit took, and what nobody known did. `None` where it did no work to compare with.
 pub fn of(profile: &Profile, victim: WorkloadId, culprit: Option<WorkloadId>) -> Option<f64> {
     let (workload, wall_clock) = (profile.workload(victim), profile.duration_ns().max(1) as f64);
+    let usual_p99 = workload.gauges.get(counter::gauge::USUAL_P99_NS).filter(|&&it| it > 0);
+    if let Some((times, &usual)) =
+        workload.response_times().zip(usual_p99).filter(|(now, usual)| now.p99_ns > **usual)
+    {
+        return Some((100.0 * times.p99_ns as f64 / usual as f64).round() / 100.0);
+    }
     let activity = Activity::of(workload);
     let lines = profile.blame.iter().filter(|it| it.cause.victim == victim);
     let alone = Time::of(&activity, lines.clone()).alone;

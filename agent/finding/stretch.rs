@@ -23,6 +23,8 @@ pub struct Activity {
     sampled: f64,
     in_waits: f64,
     pub own_io: f64,
+    /// What its requests to daemons would take alone.
+    pub asking: f64,
     pub bursts: f64,
     pub in_bursts: f64,
     /// Its waits for a CPU at a positive nice level, times the share of their weight that this costs.
@@ -50,6 +52,7 @@ impl Activity {
             (counter::CPU_USER_NS | counter::CPU_KERNEL_NS, _) => self.sampled += value,
             (counter::CPU_IN_WAITS_NS, _) => self.in_waits += value,
             (counter::DISK_SERVICE_NS, None) => self.own_io += value,
+            (counter::DAEMON_SERVICE_NS, _) => self.asking += value,
             (counter::BURSTS, _) => self.bursts += value,
             (counter::BURSTS_NS, _) => self.in_bursts += value,
             (counter::JOURNAL_BYTES, _) => self.dirtied += value,

@@ -60,8 +60,11 @@ pub struct Time {
 impl Time {
     pub fn of<'a>(activity: &Activity, lines: impl Iterator<Item = &'a Blame>) -> Time {
         let (mut running, mut queued, mut waited) = (activity.running(), 0.0, activity.own_io);
+        let mut asking = 0.0;
         for Blame { cause, lost_ns, .. } in lines {
             let lost = *lost_ns as f64;
+            // To one that loses nothing there, a long poll is no work.
+            asking = if cause.resource == Resource::Daemon { activity.asking } else { asking };
             match Standing::of(cause) {
                 Standing::Wrong if cause.overlaps_running() => running -= lost,
                 Standing::Wrong => {}
@@ -72,7 +75,7 @@ impl Time {
         }
         let running = running.max(0.0);
         let depth = if running > 0.0 { 1.0 + queued / running } else { 1.0 };
-        Time { alone: running + queued + waited, on_cpu: running + queued, depth }
+        Time { alone: running + queued + waited + asking, on_cpu: running + queued, depth }
     }
 }
 

@@ -116,6 +116,7 @@ pub const COUNTER_SAMPLER: &str = "counter_sample";
 const FUNCTION_PROBES: &str =
     "a kernel with fentry or kprobes that is not locked down against them";
 const LOOKUPS: While = While::Attached(&["d_rcu_fentry", "d_rcu_kprobe"]);
+const ANSWERS: &[(Hooks, &[&str])] = &[(Hooks::Sleeps, &["sched_switched", "task_waking"])];
 const PAGE_CACHE: (Hooks, &[&str]) = (Hooks::PageCache, &["page_cached"]);
 const NO_DRAINS: Option<&str> =
     Some("LRU drains are not counted: this kernel has no hook for them");
@@ -453,6 +454,29 @@ pub const fn about(probe: Probe) -> About {
                 }
             }
         }
+        Probe::Daemon => {
+            const {
+                About {
+                    gives: "waits for a daemon, and response times",
+                    takes: "Linux 6.3 or later",
+                    counts: &[(While::Awake, Estimate, &[DAEMON_SERVICE_NS, OVERLAPPING_REQUESTS])],
+                    feature: feature::FEATURE_EXCHANGES.0,
+                    hook_sets: &[
+                        HookSet {
+                            on_demand: ANSWERS,
+                            ..HookSet::costly(&["socket_sent", "socket_read", "socket_ready"])
+                        },
+                        HookSet {
+                            on_demand: ANSWERS,
+                            lacks: Some(
+                                "requests on sockets are not timed, and no service has response times",
+                            ),
+                            ..HookSet::costly(&[])
+                        },
+                    ],
+                }
+            }
+        }
         Probe::Tables => {
             const {
                 About {
@@ -564,6 +588,7 @@ const IPI_VECTORS: &[&str] = &["ipi_many_out", "ipi_single_out", "ipi_many_in", 
 pub fn provider_of(tracepoint: &str) -> Option<&'static str> {
     match tracepoint.split('_').next()? {
         "contention" => Some("Linux 5.19 or later"),
+        "sock" => Some("Linux 6.3 or later"),
         "csd" => Some("Linux 6.5 or later"),
         _ => None,
     }

@@ -7,12 +7,14 @@ use strum::VariantArray;
 use super::skeleton::types::{
     self, activity, drop_cause, flag, kind, meta_layout, party_layout, setting,
 };
-use crate::profile::{DeviceNumber, LockKind, Softirq};
+use crate::profile::{Channel, DeviceNumber, LockKind, Softirq};
 use crate::raw::*;
 
 const _: () = assert!(party_layout::HIERARCHY_SHIFT.0 == CgroupId::HIERARCHY_SHIFT);
 const _: () = assert!(types::table::TABLE_KEYS.0 == crate::profile::Table::Keys as u32);
-const _: () = assert!(types::sign::SIGN_BLOCKED.0 == Sign::Blocked as u32);
+const _: () = assert!(types::sign::SIGN_STUCK.0 == Sign::Stuck as u32);
+const _: () = assert!(types::part::PART_STARVED.0 == Meanwhile::Starved as u32);
+const _: () = assert!(types::channel::CHANNEL_FUTEX.0 == Channel::Futex as u32);
 
 const KINDS: u32 = kind::KIND_COUNT.0;
 
@@ -58,6 +60,7 @@ pub enum Dropped {
     CgroupName,
     TaskState,
     LockHistory,
+    Exchange,
 }
 
 impl Key {
@@ -96,6 +99,7 @@ impl Key {
             kind::KIND_DROPPED => Meaning::Dropped(match drop_cause(self.detail()) {
                 drop_cause::DROP_STACK => Dropped::Stack,
                 drop_cause::DROP_CGROUP_NAME => Dropped::CgroupName,
+                drop_cause::DROP_EXCHANGE => Dropped::Exchange,
                 drop_cause::DROP_LOCK_HISTORY => Dropped::LockHistory,
                 _ => Dropped::TaskState,
             }),
@@ -206,7 +210,23 @@ impl Key {
             kind::KIND_FILE_LOCK_HELD => {
                 Event::FileLockHeld { file: detail, at_release: self.has(flag::FLAG_AT_RELEASE) }
             }
-            kind::KIND_THREAD
+            kind::KIND_DAEMON_WAIT => Event::DaemonWait(DaemonWait {
+                daemon: detail,
+                channel: self.channel()?,
+                meanwhile: numbered(self.class())?,
+                client: party.cgroup(),
+                stall_ns: Some(self.length()).filter(|it| it.0 > 0).map_or(0, Length::middle),
+            }),
+            kind::KIND_DAEMON_WORK => {
+                Event::DaemonWork { key: detail, client: party.cgroup(), channel: self.channel()? }
+            }
+            kind::KIND_ASKED if self.has(flag::FLAG_AT_RELEASE) => Event::Answered,
+            kind::KIND_ASKED => Event::Asked { daemon: party.cgroup() },
+            kind::KIND_RESPONSE if is_whole => {
+                Event::Response { micros: Some(detail).filter(|_| !self.has(flag::FLAG_MISS)) }
+            }
+            kind::KIND_RESPONSE
+            | kind::KIND_THREAD
             | kind::KIND_LATENCY
             | kind::KIND_QUOTA
             | kind::KIND_MEMORY_LIMIT
@@ -255,6 +275,10 @@ impl Key {
         let stall_us = self.detail() % (1 << shift);
         let bursts = if stall_us > 0 { 1 << ((self.detail() >> shift) % 4) } else { 0 };
         Manner { nice: if idle { 0 } else { 2 * self.class() as u8 }, idle, stall_us, bursts }
+    }
+
+    fn channel(&self) -> Option<Channel> {
+        numbered((self.flags() >> meta_layout::CHANNEL_SHIFT.0) % 8)
     }
 
     fn scope(&self) -> Scope {
@@ -356,6 +380,7 @@ fn wait_kind(number: u32) -> WaitKind {
         c::WAIT_IO => WaitKind::Io,
         c::WAIT_DISK => WaitKind::Disk,
         c::WAIT_HELD_BACK => WaitKind::HeldBack,
+        c::WAIT_DAEMON => WaitKind::Daemon,
         c::WAIT_BY_DESIGN => WaitKind::ByDesign,
         _ => WaitKind::Other,
     }

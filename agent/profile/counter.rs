@@ -34,6 +34,11 @@ pub const DISK_LATE_NS: &str = "disk_late_ns";
 /// Thread time in waits for storage that would be as long on an idle host. It is no loss.
 pub const DISK_SERVICE_NS: &str = "disk_service_ns";
 
+/// Time in waits for daemons that would be as long if it were their only client. It is no loss.
+pub const DAEMON_SERVICE_NS: &str = "daemon_service_ns";
+/// Requests that came on a connection before the one before them had its reply.
+pub const OVERLAPPING_REQUESTS: &str = "overlapping_requests";
+
 /// Bytes read back into the page cache after they were evicted.
 pub const REFAULT_BYTES: &str = "refault_bytes";
 
@@ -100,6 +105,8 @@ pub mod tally {
     /// Threads seen, by setting: `seccomp-filter`, `seccomp-strict`, `ssbd`, `ssbd-forced`,
     /// `stibp`, `stibp-forced` or `none`.
     pub const MITIGATIONS: &str = "mitigations";
+    /// A service's replies, by their time in microseconds.
+    pub const RESPONSES: &str = "responses_by_time_us";
     /// Time in stalls, by their length in microseconds.
     pub const STALLS: &str = "stall_ns_by_length_us";
     /// Time that threads with a positive nice level waited for a CPU, by that level.
@@ -134,6 +141,8 @@ pub mod gauge {
     pub const MANY_DYING_CGROUPS: u64 = 500;
     /// Reclaimable kernel memory charged to it, read only when the dentry table is bloated.
     pub const KERNEL_CACHE_BYTES: &str = "kernel_cache_bytes";
+    /// In an episode's evidence: a service's p99 while it was calm.
+    pub const USUAL_P99_NS: &str = "usual_p99_ns";
     /// Its `memory.max`, where it has one.
     pub const MEMORY_MAX_BYTES: &str = "memory_max_bytes";
     /// How many I/O limits it has. Absent without the I/O controller.

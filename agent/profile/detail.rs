@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
 
-use super::{Device, IoLimit};
+use super::{Device, IoLimit, Relay};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Detail {
@@ -49,6 +49,7 @@ pub enum Detail {
         path: Option<Arc<str>>,
         standby: bool,
     },
+    Daemon(Relay),
     Softirq(Softirq),
     CrossCpuCalls,
     /// The way into their handlers and back, which no hook can time.
@@ -308,7 +309,8 @@ impl Detail {
             Detail::Commit { filesystem: device, .. }
             | Detail::Disk { disk: device, .. }
             | Detail::Writeback { device, .. } => Some(device.to_string()),
-            Detail::Spinning(_)
+            Detail::Daemon(_)
+            | Detail::Spinning(_)
             | Detail::RunQueue(_)
             | Detail::IdleWakeUp
             | Detail::Yielding
@@ -326,6 +328,15 @@ impl Detail {
             | Detail::Wait { .. }
             | Detail::Folded
             | Detail::Text(_) => None,
+        }
+    }
+
+    /// The cgroup of the daemon in between.
+    pub fn via(&self) -> Option<&Arc<str>> {
+        if let Detail::Daemon(Relay { via: Some((cgroup, _)), .. }) = self {
+            Some(cgroup)
+        } else {
+            None
         }
     }
 
@@ -403,6 +414,7 @@ impl Display for Detail {
                 let standby = if *standby { ", as a standby" } else { "" };
                 return write!(out, "lock on {}{standby}", path.as_deref().unwrap_or("a file"));
             }
+            Detail::Daemon(relay) => return relay.fmt(out),
             Detail::Softirq(vector) => return write!(out, "{} softirq", words(vector)),
             Detail::CrossCpuCalls => "cross-CPU calls",
             Detail::TakingInterrupts => "taking interrupts (estimate)",

@@ -20,9 +20,11 @@ impl Profile {
                 evidence.extend(finding.resources().map(|it| (id, Some(it))));
                 evidence.extend(finding.particulars.table.map(|_| (id, None)));
             }
+            let via = finding.particulars.via.as_ref().and_then(|it| self.workload_at(it));
+            evidence.extend(via.map(|id| (id, Some(Resource::Daemon))));
         }
         let resource_of = |origin: &Origin| match &origin.view {
-            View::Wait | View::Cause => Some(origin.resource),
+            View::Wait | View::Cause | View::Via => Some(origin.resource),
             View::Denied | View::Growth => Some(None),
             view => Resource::ALL
                 .iter()

@@ -79,8 +79,18 @@ impl Losses {
 
     /// The time for which it had work to do: what it ran, what its own I/O took, and what it suffered.
     pub fn busy_ns(&self, profile: &Profile, id: WorkloadId) -> Option<u64> {
-        let own_io_ns = profile.counter(id, counter::DISK_SERVICE_NS).unwrap_or(0);
+        let own_io_ns = self.own_io_ns(profile, id).unwrap_or(0);
         Some(total([self.running_ns(profile, id)?, own_io_ns, self.suffered_ns()]))
+    }
+
+    /// Its requests to daemons count only where it lost time to one, as a long poll is no work.
+    pub fn own_io_ns(&self, profile: &Profile, id: WorkloadId) -> Option<u64> {
+        let asking = self
+            .by_resource
+            .get(&Resource::Daemon)
+            .and(profile.counter(id, counter::DAEMON_SERVICE_NS));
+        let times = [profile.counter(id, counter::DISK_SERVICE_NS), asking];
+        times.into_iter().flatten().reduce(u64::saturating_add)
     }
 
     /// Who it suffered most from, and how much.

@@ -23,7 +23,9 @@ mod plumbing;
 mod probe;
 mod query;
 pub mod reduce;
+mod relay;
 mod resource;
+mod responses;
 mod runtimes;
 #[cfg(test)]
 pub mod synthetic;
@@ -44,6 +46,8 @@ pub use model::*;
 pub use plumbing::is_plumbing;
 pub use probe::Probe;
 pub use query::{apportion, total};
+pub use relay::{Because, Channel, Relay};
 pub use resource::{About, CALL_STORM_RATE, Resource};
+pub use responses::{Histogram, ResponseTimes};
 pub use table::{Limit, Table};
 pub use verdict::{Finding, InPod, Link, Particulars, Process, Role, Severity, Through};

@@ -237,6 +237,8 @@ pub enum View {
     Wait,
     /// Culprits' stacks, in nanoseconds that victims lost.
     Cause,
+    /// Daemons' stacks, in nanoseconds that their clients lost to others.
+    Via,
     /// Calls of `posix_fadvise`.
     Fadvise,
     /// Negative dentries created.

@@ -31,6 +31,7 @@ pub enum Probe {
     Disk,
     Journal,
     FileLock,
+    Daemon,
     Tables,
     Softirq,
     Ipi,

@@ -244,10 +244,11 @@ impl Mode {
 }
 
 impl View {
-    pub const BUILT_IN: [View; 7] = [
+    pub const BUILT_IN: [View; 8] = [
         View::Cpu,
         View::Wait,
         View::Cause,
+        View::Via,
         View::Fadvise,
         View::Dentry,
         View::Denied,
@@ -267,6 +268,7 @@ impl View {
             View::Cpu => "cpu",
             View::Wait => "wait",
             View::Cause => "cause",
+            View::Via => "via",
             View::Fadvise => "fadvise",
             View::Dentry => "dentry",
             View::Denied => "denied",

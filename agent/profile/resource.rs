@@ -28,6 +28,8 @@ pub enum Resource {
     Ipi,
     Mitigation,
     Other,
+    /// Last, since it follows what the daemon lost on all the others.
+    Daemon,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -146,6 +148,13 @@ impl Resource {
                     ["#ddcc77"; 2],
                 )
             },
+            Resource::Daemon => row(
+                15,
+                "daemon",
+                Probe::Daemon,
+                "waiting for a shared daemon",
+                ["#117733", "#3fa863"],
+            ),
             Resource::Other => {
                 row(0, "other", Probe::Sched, "blocked in the kernel", ["#a5acb8", "#5d6673"])
             }
@@ -154,6 +163,16 @@ impl Resource {
 
     pub const fn name(self) -> &'static str {
         self.about().name
+    }
+
+    /// Whether a thread that loses time here is off its CPU and not waiting for one.
+    pub fn puts_to_sleep(self) -> bool {
+        use Resource::*;
+        match self {
+            Lock | PageCache | Reclaim | Eviction | Journal | Disk | Writeback | FileLock
+            | Other | Daemon => true,
+            Dentry | Cpu | Throttle | Softirq | Ipi | Mitigation => false,
+        }
     }
 
     pub fn is_watched_by(self, probes: &[ProbeState]) -> bool {

@@ -41,6 +41,8 @@ pub struct Finding {
 pub struct Particulars {
     /// The file, directory, device or setting that is fought over.
     pub object: Option<String>,
+    /// The daemon between the victims and the culprit, as a cgroup path.
+    pub via: Option<String>,
     /// The fix, to paste into a shell.
     pub command: Option<String>,
     /// Takes `command` back. One is never there without the other.
@@ -67,6 +69,7 @@ pub struct Particulars {
     /// The heaviest of each side, root first.
     pub victim_stack: Vec<String>,
     pub culprit_stack: Vec<String>,
+    pub via_stack: Vec<String>,
     /// Those of its cgroups that are in pods, which may be long gone when it is read.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<InPod>,

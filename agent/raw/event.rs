@@ -5,8 +5,8 @@ use std::num::NonZeroU32;
 use serde::{Deserialize, Serialize};
 use strum::{EnumDiscriminants, IntoStaticStr, VariantArray};
 
-use super::Scope;
-use crate::profile::{DeviceNumber, LockKind, Softirq, Table};
+use super::{DaemonKey, DaemonWait, Scope};
+use crate::profile::{Channel, DeviceNumber, LockKind, Softirq, Table};
 
 /// A cgroup's id and the number of its hierarchy.
 #[derive(
@@ -203,6 +203,22 @@ pub enum Event {
         file: u32,
         at_release: bool,
     },
+    DaemonWait(DaemonWait),
+    /// In the daemon: its time for a client, or where that is not known, the client's messages.
+    DaemonWork {
+        key: DaemonKey,
+        client: Option<CgroupId>,
+        channel: Channel,
+    },
+    /// These two are only there for their stacks: a client's as it sends, and a daemon's as it ends a sleep.
+    Asked {
+        daemon: Option<CgroupId>,
+    },
+    Answered,
+    /// A reply took this long. `None` is a request that came before the last had its reply.
+    Response {
+        micros: Option<u32>,
+    },
 }
 
 impl Event {
@@ -251,6 +267,9 @@ impl Event {
             | Event::Softirq { owner, .. }
             | Event::Killed { owner, .. }
             | Event::FileLock { holder: owner, .. }
+            | Event::DaemonWait(DaemonWait { client: owner, .. })
+            | Event::DaemonWork { client: owner, .. }
+            | Event::Asked { daemon: owner }
             | Event::Ipi { sender: owner } => owner,
             Event::HeldUp { by, .. } => Some(by),
             Event::Refused { scope, .. } => scope.cgroup(),
@@ -281,6 +300,8 @@ impl Event {
             | Event::MemoryHeld { .. }
             | Event::CgroupMade
             | Event::IpiSent
+            | Event::Answered
+            | Event::Response { .. }
             | Event::Acquired { .. }
             | Event::FileLockHeld { .. } => None,
         };
@@ -386,6 +407,8 @@ pub enum WaitKind {
     Disk,
     /// Of libaio or io_uring, before the kernel sent the request on. It may be idle time.
     HeldBack,
+    /// Ended by another workload.
+    Daemon,
     Other,
 }
 

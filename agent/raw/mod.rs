@@ -1,5 +1,6 @@
 //! All that the kernel side gathered in one step, as plain data with its stacks and cgroups resolved.
 
+mod daemon;
 mod event;
 mod memory;
 mod signals;
@@ -15,6 +16,7 @@ use crate::profile::{
     CALL_STORM_RATE, Cost, Coverage, DeviceNumber, Frame, FrameKind, Host, Identity, IoLimit,
     Probe, Slice,
 };
+pub use daemon::*;
 pub use event::*;
 pub use memory::*;
 pub use signals::*;

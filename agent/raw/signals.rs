@@ -65,6 +65,9 @@ pub enum Sign {
     Fadvise,
     Spin,
     Blocked,
+    Unread,
+    Overdue,
+    Stuck,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -105,6 +108,14 @@ pub enum Signal {
     Refaulting(CgroupId),
     Interrupted(CgroupId),
     ForeignSoftirqs(CgroupId),
+    /// Sightings a second, in these three: of a server's waiting requests, of those that still wait
+    /// at the next look, and of threads asleep in a call that a daemon must end.
+    Unread(CgroupId),
+    Overdue(CgroupId),
+    Stuck(CgroupId),
+    /// Behind a daemon's other work: for a reply, and asleep.
+    Unanswered(CgroupId),
+    Unserved(CgroupId),
     /// Calls a second, here and in the next three.
     CpuCalled,
     ForeignCalls(CgroupId),

@@ -132,6 +132,7 @@ struct sk_buff {
     unsigned long _nfct;
     unsigned long _skb_refdst;
     int skb_iif;
+    char cb[48];
 };
 
 #pragma clang attribute pop

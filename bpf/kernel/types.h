@@ -335,6 +335,7 @@ struct super_block {
 
 struct inode {
     unsigned short i_mode;
+    u32 i_rdev;
     struct super_block *i_sb;
     struct file_lock_context *i_flctx;
     struct {
@@ -497,10 +498,22 @@ typedef struct {
     struct net *net;
 } possible_net_t;
 
+struct in6_addr {};
+
+struct sk_buff_head {
+    struct sk_buff *next;
+    u32 qlen;
+};
+
 struct sock_common {
     unsigned short skc_family;
     unsigned char skc_state;
     u16 skc_num;
+    __be16 skc_dport;
+    __be32 skc_daddr;
+    __be32 skc_rcv_saddr;
+    struct in6_addr skc_v6_daddr;
+    struct in6_addr skc_v6_rcv_saddr;
     possible_net_t skc_net;
 };
 
@@ -513,6 +526,11 @@ struct sock {
     int sk_wmem_queued;
     int sk_forward_alloc;
     u16 sk_protocol;
+    u16 sk_type;
+    u8 sk_userlocks : 4;
+    u32 sk_ack_backlog;
+    u32 sk_max_ack_backlog;
+    struct sk_buff_head sk_receive_queue;
 };
 
 struct __call_single_node {

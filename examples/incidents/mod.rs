@@ -7,6 +7,7 @@ mod logging;
 mod memory;
 mod mounts;
 mod network;
+mod services;
 mod sharing;
 mod storage;
 
@@ -66,6 +67,9 @@ pub enum Actor {
     SlowRuleWriter,
     RequestServer,
     ThreadLeaker,
+    Store,
+    Shopper,
+    Reporter,
 }
 
 impl Actor {
@@ -121,6 +125,9 @@ impl Actor {
             Actor::RuleWriter => sharing::rule_writer(Duration::ZERO),
             Actor::SlowRuleWriter => sharing::rule_writer(Duration::from_millis(200)),
             Actor::RequestServer => sharing::request_server(),
+            Actor::Store => services::store(),
+            Actor::Shopper => services::shopper(),
+            Actor::Reporter => services::reporter(),
             Actor::ThreadLeaker => sharing::thread_leaker(),
         }
         .with_context(|| format!("{self:?} failed"))

@@ -16,6 +16,7 @@ mod probes;
 mod real;
 mod reports;
 mod scenarios;
+mod services;
 mod stacks;
 mod storage;
 mod support;

@@ -1,6 +1,7 @@
 //! One file for each resource. Each lays the waits that it is given on someone, or on nobody.
 
 pub mod cpu;
+pub mod daemon;
 pub mod dentry;
 pub mod disk;
 pub mod eviction;
@@ -45,6 +46,7 @@ pub(super) fn book_all<'a>(
             Resource::Softirq => softirq::book(books, &waits),
             Resource::Ipi => ipi::book(books, evidence.slice, &waits),
             Resource::Mitigation => mitigation::book(books, &evidence.kernel_time),
+            Resource::Daemon => daemon::book(books, evidence.slice, &waits),
             Resource::Other => other::book(books, &waits),
         }
     }

@@ -7,8 +7,16 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use super::board::{Board, Column};
 use crate::profile::{Profile, View, WorkloadId};
 
-pub const VIEWS: [View; 7] =
-    [View::Wait, View::Cause, View::Cpu, View::Fadvise, View::Dentry, View::Denied, View::Growth];
+pub const VIEWS: [View; 8] = [
+    View::Wait,
+    View::Cause,
+    View::Via,
+    View::Cpu,
+    View::Fadvise,
+    View::Dentry,
+    View::Denied,
+    View::Growth,
+];
 const PAGE: isize = 10;
 
 /// The stacks of the chosen workload.

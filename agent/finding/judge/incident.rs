@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::storms;
+use super::usual::Usual;
 use crate::finding::family;
 use crate::finding::thresholds::{PATIENCE, STORM_VICTIM_SHARE};
 use crate::profile::counter::tally;
@@ -93,7 +94,7 @@ impl Incident {
     }
 
     /// Takes from a window the slices that it lacks, up to its last trouble.
-    pub fn gather(&mut self, window: &Profile) {
+    pub fn gather(&mut self, window: &Profile, usual: &Usual) {
         let before =
             |unix_ns: u64| window.slices.partition_point(|it| it.middle_unix_ns() < unix_ns);
         let from = self.gathered_until.max(self.episode.start_unix_ns());
@@ -111,7 +112,8 @@ impl Incident {
         let mut whole =
             Builder::resume(Arc::unwrap_or_clone(std::mem::take(&mut self.episode.evidence)));
         whole.absorb(&self.bearing_on_it(part));
-        let evidence = reduce::fit(whole.finish(), EVIDENCE_SIZE);
+        let mut evidence = reduce::fit(whole.finish(), EVIDENCE_SIZE);
+        usual.note_in(&mut evidence);
         if self.victims.len() > MAX_VICTIMS {
             let present = window.workloads.iter().chain(&evidence.workloads);
             self.victims =
@@ -152,6 +154,7 @@ impl Incident {
                     && Some(origin.workload) == head
                     && origin.peer.is_some_and(|it| is_party[it as usize])
             }
+            (View::Via, _) => !is_refusal && origin.peer.is_some_and(|it| is_party[it as usize]),
             (View::Denied | View::Growth, _) => is_refusal && is_party[origin.workload as usize],
             (view, Harm::TimeOn(resource)) => {
                 Some(origin.workload) == head && resource.about().culprit_view == view.name()

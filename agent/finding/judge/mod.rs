@@ -7,6 +7,7 @@ mod incident;
 pub mod lesser;
 mod storms;
 mod suspects;
+mod usual;
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -20,6 +21,7 @@ use crate::profile::reduce::{self, SizeLimit, follows};
 use crate::profile::*;
 use detector::Detector;
 use incident::Incident;
+use usual::Usual;
 
 const MAX_OPEN: usize = 64;
 /// How far back an episode can be dated when it is found. A standby is known as one after a minute.
@@ -42,6 +44,7 @@ pub struct Update {
 #[derive(Clone, Default)]
 pub struct Judge {
     assessor: Assessor,
+    usual: Usual,
     /// By cgroup, while they are not calm.
     victims: BTreeMap<String, Detector>,
     storms: BTreeMap<Topic, Detector>,
@@ -120,6 +123,12 @@ impl Judge {
             );
             self.ended.extend(over.iter().filter_map(|topic| self.open.remove(topic)));
         }
+        self.usual.learn(window, |slice, id| {
+            let troubled =
+                self.victims.get(&window.workload(id).identity.cgroup).map(|it| &it.troubled);
+            let began = troubled.and_then(|it| Some(it.first()?.0.start_unix_ns));
+            began.is_none_or(|began| window.slices[slice as usize].middle_unix_ns() < began)
+        });
         let updates = self.tell(Some(window));
         self.remember(window);
         updates
@@ -251,7 +260,7 @@ impl Judge {
             .chain(self.open.values_mut().map(|it| (it, false)));
         let mut shown = Vec::new();
         for (incident, is_over) in all.filter(|(it, is_over)| *is_over || it.has_news) {
-            self.recent.iter().chain(window).for_each(|it| incident.gather(it));
+            self.recent.iter().chain(window).for_each(|it| incident.gather(it, &self.usual));
             incident.episode.goes_on = !is_over && incident.lull < GOES_ON;
             incident.has_news = incident.episode.goes_on;
             let Some(finding) = words::of_whole(&incident.episode) else { continue };

@@ -15,7 +15,9 @@ use crate::text::{duration, percent};
 const MAX_LISTED: usize = 3;
 /// Where one leads to the next, the first says most about the cause. It leads a finding from this
 /// share of the time that the heaviest has.
-const CAUSE_FIRST: [[Resource; 2]; 3] = [
+const CAUSE_FIRST: [[Resource; 2]; 5] = [
+    [Resource::Daemon, Resource::Cpu],
+    [Resource::Daemon, Resource::Throttle],
     [Resource::Journal, Resource::Disk],
     [Resource::Writeback, Resource::Disk],
     [Resource::Throttle, Resource::Cpu],
@@ -128,14 +130,8 @@ impl<'a> Case<'a> {
         time_lost(self.profile, self.lost_ns())
     }
 
-    /// The evidence begins with both sides' heaviest stacks, under these verbs, and the losses.
-    pub fn finding(
-        &self,
-        id: &'static str,
-        verbs: (&str, &str),
-        summary: String,
-        fix: String,
-    ) -> Finding {
+    /// Each side's heaviest stack, with a third between them.
+    pub fn stack_lines(&self, verbs: (&str, &str), between: Option<Side>) -> Vec<String> {
         let (victim, resource) = (self.victim(), Some(self.resource));
         let waits = Side {
             view: View::Wait,
@@ -152,7 +148,18 @@ impl<'a> Case<'a> {
             resource,
             verb: verbs.1,
         });
-        let mut evidence = brief::lines(self.profile, [waits].into_iter().chain(causes));
+        brief::lines(self.profile, [waits].into_iter().chain(between).chain(causes))
+    }
+
+    /// The evidence begins with both sides' heaviest stacks, under these verbs, and the losses.
+    pub fn finding(
+        &self,
+        id: &'static str,
+        verbs: (&str, &str),
+        summary: String,
+        fix: String,
+    ) -> Finding {
+        let (resource, mut evidence) = (Some(self.resource), self.stack_lines(verbs, None));
         evidence
             .extend(self.harms.iter().take(MAX_LISTED).map(|harm| harm_line(self.profile, harm)));
 
@@ -201,7 +208,19 @@ impl<'a> Case<'a> {
         }));
         finding.evidence.extend(self.culprit.and_then(|id| members(self.profile.workload(id))));
 
+        finding.evidence.extend(
+            self.harms
+                .iter()
+                .take(MAX_LISTED)
+                .filter_map(|it| p99_line(self.profile.workload(it.cause.victim))),
+        );
+
         let it = &mut finding.particulars;
+        let daemons =
+            added_up(self.lines.iter().filter_map(|it| Some((it.cause.detail.via()?, it.lost_ns))));
+        let chief =
+            daemons.into_iter().max_by_key(|it| it.1).filter(|it| it.1 >= self.lost_ns() / 10);
+        it.via = chief.map(|(cgroup, _)| cgroup.to_string());
         it.resources = resources
             .into_iter()
             .map(|(resource, lost_ns)| Through { resource, lost_ns })
@@ -214,6 +233,14 @@ impl<'a> Case<'a> {
         it.longest_stall_ns =
             self.lines.iter().map(|it| it.longest_ns).chain(mean).max().filter(|&it| it > 0);
     }
+}
+
+fn p99_line(service: &Workload) -> Option<String> {
+    let (name, now) = (&service.identity.name, duration(service.response_times()?.p99_ns));
+    Some(match service.gauges.get(counter::gauge::USUAL_P99_NS) {
+        Some(&usual) => format!("the p99 of {name} went from {} to {now}", duration(usual)),
+        None => format!("the p99 of {name} was {now}"),
+    })
 }
 
 fn by_resource(lines: &[&Blame]) -> BTreeMap<Resource, u64> {

@@ -21,10 +21,12 @@ fn explanations(harm: Resource) -> &'static [Resource] {
     use Resource::*;
     match harm {
         Lock | FileLock | PageCache => {
-            &[Throttle, Cpu, Disk, Journal, Writeback, Eviction, Reclaim, Lock, FileLock]
+            &[Throttle, Cpu, Disk, Journal, Writeback, Eviction, Reclaim, Lock, FileLock, Daemon]
         }
         Disk | Journal | Writeback => &[Eviction],
-        Dentry | Cpu | Throttle | Reclaim | Eviction | Softirq | Ipi | Mitigation | Other => &[],
+        // A wait for a daemon is followed to its root as it is booked.
+        Daemon | Dentry | Cpu | Throttle | Reclaim | Eviction | Softirq | Ipi | Mitigation
+        | Other => &[],
     }
 }
 

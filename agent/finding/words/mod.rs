@@ -7,6 +7,7 @@ mod case;
 mod chain;
 mod command;
 mod cpu_crowding;
+mod daemon_crowding;
 mod dentry_flood;
 mod disk_crowding;
 mod fadvise_storm;
@@ -117,6 +118,7 @@ fn of_resource(case: &Case) -> Option<Finding> {
         Resource::Disk => disk_crowding::describe(case),
         Resource::Writeback => writeback_stall::describe(case),
         Resource::FileLock => Some(file_lock_holder::describe(case)),
+        Resource::Daemon => daemon_crowding::describe(case),
         Resource::Softirq => Some(softirq_theft::describe(case)),
         Resource::Ipi => Some(ipi_storm::describe(case)),
         Resource::PageCache | Resource::Dentry | Resource::Mitigation | Resource::Other => None,

@@ -47,8 +47,7 @@ impl<'a> Sides<'a> {
         };
         let is_shown = |origin: &Origin| {
             let leaf = profile.frames_of(origin.stack).next_back();
-            // Leaves out what stands for stacks that were not taken or not kept.
-            ![reduce::OTHER, "[unknown]"].contains(&&*origin.process)
+            is_taken(origin)
                 && marker.as_ref().is_none_or(|marker| leaf.is_some_and(|it| *it.name == **marker))
         };
         let (mut samples, mut lines) = <(FxHashMap<_, Vec<_>>, FxHashMap<_, Vec<_>>)>::default();
@@ -101,9 +100,28 @@ pub fn describe(profile: &Profile, finding: &mut Finding) {
     let other = sides.culprit.filter(|it| !sides.victims.contains(it));
     let parties = sides.victims.iter().chain(&other);
     let pods = parties.filter_map(|&id| InPod::of(&profile.workload(id).identity)).collect();
+    let via = finding.particulars.via.as_ref().and_then(|it| profile.workload_at(it));
+    let is_its = |it: &&Sample| {
+        (&it.origin.view, Some(it.origin.workload)) == (&View::Via, via) && is_taken(&it.origin)
+    };
+    let stacks = ranked(
+        profile
+            .samples
+            .iter()
+            .filter(|_| via.is_some())
+            .filter(is_its)
+            .map(|it| (it.origin.stack, it.value)),
+    );
+    let via_stack = stacks.first().map(|&(id, _)| frame_names(profile, id)).unwrap_or_default();
     let rest = std::mem::take(&mut finding.particulars);
-    finding.particulars = Particulars { processes, victim_stack, culprit_stack, pods, ..rest };
+    finding.particulars =
+        Particulars { processes, victim_stack, culprit_stack, via_stack, pods, ..rest };
     super::remedy::finish(profile, finding);
+}
+
+/// False for what stands for stacks that were not taken or not kept.
+fn is_taken(origin: &Origin) -> bool {
+    ![reduce::OTHER, "[unknown]"].contains(&&*origin.process)
 }
 
 /// Adds up the weights, and puts the heaviest first.

@@ -13,8 +13,36 @@ use super::series::Labels;
 struct Family {
     name: &'static str,
     help: &'static str,
-    is_counter: bool,
-    values: Vec<(Labels, f64)>,
+    kind: MetricType,
+    values: Vec<(Labels, Value)>,
+}
+
+/// The counts of a histogram, each up to its bound and above the one before.
+#[derive(Clone, Debug)]
+pub struct Distribution {
+    sum: f64,
+    buckets: Vec<(f64, u64)>,
+}
+
+impl Distribution {
+    pub fn new(bounds: &[f64]) -> Self {
+        Distribution {
+            sum: 0.0,
+            buckets: bounds.iter().chain(&[f64::MAX]).map(|&it| (it, 0)).collect(),
+        }
+    }
+
+    pub fn add(&mut self, value: f64, count: u64) {
+        self.sum += value * count as f64;
+        self.buckets.iter_mut().find(|it| value <= it.0).into_iter().for_each(|it| it.1 += count);
+    }
+}
+
+#[derive(Debug)]
+enum Value {
+    Counter(f64),
+    Gauge(f64),
+    Histogram(Distribution),
 }
 
 #[derive(Debug, Default)]
@@ -28,7 +56,8 @@ impl Exposition {
         help: &'static str,
         values: impl IntoIterator<Item = (Labels, f64)>,
     ) {
-        self.0.push(Family { name, help, is_counter: true, values: values.into_iter().collect() });
+        let values = values.into_iter().map(|(labels, it)| (labels, Value::Counter(it))).collect();
+        self.0.push(Family { name, help, kind: MetricType::Counter, values });
     }
 
     pub fn gauge(
@@ -37,7 +66,18 @@ impl Exposition {
         help: &'static str,
         values: impl IntoIterator<Item = (Labels, f64)>,
     ) {
-        self.0.push(Family { name, help, is_counter: false, values: values.into_iter().collect() });
+        let values = values.into_iter().map(|(labels, it)| (labels, Value::Gauge(it))).collect();
+        self.0.push(Family { name, help, kind: MetricType::Gauge, values });
+    }
+
+    pub fn histogram(
+        &mut self,
+        name: &'static str,
+        help: &'static str,
+        values: impl Iterator<Item = (Labels, Distribution)>,
+    ) {
+        let values = values.map(|(labels, it)| (labels, Value::Histogram(it))).collect();
+        self.0.push(Family { name, help, kind: MetricType::Histogram, values });
     }
 
     pub fn into_text(self) -> Result<String, fmt::Error> {
@@ -52,15 +92,15 @@ impl Exposition {
 impl Collector for Exposition {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         for family in self.0.iter().filter(|family| !family.values.is_empty()) {
-            let kind = if family.is_counter { MetricType::Counter } else { MetricType::Gauge };
-            let mut encoder = encoder.encode_descriptor(family.name, family.help, None, kind)?;
+            let mut encoder =
+                encoder.encode_descriptor(family.name, family.help, None, family.kind)?;
             for (labels, value) in &family.values {
                 let labels: Vec<(&str, &str)> =
                     labels.iter().map(|(key, it)| (*key, &**it)).collect();
                 if labels.is_empty() {
-                    family.encode_value(&mut encoder, *value)?;
+                    value.encode(&mut encoder)?;
                 } else {
-                    family.encode_value(&mut encoder.encode_family(&labels)?, *value)?;
+                    value.encode(&mut encoder.encode_family(&labels)?)?;
                 }
             }
         }
@@ -68,12 +108,18 @@ impl Collector for Exposition {
     }
 }
 
-impl Family {
-    fn encode_value(&self, encoder: &mut MetricEncoder, value: f64) -> fmt::Result {
-        if self.is_counter {
-            encoder.encode_counter::<NoLabelSet, f64, u64>(&value, None)
-        } else {
-            encoder.encode_gauge(&value)
+impl Value {
+    fn encode(&self, encoder: &mut MetricEncoder) -> fmt::Result {
+        match self {
+            Value::Counter(value) => encoder.encode_counter::<NoLabelSet, f64, u64>(value, None),
+            Value::Gauge(value) => encoder.encode_gauge(value),
+            Value::Histogram(Distribution { sum, buckets }) => encoder
+                .encode_histogram::<NoLabelSet>(
+                    *sum,
+                    buckets.iter().map(|it| it.1).sum(),
+                    buckets,
+                    None,
+                ),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod exposition;
 mod probes;
+mod responses;
 mod series;
 #[cfg(test)]
 mod tests;

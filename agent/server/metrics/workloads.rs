@@ -8,6 +8,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use strum::VariantArray;
 
 use super::exposition::Exposition;
+use super::responses::Responses;
 use super::series::{Labels, Series};
 use crate::export::offenders::{self, Offender};
 use crate::finding::{Finding, Sides};
@@ -54,6 +55,7 @@ pub struct Workloads {
     denied: Series,
     caused: Series,
     caused_denials: Series,
+    responses: Responses,
     particulars: Lingering,
     findings: Lingering,
     /// Of the latest window.
@@ -101,6 +103,7 @@ impl Workloads {
                 .sliding(),
             caused: Series::new((MAX_OWNER_SERIES, 1), expiry_windows).sliding(),
             caused_denials: Series::new((MAX_OWNER_SERIES, 1), expiry_windows).sliding(),
+            responses: Responses::new(expiry_windows),
             particulars: Lingering::new(finding_windows),
             findings: Lingering::new(finding_windows),
             identities: Vec::new(),
@@ -151,6 +154,9 @@ impl Workloads {
             let event = labels.last().map_or("", |(_, event)| event);
             is_counted_throughout(window, event, Some("counters"))
         });
+
+        self.responses
+            .observe(window, |id| ["cgroup", "name"].into_iter().zip(who[id].clone()).collect());
 
         let cases = cases(findings);
         let by_cgroup = FxHashMap::from_iter(identities().map(|it| &it.cgroup).zip(&who));
@@ -207,6 +213,7 @@ impl Workloads {
         out.gauge("recent_caused_seconds", help, recent(&self.caused, LEAST_RECENT_LOSS_NS, 1e9));
         let help = "Denials that others suffered from an owner's pods in the last five minutes.";
         out.gauge("recent_caused_denials", help, recent(&self.caused_denials, 1, 1.0));
+        self.responses.expose(out);
         out.counter("perf_events", "Events of a perf counter.", totals(&self.events, 1.0));
         out.gauge("finding", "1 for each finding of the last minute.", self.findings.ones());
         let help = "The names of each container and pod in the latest window.";
@@ -352,6 +359,7 @@ fn particular_labels((finding, cgroup): Case, sides: &Sides) -> Labels {
         ("resource", finding.resource.map(|it| it.name().into())),
         ("table", finding.particulars.table.map(|it| it.name().into())),
         ("object", object),
+        ("via", finding.particulars.via.clone()),
         ("culprit_process", culprit.as_ref().map(|it| it.name.clone())),
         ("culprit_code", culprit.as_ref().and_then(Process::place)),
         ("victim_process", victim.as_ref().map(|it| it.name.clone())),

@@ -8,5 +8,5 @@ pub mod harness;
 mod otlp;
 mod prometheus;
 mod pyroscope;
-mod rest;
+pub mod rest;
 mod service;

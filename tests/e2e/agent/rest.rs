@@ -22,6 +22,10 @@ fn attached(agent: &Agent) -> BTreeSet<String> {
     programs.map(|it| it.name_as_str().unwrap().into()).collect()
 }
 
+pub fn await_attached(agent: &Agent, program: &str, is_attached: bool) {
+    wait_until("the hook comes or goes", || attached(agent).contains(program) == is_attached);
+}
+
 fn await_rest(agent: &Agent) {
     let hot = [
         "sched_switched",
