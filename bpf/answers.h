@@ -32,7 +32,7 @@ __noinline u32 channel_awaited(u64 sleeper, u64 regs, u64 own_regs, u64 is_own_c
     if (channel == CHANNEL_STREAM) {
         // A TCP window opens in a softirq, which may be on top of anyone.
         struct endpoint end = {};
-        find_endpoint((u64)socket_of(full), &end);
+        find_endpoint((u64)socket_of(full), &end, true);
         bool is_reader = known_owner(end.conversation ^ 1) == cgroup_at(bpf_get_current_task());
         return end.side == SIDE_CLIENT && is_reader && call != NR_CONNECT ? channel : NO_CHANNEL;
     }
@@ -48,6 +48,19 @@ __noinline u32 channel_awaited(u64 sleeper, u64 regs, u64 own_regs, u64 is_own_c
     return is_fanotify ? CHANNEL_FANOTIFY : NO_CHANNEL;
 }
 
+__noinline u64 pipe_written(u64 task, u64 regs) {
+    struct file *file = (void *)file_written(task, regs);
+    return (u64)BPF_CORE_READ(file, private_data);
+}
+
+// A pipe's reader wakes one writer, and that one the next.
+__noinline u64 reader_of(u64 pipe, u64 waker, int its_call) {
+    if (IS_AMONG(its_call, CALLS_THAT_WRITE))
+        return known_owner(pipe);
+    remember_owner(pipe, waker);
+    return waker;
+}
+
 // The thread began on this request when it came, or when it had answered the one before.
 __noinline int book_answer(u64 victim, u64 daemon, u32 channel, u64 begin, u64 now) {
     struct server *server = own_server(elapsed(2 * SECOND, begin), now);
@@ -56,10 +69,11 @@ __noinline int book_answer(u64 victim, u64 daemon, u32 channel, u64 begin, u64 n
     u64 start = max(begin, server->since), what = wait_for(daemon, channel);
     u64 starved = min(elapsed(server->delayed, own_delay()), elapsed(start, now));
     end_turn(server, turn_of(PART_OWN, 0), start);
-    end_turn(server, SLIGHT | turn_of(PART_STARVED, 0), start + starved);
+    end_starved_turn(server, daemon, victim, elapsed(start + starved, now), starved,
+                     start + starved);
     end_turn(server, turn_of(PART_CLIENT, victim), now);
     settle_accounts(server, now);
-    book_work(daemon, victim, channel, elapsed(start + starved, now));
+    book_work(daemon, victim, what, elapsed(start + starved, now));
     u64 lost = split_among_turns(own_thread(), victim, what, begin, now), waited = now - begin;
     // With no scanner, an open would not wait at all.
     u64 rest = turn_of(channel == CHANNEL_FANOTIFY ? PART_ITSELF : PART_ASIDE, 0);
@@ -74,11 +88,18 @@ static __always_inline bool on_answer(void *ctx, struct task_struct *sleeper,
     if (is_kernel_thread(task))
         return false;
     u64 victim = party_of(sleeper), daemon = party_of(task);
-    if (victim == daemon)
+    if (victim == daemon && !IS_AMONG(system_call_of(sleeper), CALLS_THAT_WRITE))
         return false;
     u32 channel = channel_awaited(address_of(sleeper), registers_of(sleeper), registers_of(task),
                                   in_own_context(ctx, task));
     if (channel >= NO_CHANNEL || may_be_woken_by_signal(sleeper))
+        return false;
+    u64 known_as = daemon;
+    if (channel == CHANNEL_PIPE) {
+        known_as = pipe_written(address_of(sleeper), registers_of(sleeper));
+        daemon = reader_of(known_as, daemon, system_call_of(task));
+    }
+    if (!daemon || victim == daemon)
         return false;
     u64 now = bpf_ktime_get_ns(), waited = elapsed(state->slept_at, now);
     if (state->blocked.since)
@@ -90,10 +111,11 @@ static __always_inline bool on_answer(void *ctx, struct task_struct *sleeper,
     if (channel == CHANNEL_FUSE || channel == CHANNEL_FANOTIFY) {
         book_answer(victim, daemon, channel, now - waited, now);
     } else {
-        book_work(daemon, victim, channel, 0);
+        book_work(daemon, victim, wait_for(known_as, channel), 0);
         u64 turn = turn_of(channel == CHANNEL_FUTEX ? PART_ITSELF : PART_SHARED, 0);
-        book_part(victim, turn, wait_for(daemon, channel), waited, waited);
+        book_part(victim, turn, wait_for(known_as, channel), waited, waited);
     }
-    book_with_stack(ctx, daemon, 0, meta(KIND_ASKED, FLAG_AT_RELEASE, 0), 0, waited);
+    if (channel >= CHANNEL_FUSE)
+        book_with_stack(ctx, daemon, 0, meta(KIND_ASKED, FLAG_AT_RELEASE, 0), 0, waited);
     return true;
 }

@@ -79,7 +79,10 @@ PROGRAM("perf_event", cpu_sample, struct overflow_context *, ctx) {
     }
     book(key.victim, key.culprit, key.meta, 0, 0);
 
-    u32 stride = has_waiters ? control.sample_stride : control.calm_stride;
+    u64 now = bpf_ktime_get_ns();
+    bool is_busy = elapsed(cpu->sampled_at, now) < ctx->sample_period * 3 / 2;
+    cpu->sampled_at = now;
+    u32 stride = is_busy && !has_waiters ? control.calm_stride : control.sample_stride;
     if (stride > 1 && bpf_map_lookup_elem(&kprof_focus, &key.victim))
         stride /= FOCUS_GAIN;
     if (stride <= 1 || bpf_get_prandom_u32() % stride == 0)

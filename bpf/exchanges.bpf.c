@@ -7,8 +7,9 @@
 #include "serving.h"
 
 #define EXCHANGES 16384
-// A reply that takes so long was waited for by choice, as in a long poll.
+// A request that is set aside for so long is a long poll, and its client is idle.
 #define LONG_POLL (SECOND / 2)
+#define WAY_BACK (100 * MICROSECOND)
 
 // A request that has had no reply yet. An idle connection takes no room.
 struct exchange {
@@ -59,14 +60,15 @@ __noinline int turn_to(u64 next, u64 answered, u64 daemon, u64 now) {
     if (!server)
         return 0;
     bool has_slept = FIELD(task, nvcsw) != server->sleeps;
-    // The rest of a long reply is its client's, too.
-    u64 served = server->serving ?: has_slept ? SERVES_NOBODY : answered;
+    u64 length = elapsed(server->since, now), served = server->serving;
+    u64 awake = length - min(elapsed(server->delayed, own_delay()), length);
+    // The rest of a long reply is its client's too, and so is the way back to the next request.
+    if (!served && !has_slept)
+        served = answered ?: awake < WAY_BACK ? server->answered : SERVES_NOBODY;
     u64 client = served > SERVES_SEVERAL ? known_owner(served) : 0;
     u64 turn = served == SERVES_NOBODY
                    ? SLIGHT | turn_of(PART_ITSELF, 0)
                    : turn_of(served == SERVES_SEVERAL ? PART_SHARED : PART_CLIENT, client);
-    u64 length = elapsed(server->since, now);
-    u64 awake = length - min(elapsed(server->delayed, own_delay()), length);
     u64 worked =
         has_slept ? min(elapsed(server->ran, FIELD(task, se.sum_exec_runtime)), awake) : awake;
     end_turn(server, turn, server->since + worked);
@@ -74,11 +76,12 @@ __noinline int turn_to(u64 next, u64 answered, u64 daemon, u64 now) {
         server->dozed_at = server->since + worked;
         end_turn(server, SLIGHT | turn, server->since + awake);
     }
-    end_turn(server, SLIGHT | turn_of(PART_STARVED, 0), now);
+    end_starved_turn(server, daemon, has_slept ? 0 : client, worked, length - awake, now);
     if (served > SERVES_SEVERAL)
-        book_work(daemon, client, CHANNEL_STREAM, worked);
+        book_work(daemon, client, wait_for(daemon, CHANNEL_STREAM), worked);
     server->rounds += next && !server->serving;
     server->serving = next;
+    server->answered = answered;
     settle_accounts(server, now);
     return 0;
 }
@@ -94,22 +97,27 @@ __noinline int end_query(u64 socket) {
     struct task_struct *task = current_task();
     if (!server || !victim || !IS_AMONG(system_call_of(task), CALLS_THAT_WRITE))
         return 0;
-    u64 daemon = party_of(task), what = wait_for(daemon, CHANNEL_DATAGRAM), lost = 0;
+    u64 daemon = party_of(task), what = wait_for(daemon, CHANNEL_DATAGRAM);
     if (daemon == victim)
         return 0;
-    // Had it slept since, it would have been waiting for an answer of its own.
-    if (server->dozed_at <= asked_at)
-        lost = split_among_turns(thread, victim, what, asked_at, server->since);
-    u64 waited = min(elapsed(asked_at, bpf_ktime_get_ns()), SECOND);
+    // If it has slept since, it may have been waiting for an answer of its own.
+    u64 waited = elapsed(asked_at, bpf_ktime_get_ns());
+    bool has_slept = server->dozed_at > asked_at + WAY_BACK;
+    if (has_slept && waited >= LONG_POLL)
+        return 0;
+    u64 lost = split_among_turns(thread, victim, what | meta(0, has_slept ? FLAG_STANDBY : 0, 0),
+                                 asked_at, server->since);
+    u64 starved = min(elapsed(server->delayed, own_delay()), elapsed(lost, waited));
+    lost += book_turn(victim, turn_of(PART_STARVED, 0), what, starved, starved);
     book_part(victim, turn_of(PART_OWN, 0), what, elapsed(lost, waited), 0);
-    book_work(daemon, 0, CHANNEL_STREAM, 0);
+    book_work(daemon, 0, what, 0);
     return 0;
 }
 
 PROGRAM("raw_tp/sk_data_ready", socket_ready, u64 *, ctx) {
     struct sock *socket = (void *)ctx[0];
     struct endpoint end = {};
-    find_endpoint(ctx[0], &end);
+    find_endpoint(ctx[0], &end, false);
     if (end.side == SIDE_CLIENT && end.is_datagram)
         return end_query(ctx[0]);
     if (end.side != SIDE_SERVER)
@@ -143,7 +151,7 @@ PROGRAM("raw_tp/sock_recv_length", socket_read, u64 *, ctx) {
     struct endpoint end = {};
     if ((int)ctx[1] <= 0 || (ctx[2] & (MSG_PEEK | MSG_ERRQUEUE)) || is_kernel_thread(task))
         return 0;
-    find_endpoint(ctx[0], &end);
+    find_endpoint(ctx[0], &end, false);
     // A quick reply comes before the call that asked for it has returned.
     struct exchange *exchange = end.is_datagram ? exchange_of(ctx[0]) : 0;
     if (exchange)
@@ -183,18 +191,17 @@ __noinline int end_exchange(u64 key, u64 victim, u64 daemon, u64 now) {
     if (is_at_hand && (is_at_work || served < LONG_POLL))
         lost = split_among_turns(thread, victim, what | meta(0, is_at_work ? 0 : FLAG_STANDBY, 0),
                                  asked.read_at, now);
-    served = min(elapsed(lost, served), SECOND);
-    if (is_at_work || served >= LONG_POLL) {
-        queued += served;
-    } else {
-        book_part(victim, turn_of(is_same ? PART_ASIDE : PART_HANDED, 0), what, served, 0);
-    }
+    if (is_at_work)
+        queued += elapsed(lost, served);
+    else if (served < LONG_POLL)
+        book_part(victim, turn_of(is_same ? PART_ASIDE : PART_HANDED, 0), what,
+                  elapsed(lost, served), 0);
     book_part(victim, turn_of(PART_OWN, 0), what, queued, 0);
     return 0;
 }
 
 // Returns the daemon that a client has just sent to, if that is known.
-__noinline u64 on_asked(u64 conversation, u64 is_datagram, u64 client) {
+__noinline u64 on_asked(u64 conversation, u64 is_datagram, u64 client, u64 bytes) {
     remember_owner(conversation, client);
     if (!is_datagram)
         return known_owner(answerer_of(conversation));
@@ -205,7 +212,7 @@ __noinline u64 on_asked(u64 conversation, u64 is_datagram, u64 client) {
     u64 daemon = known_owner(answerer_of(cpu->delivered_to));
     if (!daemon)
         return 0;
-    book_work(daemon, client, CHANNEL_DATAGRAM, 0);
+    book_work(daemon, client, wait_for(daemon, CHANNEL_DATAGRAM), bytes);
     open_exchange(conversation, bpf_ktime_get_ns());
     return daemon;
 }
@@ -215,10 +222,10 @@ PROGRAM("raw_tp/sock_send_length", socket_sent, u64 *, ctx) {
     struct endpoint end = {};
     if ((int)ctx[1] <= 0 || is_kernel_thread(task))
         return 0;
-    find_endpoint(ctx[0], &end);
+    find_endpoint(ctx[0], &end, true);
     u64 party = party_of(task);
     if (end.side == SIDE_CLIENT) {
-        u64 daemon = on_asked(end.conversation, end.is_datagram, party);
+        u64 daemon = on_asked(end.conversation, end.is_datagram, party, (u32)ctx[1]);
         if (daemon != party)
             book_with_stack(ctx, party, daemon, meta(KIND_ASKED, 0, 0), 0, EVENT_WEIGHT);
     } else if (end.side == SIDE_SERVER) {

@@ -67,7 +67,8 @@ enum kind {
     KIND_FILE_LOCK_ASKED,
     KIND_FILE_LOCK_HELD,
     KIND_DAEMON_WAIT, // culprit: a client; class: the part; detail: the daemon's key
-    KIND_DAEMON_WORK, // victim: the daemon; culprit: the client; detail: its key
+    KIND_DAEMON_WORK, // victim: the daemon; culprit: the client; detail: its key; if throttled, its
+                      // waits for a CPU
     KIND_ASKED,       // a stack: of a client that sends to the culprit, or of a daemon that answers
     KIND_RESPONSE,    // detail: its microseconds; a miss is a request on the heels of another
     KIND_DEPARTURE,   // weight for a stack taken earlier; culprit: its id; detail: the kind of wait
@@ -401,7 +402,7 @@ struct control {
     u32 woken;
     u32 stack_budget;  // event stacks for each CPU and epoch
     u32 sample_stride; // one CPU sample in this many gets a stack
-    u32 calm_stride;   // the same where no task waits for that CPU
+    u32 calm_stride;   // the same on a busy CPU for which no task waits
     u32 tight_tables;  // a bit for each that is nearly full
     u32 counted_files; // the kinds that a census reports
     u32 reading;       // the number of the one that times the programs, or zero

@@ -14,8 +14,9 @@
 // A collision forgets the other thread's turns.
 struct server {
     u64 thread;
-    u64 since;   // the end of its last turn
-    u64 serving; // a conversation
+    u64 since;    // the end of its last turn
+    u64 serving;  // a conversation
+    u64 answered; // the one that it has just sent to
     // The scheduler's accounts then.
     u64 ran;
     u64 delayed;
@@ -72,7 +73,7 @@ static __always_inline struct server *own_server(u64 valid_from, u64 now) {
     struct server *server = server_slot(thread);
     if (server && (server->thread != thread || server->since < valid_from)) {
         server->thread = thread;
-        server->serving = SERVES_NOBODY;
+        server->serving = server->answered = SERVES_NOBODY;
         server->oldest = now;
         server->turns[server->latest % SERVED_TURNS] = (struct served){0, now};
         settle_accounts(server, now);
@@ -93,20 +94,26 @@ static __always_inline void end_turn(struct server *server, u64 what, u64 end) {
     *last = (struct served){what, end};
 }
 
-// Pipes are told apart by their reader's process, as one workload may have several.
-static __always_inline u32 daemon_key(u64 daemon, enum channel channel) {
-    return hash(daemon + (channel == CHANNEL_PIPE ? bpf_get_current_pid_tgid() >> 32 << 20 : 0));
+// The key of a wait, but for its part. `known_as` is the daemon, or its pipe if it has several.
+static __always_inline u64 wait_for(u64 known_as, enum channel channel) {
+    return meta(KIND_DAEMON_WAIT, channel << CHANNEL_SHIFT, hash(known_as));
 }
 
-// The key of a wait, but for its part.
-static __always_inline u64 wait_for(u64 daemon, enum channel channel) {
-    return meta(KIND_DAEMON_WAIT, channel << CHANNEL_SHIFT, daemon_key(daemon, channel));
+// `spent` is a time, but for datagrams their bytes. `wait` is the key of a wait for that daemon.
+static __always_inline void book_work(u64 daemon, u64 client, u64 wait, u64 spent) {
+    book(daemon, client, wait - KIND_DAEMON_WAIT + KIND_DAEMON_WORK, spent, 0);
 }
 
-// `spent` is zero where only the messages are known.
-static __always_inline void book_work(u64 daemon, u64 client, enum channel channel, u64 spent) {
-    book(daemon, client,
-         meta(KIND_DAEMON_WORK, channel << CHANNEL_SHIFT, daemon_key(daemon, channel)), spent, 0);
+// It is no loss where it is only the wake-up of an idle CPU, which user space can tell. To others,
+// it is a part of the turn of a client whose work was long beside it.
+static __always_inline void end_starved_turn(struct server *server, u64 daemon, u64 client,
+                                             u64 worked, u64 length, u64 end) {
+    if (!length)
+        return;
+    end_turn(server,
+             turn_of(PART_STARVED, worked >= max(length / 4, SHORTEST_STALL / 2) ? client : 0),
+             end);
+    count(daemon, meta(KIND_DAEMON_WORK, FLAG_THROTTLED, 0), length);
 }
 
 // `whole` is the wait that it is a part of.
@@ -120,9 +127,14 @@ static __always_inline void book_part(u64 victim, u64 turn, u64 what, u64 length
 
 // Books what one turn took of a wait, unless that is no loss, and returns it.
 __noinline u64 book_turn(u64 victim, u64 turn, u64 what, u64 length, u64 whole) {
+    bool counts_others = !(what & meta(0, FLAG_STANDBY, 0));
+    u64 client = acting(ACTIVITY_OWN, turn);
+    if (turn >> ACTIVITY_SHIFT == PART_STARVED)
+        turn = client && client != victim && counts_others ? turn_of(PART_CLIENT, client)
+                                                           : turn_of(PART_STARVED, 0);
     u32 part = turn >> ACTIVITY_SHIFT & 7;
     bool is_own = part == PART_OWN || turn % SLIGHT == turn_of(PART_CLIENT, victim);
-    bool is_excused = (what & meta(0, FLAG_STANDBY, 0)) && part != PART_STARVED;
+    bool is_excused = !counts_others && part != PART_STARVED;
     if (is_own || is_excused || ((turn & SLIGHT) && length < SHORTEST_STALL))
         return 0;
     book_part(victim, turn, what & ~meta(0, FLAG_STANDBY, 0), length, whole);
@@ -145,6 +157,6 @@ __noinline u64 split_among_turns(u64 thread, u64 victim, u64 what, u64 begin, u6
     // What the thread has forgotten goes by its clients' shares.
     if (!server || reached <= server->oldest || begin >= server->since)
         return lost;
-    return lost + book_turn(victim, SLIGHT | turn_of(PART_SHARED, 0), what,
+    return lost + book_turn(victim, (reached < end ? 0 : SLIGHT) | turn_of(PART_SHARED, 0), what,
                             elapsed(begin, min(reached, end)), whole);
 }

@@ -15,7 +15,7 @@ __noinline u64 unread_request(u64 task, u32 descriptor) {
         return BPF_CORE_READ(socket, sk_ack_backlog) ? (u64)socket : 0;
     struct endpoint end = {};
     if (BPF_CORE_READ(socket, sk_receive_queue.qlen))
-        find_endpoint((u64)socket, &end);
+        find_endpoint((u64)socket, &end, false);
     if (end.side != SIDE_SERVER)
         return 0;
     // TCP keeps a packet's sequence numbers there.

@@ -1,5 +1,6 @@
 //! What the resources have to go by in one slice.
 
+use super::daemons::Daemons;
 use super::denials::Takers;
 use super::floods::RecentDentries;
 use super::memory::Memory;
@@ -23,4 +24,5 @@ pub struct Evidence<'a, 'b> {
     pub recent: &'b mut Recent,
     pub kernel_time: Vec<KernelTime<'a>>,
     pub traffic: Traffic<'a>,
+    pub daemons: Daemons,
 }

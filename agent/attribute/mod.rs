@@ -3,6 +3,7 @@
 //! A slice's ledger follows from that slice and those before it, wherever the windows end.
 
 mod books;
+mod daemons;
 mod denials;
 mod evidence;
 mod floods;
@@ -26,6 +27,7 @@ use std::collections::BTreeMap;
 use crate::profile::Profile;
 use crate::raw::{Cgroup, CgroupId, Window};
 use books::Books;
+use daemons::Daemons;
 use evidence::{Evidence, Recent};
 use pools::Pools;
 use storage::Traffic;
@@ -54,7 +56,8 @@ impl Attribution {
             let waits = routing::by_resource(&mut books, &self.recent, slice);
             let traffic = Traffic::of(&books, slice, &self.recent.shares);
             self.recent.usual.learn(&traffic);
-            let mut evidence = Evidence { slice, recent: &mut self.recent, kernel_time, traffic };
+            let (recent, daemons) = (&mut self.recent, Daemons::of(slice));
+            let mut evidence = Evidence { slice, recent, kernel_time, traffic, daemons };
             resource::book_all(&mut books, &mut evidence, waits);
             self.recent.takers.advance(&slice.entries);
             denials::book(&mut books, &self.recent.takers, slice);

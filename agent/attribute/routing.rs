@@ -122,6 +122,7 @@ fn route(victim: CgroupId, event: Event, sees_lock_ends: bool) -> Option<(Resour
         | Event::DaemonWork { .. }
         | Event::Asked { .. }
         | Event::Answered
+        | Event::DaemonDelay
         | Event::Response { .. }
         | Event::IpiSent => return None,
     })

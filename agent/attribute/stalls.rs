@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::raw::{Blocked, CgroupId, Event, LockWait, RawSlice};
+use crate::raw::{Blocked, CgroupId, Event, LockWait, Meanwhile, RawSlice};
 
 /// A shorter wait is lost in the jitter of any request.
 const SHORTEST_NS: u64 = 1_000_000;
@@ -26,6 +26,8 @@ pub struct Bursts {
     bursts: FxHashMap<CgroupId, (u64, u64)>,
     /// How many requests to daemons each had open, on average.
     requests: FxHashMap<CgroupId, f64>,
+    /// The time that its requests take alone, which is part of its bursts.
+    asking: FxHashMap<CgroupId, u64>,
 }
 
 impl Bursts {
@@ -35,7 +37,13 @@ impl Bursts {
             match entry.event {
                 Event::Ran => bursts.bursts.entry(entry.cgroup).or_default().0 += entry.amount,
                 Event::Bursts => bursts.bursts.entry(entry.cgroup).or_default().1 += entry.amount,
-                Event::DaemonWait(_) => {
+                Event::DaemonWait(wait) => {
+                    let is_own = matches!(
+                        wait.meanwhile,
+                        Meanwhile::Own | Meanwhile::Aside | Meanwhile::Handed | Meanwhile::Shared
+                    );
+                    *bursts.asking.entry(entry.cgroup).or_default() +=
+                        if is_own { entry.amount } else { 0 };
                     *bursts.requests.entry(entry.cgroup).or_default() +=
                         entry.amount as f64 / slice.time.duration_ns.max(1) as f64
                 }
@@ -46,11 +54,17 @@ impl Bursts {
     }
 
     pub fn length(&self, cgroup: CgroupId, event: Event, lost_ns: u64, events: u64) -> Length {
+        let bursts = self.bursts.get(&cgroup).copied();
+        let asking = bursts
+            .and_then(|(_, sleeps)| self.asking.get(&cgroup)?.checked_div(sleeps))
+            .unwrap_or(0);
         let ns = match event {
             // The probes have held it against the bursts of its own thread.
             Event::RunQueue { manner, inferred, .. } => {
                 let ns = u64::from(manner.stall_us) * 1000;
-                let is_stall = manner.bursts >= LEAST_BURSTS && !manner.idle;
+                let is_stall = manner.bursts >= LEAST_BURSTS
+                    && !manner.idle
+                    && ns >= asking.saturating_mul(LEAST_BURSTS.into());
                 return Length {
                     ns,
                     sure_ns: if inferred { ns / 2 } else { ns },
@@ -65,7 +79,7 @@ impl Bursts {
             _ => lost_ns.checked_div(events).unwrap_or(0),
         };
         let burst_ns =
-            self.bursts.get(&cgroup).and_then(|&(ran_ns, sleeps)| ran_ns.checked_div(sleeps));
+            bursts.and_then(|(ran_ns, sleeps)| Some(ran_ns.checked_div(sleeps)? + asking));
         let least_ns = burst_ns.map(|it| it.saturating_mul(LEAST_BURSTS.into()).max(SHORTEST_NS));
         let requests = self.requests.get(&cgroup).filter(|_| matches!(event, Event::DaemonWait(_)));
         let side_by_side = requests.map_or(1.0, |it| it.max(1.0));

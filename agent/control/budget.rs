@@ -9,7 +9,7 @@ use crate::text::percent;
 /// Stacks a second on the whole host, for CPU samples and for all other events.
 const RECORDING_RATES: (u32, u32) = (1200, 400);
 const CONTINUOUS_RATES: (u32, u32) = (100, 40);
-/// Stacks a second of each CPU on which nobody waits, in the agent.
+/// Stacks a second of each busy CPU for which nobody waits, in the agent.
 const CALM_RATE: u32 = 20;
 /// One costly moment, such as loading symbols, is no reason to act.
 const READINGS_OVER_BUDGET: u32 = 2;
@@ -28,7 +28,7 @@ pub fn default_share(cpus: u32) -> f64 {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Rates {
-    /// One CPU sample in this many gets a stack: where a task waits for that CPU, and where none does.
+    /// One CPU sample in this many gets a stack: as a rule, and on a busy CPU for which nobody waits.
     pub sample_stride: u32,
     pub calm_stride: u32,
     /// Stacks of events, for each CPU and slice.
@@ -47,6 +47,15 @@ pub struct Budget {
 
 fn share(setup: &Setup) -> f64 {
     setup.max_overhead.unwrap_or(default_share(setup.cpus))
+}
+
+/// Of all CPUs' time.
+fn overhead(load: &Load, setup: &Setup) -> f64 {
+    (load.process + load.probes.values().sum::<f64>()) / f64::from(setup.cpus)
+}
+
+pub fn is_exceeded(load: &Load, setup: &Setup) -> bool {
+    overhead(load, setup) > share(setup)
 }
 
 impl Budget {
@@ -87,7 +96,7 @@ impl Budget {
         is_spared: impl Fn(Probe) -> bool,
     ) {
         let in_kernel: f64 = load.probes.values().sum();
-        let overhead = (load.process + in_kernel) / f64::from(setup.cpus);
+        let overhead = overhead(load, setup);
         let may_thin = self.thinning() < MAX_THINNING;
         let of_own = setup.max_overhead.map_or(load.process / MOST_IN_USER_SPACE, |_| 0.0);
         let used = overhead / share(setup);

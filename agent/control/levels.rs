@@ -164,6 +164,7 @@ fn totals(slice: &RawSlice, times_sleeps: bool, period: f64) -> Levels {
             | Event::DaemonWork { .. }
             | Event::Asked { .. }
             | Event::Answered
+            | Event::DaemonDelay
             | Event::Response { .. }
             | Event::Refused { .. }
             | Event::Acquired { .. }
@@ -230,13 +231,18 @@ fn add_storage(totals: &mut Levels, entries: &[Entry]) {
 /// A client that waits for its own work, or that is a daemon's only one, has lost nothing.
 fn add_daemons(totals: &mut Levels, entries: &[Entry]) {
     let mut clients = BTreeMap::<DaemonKey, BTreeMap<CgroupId, u64>>::new();
+    let mut crowded = BTreeSet::new();
     for entry in entries {
         if let Event::DaemonWork { key, client: Some(client), .. } = entry.event {
+            let kept = [Signal::Crowded(entry.cgroup), Signal::Throttled(entry.cgroup)];
+            let is_there = |it: &Signal| totals.get(it) >= Some(&Rule::of(*it).threshold);
+            crowded.extend(kept.iter().any(is_there).then_some(key));
             *clients.entry(key).or_default().entry(client).or_default() += entry.count;
         }
     }
-    // For each victim and signal: its own time, what it lost, and the part of that in stalls.
-    let mut times = BTreeMap::<(CgroupId, bool), [f64; 3]>::new();
+    // For each victim, its own time and all of it. For each signal, the loss and its part in stalls.
+    let (mut own, mut times) =
+        <(BTreeMap<CgroupId, [f64; 2]>, BTreeMap<(CgroupId, Signal), [f64; 2]>)>::default();
     for &Entry { cgroup, event, amount, .. } in entries {
         let Event::DaemonWait(wait) = event else { continue };
         let others = || {
@@ -247,22 +253,26 @@ fn add_daemons(totals: &mut Levels, entries: &[Entry]) {
         };
         let share = match wait.meanwhile {
             Meanwhile::Own | Meanwhile::Aside | Meanwhile::Handed => 0.0,
+            Meanwhile::Starved if wait.stall_ns == 0 && !crowded.contains(&wait.daemon) => 0.0,
             Meanwhile::Shared => others(),
             Meanwhile::Client | Meanwhile::Itself | Meanwhile::Starved => 1.0,
         };
-        let is_asleep = wait.channel > Channel::Datagram || wait.meanwhile == Meanwhile::Shared;
-        let ([own, lost, stalls], time) =
-            (times.entry((cgroup, is_asleep)).or_default(), amount as f64 / 1e9);
-        (*own, *lost) = (*own + (1.0 - share) * time, *lost + share * time);
+        let signal = match wait.meanwhile {
+            Meanwhile::Starved if wait.channel <= Channel::Datagram => Signal::Starved(cgroup),
+            Meanwhile::Shared => Signal::Unserved(cgroup),
+            _ if wait.channel > Channel::Datagram => Signal::Unserved(cgroup),
+            _ => Signal::Unanswered(cgroup),
+        };
+        let ([alone, whole], time) = (own.entry(cgroup).or_default(), amount as f64 / 1e9);
+        (*alone, *whole) = (*alone + (1.0 - share) * time, *whole + time);
+        let [lost, stalls] = times.entry((cgroup, signal)).or_default();
+        *lost += share * time;
         *stalls += if wait.stall_ns > 0 { share * time } else { 0.0 };
     }
-    for ((cgroup, is_asleep), [own, lost, stalls]) in times {
+    for ((cgroup, signal), [lost, stalls]) in times {
         // Short waits count from a fifth of its own time, and from five times the level of stalls.
-        let level =
-            (stalls / (own + lost).max(1.0)).max(if lost >= own / 5.0 { lost / 5.0 } else { 0.0 });
-        totals.insert(
-            if is_asleep { Signal::Unserved(cgroup) } else { Signal::Unanswered(cgroup) },
-            level,
-        );
+        let [alone, whole] = own[&cgroup];
+        let short = if lost >= alone / 5.0 { lost / 5.0 } else { 0.0 };
+        totals.insert(signal, short.max(stalls / whole.max(1.0)));
     }
 }

@@ -42,7 +42,8 @@ impl Looks {
         self.open.entry(signal).or_default();
     }
 
-    pub fn advance(&mut self, levels: &Levels) {
+    /// No hint is followed for more slices than `most_patience`.
+    pub fn advance(&mut self, levels: &Levels, most_patience: u32) {
         let level_of = |signal: &Signal| levels.get(signal).copied().unwrap_or(0.0);
         self.usual.retain(|signal, usual| {
             usual.age += 1;
@@ -65,7 +66,7 @@ impl Looks {
         let harmed = self.for_harm(u32::MAX);
         self.open.retain(|&signal, look| {
             let rule = Rule::of(signal);
-            if rule.patience.is_none_or(|patience| look.slices < patience) {
+            if rule.patience.is_none_or(|patience| look.slices < patience.min(most_patience)) {
                 return true;
             }
             // What is seen during an incident must not hide the next.

@@ -32,6 +32,9 @@ const STAY: f64 = 50.0;
 const LONGEST_STAY: f64 = 600.0;
 /// Slices in which the budget leaves an incident its hooks.
 const FIRST_SIGHT: u32 = 15;
+/// Slices in which hooks that may rest again by themselves do not count against the budget. Past
+/// it, no hint is followed for longer.
+const GLANCE: u64 = 4;
 /// Of all CPUs' time. In a recording, dispensable hooks that take more rest for so many seconds.
 const DEAR: f64 = 0.004;
 const EAGER_REST: f64 = 60.0;
@@ -70,6 +73,8 @@ pub struct Controller {
     /// Until when hooks stay for being slow to switch, and until when they rest for being dear.
     stays: BTreeMap<Hooks, f64>,
     too_dear: BTreeMap<Hooks, f64>,
+    /// The slice from which each of the plan's hooks has been in it.
+    since: BTreeMap<Hooks, u64>,
     /// Those that the last change attached, and the seconds that the last detaching took.
     woken: BTreeSet<Hooks>,
     detaching: f64,
@@ -94,6 +99,7 @@ impl Controller {
             stays,
             too_dear,
             woken,
+            since: BTreeMap::new(),
             detaching: 0.0,
             plan,
         };
@@ -118,7 +124,11 @@ impl Controller {
             Alert::Load(load) => {
                 let spared = self.looks.for_harm(FIRST_SIGHT);
                 let is_spared = |probe| Hooks::of(probe).is_some_and(|it| spared.contains(&it));
-                self.budget.enforce(load, &self.setup, self.now, is_spared);
+                let mut lasting = load.clone();
+                lasting
+                    .probes
+                    .retain(|&probe, _| !Hooks::of(probe).is_some_and(|it| self.is_glance(it)));
+                self.budget.enforce(&lasting, &self.setup, self.now, is_spared);
                 self.load = load.clone();
             }
             &Alert::Switched(seconds) if self.woken.is_empty() => self.detaching = seconds,
@@ -141,7 +151,8 @@ impl Controller {
         if self.setup.policy == Policy::Eager {
             magnify(&mut levels);
         }
-        self.looks.advance(&levels);
+        let is_pressed = budget::is_exceeded(&self.load, &self.setup);
+        self.looks.advance(&levels, if is_pressed { GLANCE as u32 } else { u32::MAX });
 
         let needed = self.needed();
         let rationed = Hooks::Queues.with_companions().filter(|it| !needed.contains(it));
@@ -175,6 +186,18 @@ impl Controller {
         self.looks.signals().any(|it| Rule::of(it).wants_queues)
     }
 
+    fn is_glance(&self, hooks: Hooks) -> bool {
+        let may_rest = match self.setup.policy {
+            Policy::Fixed | Policy::Exact => false,
+            Policy::Eager => hooks.is_dispensable(),
+            Policy::Frugal => true,
+        };
+        // Only harm keeps them from going, but in a recording nothing rations the run queues.
+        let will_go = !self.looks.for_harm(u32::MAX).contains(&hooks)
+            && (self.setup.policy, hooks) != (Policy::Eager, Hooks::Queues);
+        may_rest && (will_go || self.since.get(&hooks).is_some_and(|it| self.slices - it < GLANCE))
+    }
+
     fn load_of(&self, hooks: Hooks) -> f64 {
         self.load.probes.iter().filter(|it| Hooks::of(*it.0) == Some(hooks)).map(|it| it.1).sum()
     }
@@ -203,6 +226,10 @@ impl Controller {
             let woken = hooks.difference(&self.plan.hooks).copied();
             self.woken = woken.filter(|it| !it.is_on_demand() && self.slices > 0).collect();
         }
+        self.since = hooks
+            .iter()
+            .map(|it| (*it, self.since.get(it).copied().unwrap_or(self.slices)))
+            .collect();
         let tight = |signal| if let Signal::Tight(table) = signal { Some(table) } else { None };
         self.plan = Plan {
             hooks,

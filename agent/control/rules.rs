@@ -115,8 +115,10 @@ impl Rule {
             Signal::Unread(_) => hint(2, harm(8.0, &[Exchanges])),
             Signal::Overdue(_) => hint(2, harm(0.8, &[Exchanges])),
             Signal::Stuck(_) => hint(2, harm(0.8, &[Exchanges, Sleeps])),
-            Signal::Unanswered(_) => wait(0.008, &[Exchanges]),
-            Signal::Unserved(_) => wait(0.008, &[Exchanges, Sleeps]),
+            Signal::Unanswered(_) => wait(0.01, &[Exchanges]),
+            Signal::Unserved(_) => wait(0.01, &[Exchanges, Sleeps]),
+            // The daemon's own finding goes on without these.
+            Signal::Starved(_) => hint(30, wait(0.015, &[Exchanges])),
             Signal::Interrupted(_) => hint(1, harm(0.035, &[Softirqs])),
             Signal::ForeignSoftirqs(_) => harm(0.02, &[Softirqs]),
             Signal::CpuCalled => hint(1, harm(5000.0, &[Ipis])),

@@ -136,6 +136,15 @@ fn the_budget_leaves_an_incident_its_first_sight_and_then_holds() {
 }
 
 #[test]
+fn past_the_budget_a_hint_is_dropped_and_no_probe_is_shed_for_it() {
+    let mut host = Host::new(Policy::Frugal, &[(Probe::Daemon, 0.3)]);
+    let plans =
+        Vec::from_iter((0..100).map(|_| host.pass(&[(Signal::Starved(VICTIM), 0.05)], &[])));
+    assert!(plans.iter().all(|it| it.shed.is_empty() && it.rates == plans[0].rates));
+    assert!(plans[6..].iter().all(|it| !it.wakes(Probe::Daemon)));
+}
+
+#[test]
 fn a_probe_that_comes_back_rests_like_the_others() {
     let mut host = Host::new(Policy::Frugal, &[(Probe::Disk, 0.5)]);
     host.awake(Probe::Disk, 30, &[(SHARED, 1.0)]);

@@ -33,7 +33,8 @@ pub fn of(profile: &Profile, victim: WorkloadId, culprit: Option<WorkloadId>) ->
     // The scheduler's accounts are exact, but miss the threads that have come and gone.
     let is_whole = activity.in_bursts >= activity.on_cpu() / 2.0;
     let ran = if is_whole { activity.in_bursts } else { activity.on_cpu() };
-    let p99_alone = BURSTS_AT_P99 * (ran + activity.own_io) / activity.bursts + ROUND_TRIP_NS;
+    let p99_alone =
+        BURSTS_AT_P99 * (ran + activity.own_io + activity.asking) / activity.bursts + ROUND_TRIP_NS;
     // The histogram has all its stalls. Those behind its own threads follow from the others.
     let foreign = lines.filter(|it| Standing::of(&it.cause) == Standing::Wrong);
     let share = total(losses.clone().map(|it| it.stall_ns)) as f64

@@ -204,12 +204,14 @@ pub enum Event {
         at_release: bool,
     },
     DaemonWait(DaemonWait),
-    /// In the daemon: its time for a client, or where that is not known, the client's messages.
+    /// In the daemon: its time for a client, but for datagrams the client's bytes.
     DaemonWork {
         key: DaemonKey,
         client: Option<CgroupId>,
         channel: Channel,
     },
+    /// What its threads that serve waited for a CPU, in all.
+    DaemonDelay,
     /// These two are only there for their stacks: a client's as it sends, and a daemon's as it ends a sleep.
     Asked {
         daemon: Option<CgroupId>,
@@ -301,6 +303,7 @@ impl Event {
             | Event::CgroupMade
             | Event::IpiSent
             | Event::Answered
+            | Event::DaemonDelay
             | Event::Response { .. }
             | Event::Acquired { .. }
             | Event::FileLockHeld { .. } => None,

@@ -116,6 +116,8 @@ pub enum Signal {
     /// Behind a daemon's other work: for a reply, and asleep.
     Unanswered(CgroupId),
     Unserved(CgroupId),
+    /// For a daemon that waits for a CPU.
+    Starved(CgroupId),
     /// Calls a second, here and in the next three.
     CpuCalled,
     ForeignCalls(CgroupId),

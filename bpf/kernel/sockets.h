@@ -97,7 +97,8 @@ static __always_inline void describe_unix(struct sock *socket, struct endpoint *
     end->conversation = is_server && !end->is_datagram ? peer : (u64)socket;
 }
 
-TAKES_POINTERS int find_endpoint(u64 address, struct endpoint *end) {
+// A TCP client's conversation takes a while to find, and only one that asks needs it.
+TAKES_POINTERS int find_endpoint(u64 address, struct endpoint *end, u64 is_asking) {
     struct sock *socket = (void *)address;
     u16 family = BPF_CORE_READ(socket, __sk_common.skc_family);
     u8 state = BPF_CORE_READ(socket, __sk_common.skc_state);
@@ -115,7 +116,8 @@ TAKES_POINTERS int find_endpoint(u64 address, struct endpoint *end) {
         // An accepted socket has a copy of its listener's backlog.
         bool is_server = BPF_CORE_READ(socket, sk_max_ack_backlog);
         end->side = is_server ? SIDE_SERVER : SIDE_CLIENT;
-        end->conversation = tcp_conversation(socket, is_server);
+        if (is_server || is_asking)
+            end->conversation = tcp_conversation(socket, is_server);
     }
     return 0;
 }

@@ -25,6 +25,20 @@ groups:
             {{- with .object }}It is about {{ . }}. {{ end }}
             {{- end }}{{ end }}
 
+      - alert: KprofSharedDaemon
+        expr: |
+          max by (instance, victim, culprit, via) (
+            max_over_time(kprof_finding_info{id="daemon-crowding"}[1m])
+          )
+          and on (instance, victim, culprit)
+          kprof_recent_lost_seconds{resource="daemon"} > 5
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.victim }} waits for {{ $labels.via }} on {{ $labels.instance }}"
+          description: 'The culprit is {{ or $labels.culprit "not known" }}. The agent''s report has the stacks of all three.'
+
       - alert: KprofThrottled
         expr: |
           sum by (instance, victim, victim_name) (

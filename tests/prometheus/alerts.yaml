@@ -135,3 +135,17 @@ tests:
             exp_annotations:
               summary: Prometheus knows of no kprof agent
               description: No other kprof alert can fire. Check the agents, and that their scrape job is named kprof.
+  - name: a wait for a daemon names all three once it lasts
+    interval: 1m
+    input_series:
+      - {series: 'kprof_recent_lost_seconds{instance="a", victim="/shop", culprit="/reports", resource="daemon"}', values: 9x5}
+      - {series: 'kprof_finding_info{instance="a", id="daemon-crowding", victim="/shop", culprit="/reports", via="/redis"}', values: 1x5}
+    alert_rule_test:
+      - {alertname: KprofSharedDaemon, eval_time: 1m, exp_alerts: []}
+      - alertname: KprofSharedDaemon
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, victim: /shop, culprit: /reports, via: /redis}
+            exp_annotations:
+              summary: /shop waits for /redis on a
+              description: The culprit is /reports. The agent's report has the stacks of all three.

@@ -1,13 +1,13 @@
 //! `cpu`: waits on a run queue, laid on whoever ran meanwhile.
 
-use super::held_up;
+use super::{daemon, held_up};
 use crate::attribute::books::{Books, Charge};
-use crate::attribute::evidence::Recent;
+use crate::attribute::evidence::{Evidence, Recent};
 use crate::attribute::pools::Pool;
 use crate::attribute::shares::{Activity, Shares};
 use crate::attribute::wait::Wait;
 use crate::profile::counter::tally;
-use crate::profile::{Basis, Behind, Detail, Resource};
+use crate::profile::{Basis, Behind, Channel, Detail, Resource};
 use crate::raw::{Event, EventKind, Party};
 
 /// How much of a wait for kernel work is explained by workers that got no CPU.
@@ -21,8 +21,34 @@ pub fn share_behind_workers(shares: &Shares, wait: &Wait) -> f64 {
     (starved_ns as f64 / wait.lost_ns.clamp(1, 1_000_000_000) as f64).min(1.0)
 }
 
-pub fn book<'a>(books: &mut Books<'a>, recent: &Recent, waits: &[Wait<'a>]) {
-    waits.iter().for_each(|wait| book_one(books, recent, wait));
+pub fn book<'a>(books: &mut Books<'a>, evidence: &Evidence, waits: &[Wait<'a>]) {
+    for wait in waits {
+        let relayed = match wait.event {
+            Event::RunQueue { behind: Party::Task(other), manner, .. }
+                if other != wait.cgroup && !manner.idle =>
+            {
+                evidence.daemons.ran_for(other, wait.cgroup).map(|clients| (other, clients))
+            }
+            _ => None,
+        };
+        let Some((daemon, clients)) = relayed else {
+            book_one(books, evidence.recent, wait);
+            continue;
+        };
+        // Behind a daemon that it uses, it waits for whomever that works for.
+        for (client, part) in wait.split(clients) {
+            if client == daemon {
+                book_one(books, evidence.recent, &part);
+            } else {
+                let charge = Charge::inferred(
+                    Resource::Cpu,
+                    Detail::RunQueue(Behind::Workload),
+                    Some(client),
+                );
+                books.add(&part, charge, &daemon::asking(client, daemon, Channel::Stream));
+            }
+        }
+    }
 }
 
 fn book_one<'a>(books: &mut Books<'a>, Recent { shares, memory, .. }: &Recent, wait: &Wait<'a>) {

@@ -35,7 +35,7 @@ pub(super) fn book_all<'a>(
             Resource::Lock => lock::book(books, evidence, waits),
             Resource::PageCache => page_cache::book(books, &waits),
             Resource::Dentry => dentry::book(books, evidence),
-            Resource::Cpu => cpu::book(books, evidence.recent, &waits),
+            Resource::Cpu => cpu::book(books, evidence, &waits),
             Resource::Throttle => throttle::book(books, &waits),
             Resource::Reclaim => reclaim::book(books, &evidence.recent.memory, &waits),
             Resource::Eviction => eviction::book(books, evidence, waits),
@@ -46,7 +46,7 @@ pub(super) fn book_all<'a>(
             Resource::Softirq => softirq::book(books, &waits),
             Resource::Ipi => ipi::book(books, evidence.slice, &waits),
             Resource::Mitigation => mitigation::book(books, &evidence.kernel_time),
-            Resource::Daemon => daemon::book(books, evidence.slice, &waits),
+            Resource::Daemon => daemon::book(books, &mut evidence.daemons, &waits),
             Resource::Other => other::book(books, &waits),
         }
     }

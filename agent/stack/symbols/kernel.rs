@@ -20,7 +20,8 @@ const CACHED_ADDRESSES: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 const MODULE_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 /// How the functions between a hook and the BPF program that it runs begin.
-const PLUMBING: [&str; 27] = [
+const PLUMBING: [&str; 28] = [
+    "call_trace_sock_",
     "bpf_",
     "__bpf_",
     "___bpf_",

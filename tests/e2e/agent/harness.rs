@@ -51,6 +51,10 @@ pub fn free_address() -> String {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
 }
 
+pub fn free_port() -> String {
+    free_address().split_once(':').unwrap().1.into()
+}
+
 /// Arguments for an agent with one-second windows, whose files are all in `directory`.
 pub fn agent_command(mut launcher: Command, directory: &Path) -> Command {
     fs::write(directory.join("token"), format!("\u{feff}{TOKEN}\r\n")).unwrap();

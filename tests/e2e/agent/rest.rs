@@ -23,7 +23,10 @@ fn attached(agent: &Agent) -> BTreeSet<String> {
 }
 
 pub fn await_attached(agent: &Agent, program: &str, is_attached: bool) {
-    wait_until("the hook comes or goes", || attached(agent).contains(program) == is_attached);
+    wait_until("the hook comes or goes", || {
+        sleep_seconds(1);
+        attached(agent).contains(program) == is_attached
+    });
 }
 
 fn await_rest(agent: &Agent) {

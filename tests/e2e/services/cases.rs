@@ -57,10 +57,11 @@ pub const NGINX: Case = Case {
     bystander: "while sleep 0.1; do curl -s 127.0.0.1:$PORT/small.html; done",
 };
 
-/// It writes each line out before it reads the next.
+/// It searches and writes each line before it reads the next.
 pub const SYSLOG: Case = Case {
     daemon: "echo \"module(load=\\\"imuxsock\\\" SysSock.Use=\\\"off\\\") input(type=\\\"imuxsock\\\" Socket=\\\"$PWD/log\\\")
-        main_queue(queue.type=\\\"Direct\\\") action(type=\\\"omfile\\\" file=\\\"/dev/null\\\")\" >syslog.conf
+        main_queue(queue.type=\\\"Direct\\\") if re_match(\\$msg, '(1.*2.*3)+.*x') then stop
+        action(type=\\\"omfile\\\" file=\\\"/dev/null\\\")\" >syslog.conf
         exec /usr/sbin/rsyslogd -n -f syslog.conf -i NONE",
     ready: "test -S log",
     victim: "yes | timeout $T logger -s -u log -d 2>&1 | wc -l",
@@ -73,8 +74,8 @@ pub const DNS: Case = Case {
     daemon: "seq 20000 | sed 's/.*/10.0.0.1 host&.test/' >hosts; echo 'host1.test A' >light; echo '1.0.0.10.in-addr.arpa PTR' >heavy
         exec /usr/sbin/dnsmasq -d -C /dev/null -R -h -H \"$PWD/hosts\" -p $PORT -a 127.0.0.1 -z",
     ready: "dnsperf -s 127.0.0.1 -p $PORT -d light -n 1 -t 0.2 | grep 'completed: *1 '",
-    victim: "dnsperf -s 127.0.0.1 -p $PORT -d light -q 1 -l $T | awk '/Queries completed/ { print $3 }'",
-    neighbour: "exec dnsperf -s 127.0.0.1 -p $PORT -d heavy -q 20 -l 600",
+    victim: "yes host1.test | head -n 200000 >names; timeout $T dig @127.0.0.1 -p $PORT +short -f names | wc -l",
+    neighbour: "exec dnsperf -s 127.0.0.1 -p $PORT -d heavy -q 150 -l 600",
     bystander: "exec dnsperf -s 127.0.0.1 -p $PORT -d light -Q 20 -l 600",
     upstream: "",
 };
@@ -94,7 +95,7 @@ pub const PIPE: Case = Case {
     daemon: "mkfifo lines; exec xz -1 <>lines",
     ready: "test -p lines",
     victim: "timeout -s INT $T dd if=/dev/urandom of=lines bs=512 2>&1 | sed -n 's/+.*records out//p'",
-    neighbour: "for each in 1 2 3; do dd if=/dev/urandom of=lines bs=512 & done; wait",
+    neighbour: "for each in $(seq 7); do dd if=/dev/urandom of=lines bs=512 & done; wait",
     bystander: "while sleep 0.1; do echo line; done >lines",
     upstream: "",
 };

@@ -17,7 +17,10 @@ struct Run {
 }
 
 fn run(case: Case, trouble: impl Fn(&Stage)) -> Run {
-    let stage = Stage::set(case);
+    run_on(Stage::set(case), trouble)
+}
+
+fn run_on(stage: Stage, trouble: impl Fn(&Stage)) -> Run {
     let alone = stage.rate(1);
     trouble(&stage);
     let recorder = Recorder::start_with(on_cpu(kprof(&[]), 1), &[]);
@@ -108,7 +111,7 @@ fn a_starved_server_passes_its_wait_on() {
 #[test]
 fn a_server_at_its_quota_is_the_root_and_its_clients_are_not() {
     let case = Case { bystander: "exec redis-cli -p $PORT -r -1 ping", ..REDIS };
-    let run = run(case, |stage| stage.daemon.set_cpu_quota(10_000));
+    let run = run_on(Stage::with(case, Cgroup::child), |stage| stage.daemon.set_cpu_quota(10_000));
     let finding = run.verdict(&run.stage.daemon, &run.stage.daemon);
     assert_eq!(finding["chain"][0]["resource"], "throttle");
 }
@@ -218,7 +221,7 @@ fn an_agent_at_rest_names_the_client(case: Case) -> (Agent, Stage, tempfile::Tem
         Agent::spawn(&mut agent_command(on_cpu(kprof(&[]), 1), directory.path()), directory.path());
     let calm = Stage::set(REDIS);
     calm.start(&calm.victim, 1, "exec redis-benchmark -p $PORT -t get -n 1000000000");
-    crate::agent::rest::await_attached(&agent, "socket_read", true);
+    agent.await_seconds(3);
     crate::agent::rest::await_attached(&agent, "socket_read", false);
     drop(calm);
     stage.begin_trouble();
@@ -245,7 +248,7 @@ fn five_seconds_of_keys_wake_an_agent() {
     let (agent, stage, _directory) = an_agent_at_rest_names_the_client(REDIS);
     let (metrics, path) = (agent.get("/metrics").text(), &stage.daemon.path);
     assert!(
-        metrics.contains(&format!("kprof_response_seconds_bucket{{le=\"+Inf\",cgroup=\"{path}\"")),
+        metrics.contains(&format!("kprof_response_seconds_count{{cgroup=\"{path}\"")),
         "{metrics}"
     );
     assert!(metrics.contains(&format!("via=\"{path}\"")), "{metrics}");
@@ -257,4 +260,33 @@ fn five_seconds_of_each_wake_an_agent() {
     for case in [STARVED_REDIS, POSTGRES, NGINX, SYSLOG, DNS, FUSE, PIPE, SCANNER, MUTEX] {
         an_agent_at_rest_names_the_client(case);
     }
+}
+
+/// nginx, an application, Redis and PostgreSQL, with a load that changes every few seconds.
+#[test]
+#[ignore = "make accuracy"]
+fn a_healthy_stack_raises_no_warning() {
+    let (stage, directory) = (Stage::set(Case { bystander: "", ..POSTGRES }), scratch());
+    let [front, app, cache] = ["nginx", "app", "redis"].map(Cgroup::new);
+    let [redis, serving] = [0; 2].map(|_| free_port());
+    stage.start(&cache, 0, &format!("exec redis-server --bind 127.0.0.1 --port {redis} --save ''"));
+    let script = repository("tests/programs/shop.py");
+    stage.start(
+        &app,
+        1,
+        &format!("sleep 1; exec /usr/bin/python3 {script:?} serve {serving} {redis} $PORT"),
+    );
+    stage.start(&front, 0, &format!("nginx front \"listen 127.0.0.1:$NEXT; location / {{ proxy_pass http://127.0.0.1:{serving}; }}\""));
+    sleep_seconds(2);
+    let agent = Agent::start(directory.path(), &[]);
+    let seconds = 60 * setting("KPROF_TEST_MINUTES", 60);
+    let load = format!("exec /usr/bin/python3 {script:?} load $NEXT {seconds}");
+    let served = stdout(&mut stage.command(&stage.victim, 1, &load));
+    let report = agent.json(&format!("/api/v1/report?last={seconds}"));
+    println!(
+        "{} requests; {}",
+        served.trim(),
+        agent.get(&format!("/api/v1/profile?format=text&full=1&last={seconds}")).text()
+    );
+    assert!(report["findings"].as_array().unwrap().iter().all(|it| it["severity"] == "info"));
 }

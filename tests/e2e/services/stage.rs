@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 
 use super::cases::Case;
-use crate::agent::harness::free_address;
+use crate::agent::harness::free_port;
 use crate::support::*;
 
 /// Serves a file with these settings, on one thread.
@@ -29,14 +29,19 @@ pub struct Stage {
 }
 
 impl Stage {
+    /// Each thread competes for a CPU by itself.
     pub fn set(case: Case) -> Stage {
+        Stage::with(case, Cgroup::bare_child)
+    }
+
+    pub fn with(case: Case, make: fn(&Cgroup, &str) -> Cgroup) -> Stage {
         let (all, directory) = (Cgroup::new("all"), tempfile::tempdir_in("/dev/shm").unwrap());
         std::fs::set_permissions(&directory, std::fs::Permissions::from_mode(0o777)).unwrap();
         let [daemon, upstream, victim, neighbour, bystander] =
-            ["daemon", "upstream", "shop", "reports", "bystander"].map(|it| all.child(it));
+            ["daemon", "upstream", "shop", "reports", "bystander"].map(|it| make(&all, it));
         let namespace =
             started(Command::new("unshare").args(["-m", "sh", "-c", "echo; exec sleep 9999"]));
-        let ports = [0; 2].map(|_| free_address().to_string().rsplit(':').next().unwrap().into());
+        let ports = [0; 2].map(|_| free_port());
         let running = Default::default();
         let stage = Stage {
             daemon,
@@ -67,7 +72,10 @@ impl Stage {
             .arg(format!("{NGINX}; cd {:?}; {script}", self.directory.path()))
             .stdin(Stdio::null());
         command.envs(["PORT", "NEXT"].into_iter().zip(&self.ports));
-        command.env("SCANNER", program("scanner.c")).env("SHARER", program("sharer.c"));
+        command
+            .env("SCANNER", program("scanner.c"))
+            .env("SHARER", program("sharer.c"))
+            .env("PGDATABASE", "postgres");
         command
     }
 
@@ -84,8 +92,11 @@ impl Stage {
 
     /// What the victim does in a second, by its own count.
     pub fn rate(&self, seconds: u32) -> f64 {
-        let printed =
-            stdout(self.command(&self.victim, 1, self.case.victim).env("T", seconds.to_string()));
+        let printed = stdout(
+            self.command(&self.victim, 1, self.case.victim)
+                .env("T", seconds.to_string())
+                .stderr(Stdio::inherit()),
+        );
         printed.trim().parse::<f64>().unwrap_or_else(|_| panic!("{printed:?}")) / f64::from(seconds)
     }
 }
