@@ -81,7 +81,7 @@ corpus: deps-test ## Capture the judge's corpus anew, on this kernel and in a gu
 	$(SUDO) tests/guest/run --timeout 1200 --share $(CORPUS) 6.12 $(E2E) $(RUN_IGNORED) corpus::
 
 bench: deps-all ## Measure the overhead beside other profilers, and the speed of reports
-	$(SUDO) env KPROF_BENCH_PEERS="$$(tests/peers)" $(E2E) $(RUN_IGNORED) bench::overhead bench::disk bench::fleet bench::start bench::script bench::starved bench::tables ten_live_tabs
+	$(SUDO) env KPROF_BENCH_PEERS="$$(tests/peers)" $(E2E) $(RUN_IGNORED) bench::overhead bench::disk bench::fleet bench::network bench::start bench::script bench::starved bench::tables ten_live_tabs
 	$(SUDO) tests/guest/run 6.12 $(E2E) $(RUN_IGNORED) bench::tiers bench::starved
 	cargo test --locked --release --lib -- $(RUN_IGNORED) bench_
 

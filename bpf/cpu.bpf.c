@@ -2,6 +2,7 @@
 // CPU time by workload, user and kernel apart.
 // Hooks: a cpu-clock perf event on each CPU, cpuhp_exit.
 #include "capture.h"
+#include "queues.h"
 #include "settings.h"
 #include "spinlock.h"
 #include "unread.h"
@@ -74,6 +75,10 @@ PROGRAM("perf_event", cpu_sample, struct overflow_context *, ctx) {
         if (enabled(FEATURE_LOCK) && !cpu->in_ipi)
             look_for_spinlock(ctx, cpu, key.culprit ? cgroup_in(key.culprit) : own);
         key.meta = meta(KIND_CPU, flags, settings_of(task));
+        bool sends = enabled(FEATURE_QUEUES) && !key.culprit && system_call_of(task) == NR_SENDMSG;
+        u32 ruled = sends ? network_being_ruled(address_of(task), registers_of(task)) : 0;
+        if (ruled)
+            book_with_stack(ctx, own, 0, meta(KIND_RULES_SENT, 0, ruled), 0, 10 * MILLISECOND);
     } else {
         return 0;
     }

@@ -19,6 +19,7 @@
 #include "lock.bpf.c"
 #include "lock_functions.bpf.c"
 #include "mitigation.bpf.c"
+#include "network.bpf.c"
 #include "oom.bpf.c"
 #include "reclaim.bpf.c"
 #include "sched.bpf.c"

@@ -4,7 +4,7 @@
 #pragma once
 #include "state.h"
 
-#define PROGRAMS 96
+#define PROGRAMS 104
 
 struct {
     __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);

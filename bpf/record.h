@@ -71,6 +71,12 @@ enum kind {
                       // waits for a CPU
     KIND_ASKED,       // a stack: of a client that sends to the culprit, or of a daemon that answers
     KIND_RESPONSE,    // detail: its microseconds; a miss is a request on the heels of another
+    KIND_QUEUE_WAIT,  // class: the passage; detail: the queue, here and in the next three
+    KIND_QUEUE_BYTES, // amount: bytes that left it while it had a backlog
+    KIND_QUEUE_DROP,  // class: the table
+    KIND_LABEL,       // victim and culprit: the bytes of a name; class: of what
+    KIND_PACKET_SENT, // a stack
+    KIND_RULES_SENT,  // a sample of a task that loads firewall rules; detail: the namespace
     KIND_DEPARTURE,   // weight for a stack taken earlier; culprit: its id; detail: the kind of wait
     KIND_DROPPED,     // detail: the cause
     KIND_HOTPLUG,     // detail: a CPU that came or went
@@ -158,6 +164,23 @@ enum channel {
     CHANNEL_FUTEX,
 };
 
+// How a packet got through a queue, or why it was sent again.
+enum passage {
+    PASSAGE_IN_TURN,
+    PASSAGE_APART,
+    PASSAGE_OWN_SHAPER,
+    PASSAGE_DROPPED,
+    PASSAGE_OUTSIDE,
+};
+
+enum label {
+    LABEL_DEVICE,
+    LABEL_DISCIPLINE,
+    LABEL_CPU,
+    LABEL_PORT,
+    LABEL_PEER,
+};
+
 enum operation {
     OPERATION_READ,
     OPERATION_WRITE,
@@ -182,6 +205,11 @@ enum table {
     TABLE_INOTIFY_WATCHES,
     TABLE_AIO,
     TABLE_KEYS,
+    TABLE_PACKET_QUEUE,
+    TABLE_SOCKET_BUFFER,
+    TABLE_LISTEN_QUEUE,
+    TABLE_PORTS,
+    TABLE_SNAT_PORTS,
 };
 
 // Who shares a limit.
@@ -190,6 +218,8 @@ enum scope {
     SCOPE_CGROUP,  // a party
     SCOPE_USER,    // a user namespace's number, and in the low half a user
     SCOPE_NETWORK, // a network namespace's number
+    SCOPE_PEER,    // the same, and in the low half a group of addresses
+    SCOPE_PORT,    // a server's
 };
 
 struct fill {
@@ -239,6 +269,7 @@ enum alarm {
     ALARM_UNKNOWN_HOLDER = 1 << 0,
     ALARM_RECLAIM = 1 << 1,
     ALARM_SHARED_SHORTAGE = 1 << 2,
+    ALARM_BACKLOG = 1 << 3,
 };
 
 enum sign {
@@ -250,6 +281,9 @@ enum sign {
     SIGN_UNREAD,     // a server had a request waiting
     SIGN_OVERDUE,    // the same one as at the last look
     SIGN_STUCK,      // a sweep found a task asleep in a call that a daemon must end
+    SIGN_BACKLOG,    // the amount is of queues that stand or drop
+    SIGN_OVERFLOW,   // a socket had no room for a datagram
+    SIGN_TIME_OUT,   // TCP waited for its timer
 };
 
 enum drop_cause {
@@ -258,6 +292,7 @@ enum drop_cause {
     DROP_TASK_STATE,
     DROP_LOCK_HISTORY,
     DROP_EXCHANGE,
+    DROP_PACKET,
 };
 
 enum meta_layout {
@@ -271,6 +306,8 @@ enum meta_layout {
     LOCK_ID_SHIFT = 8,
     // Within that of a stall:
     BURSTS_SHIFT = 24,
+    // Peers go by their last byte, so that a crawler takes few keys.
+    PEER_GROUPS = 16,
     // The class of a wait for a CPU is half of a positive nice level, or this.
     NICENESS_IDLE = 15,
 };
@@ -390,12 +427,15 @@ enum feature {
     FEATURE_EXCHANGES = 1 << 14,
     FEATURE_ANSWERS = 1 << 15, // the scheduler's hooks follow sleeps to a daemon
     FEATURE_UNREAD = 1 << 16,  // samples and sweeps look for signs of those
+    FEATURE_PACKETS = 1 << 17,
+    FEATURE_QUEUES = 1 << 18, // sweeps look for a backlog, and samples for who loads rules
 };
 
 // User space writes all but the alarms, which it clears.
 struct control {
     u64 started_at;
     u64 exchanges_since;
+    u64 packets_since;
     u32 epoch;
     u32 features;
     u32 sweep;
@@ -430,6 +470,8 @@ struct exported_types {
     enum wait_kind wait_kind;
     enum part part;
     enum channel channel;
+    enum passage passage;
+    enum label label;
     enum operation operation;
     enum reclaim_type reclaim_type;
     enum drop_cause drop_cause;

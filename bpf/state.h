@@ -11,7 +11,7 @@ static __always_inline void raise_alarm(enum alarm alarm) {
 }
 
 // Each kind is a source of stacks, and so is each perf counter.
-#define SOURCES 64
+#define SOURCES 128
 #define RUNS 1024
 #define THROTTLES 16
 #define SOFTIRQS 16
@@ -95,6 +95,8 @@ struct cpu_state {
     // The socket that the last datagram here came to, and the thread that it came on.
     u64 delivered_to;
     u64 delivered_by;
+
+    u64 named_queue;
 
     u64 lookup_since;
     u64 dentry_cache;

@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Who is refused an entry of a shared table, and who takes one. The hooks on system calls and
 // packets are attached only while a table is nearly full.
-// Hooks: neigh_create, sock_exceed_buf_limit; sys_exit, kfree_skb and net_dev_queue on demand.
+// Hooks: neigh_create, sock_exceed_buf_limit, tcp_destroy_sock, tcp_retransmit_skb; sys_exit,
+// kfree_skb and net_dev_queue on demand.
 #include "capture.h"
 #include "limits.h"
+#include "packets.h"
+
+#define CLOSES_IN_A_SAMPLE 8
 
 static __always_inline bool is_tight(enum table table) {
     return control.tight_tables & 1 << table;
@@ -67,13 +71,12 @@ PROGRAM("raw_tp/sys_exit", call_returned, u64 *, ctx) {
 }
 
 // The stack is only taken if it is that workload's. A packet from outside is the host's.
-static __noinline int book_packet(void *ctx, struct sock *socket, u64 scope, u64 what) {
+static __noinline int book_packet(void *ctx, u64 party, u64 scope, u64 what) {
     struct cpu_state *cpu = this_cpu();
     if (!cpu)
         return 0;
-    u64 party = fixed.prefer_v1 ? 0 : cgroup_of_socket(socket), cause = current_cause(ctx, cpu);
-    if (party <= ROOT_CGROUP_ID)
-        party = cause ?: ROOT_CGROUP_ID;
+    u64 cause = current_cause(ctx, cpu);
+    party = party ?: cause ?: ROOT_CGROUP_ID;
     bool is_own = party == cause && party == party_of(current_task());
     book_with_stack(ctx, party, scope, what, 0, is_own ? MILLISECOND : 0);
     return 0;
@@ -88,22 +91,30 @@ PROGRAM("raw_tp/sock_exceed_buf_limit", socket_starved, u64 *, ctx) {
     struct sock *socket = (void *)ctx[0];
     if (BPF_CORE_READ(socket, sk_protocol) != IPPROTO_TCP)
         return 0;
-    return book_packet(ctx, socket, 0, outcome(true, TABLE_TCP_MEMORY, SCOPE_HOST));
+    return book_packet(ctx, workload_of_socket(socket), 0,
+                       outcome(true, TABLE_TCP_MEMORY, SCOPE_HOST));
+}
+
+static __always_inline u64 workload_of_packet(struct sk_buff *packet) {
+    return workload_of_socket(BPF_CORE_READ(packet, sk)) ?: owner_of_packet((u64)packet);
 }
 
 // A firewall comes after connection tracking, so a packet that it drops has an entry, unless it is
 // invalid. Such a one has mostly been routed, which one from outside is only once it is tracked.
 PROGRAM("raw_tp/kfree_skb", packet_dropped, u64 *, ctx) {
     struct sk_buff *packet = (void *)ctx[0];
-    u32 reason = ctx[2];
-    if (!bpf_core_enum_value_exists(enum skb_drop_reason, SKB_DROP_REASON_NETFILTER_DROP) ||
-        !bpf_core_field_exists(packet->_nfct) ||
-        reason != bpf_core_enum_value(enum skb_drop_reason, SKB_DROP_REASON_NETFILTER_DROP) ||
-        BPF_CORE_READ(packet, _nfct) ||
-        (BPF_CORE_READ(packet, skb_iif) && BPF_CORE_READ(packet, _skb_refdst)))
+    if (!IS_REASON((u32)ctx[2], NETFILTER_DROP) || !bpf_core_field_exists(packet->_nfct))
         return 0;
-    return book_packet(ctx, BPF_CORE_READ(packet, sk), network_of_packet(packet),
-                       outcome(true, TABLE_CONNTRACK, SCOPE_NETWORK));
+    u64 entry = BPF_CORE_READ(packet, _nfct);
+    bool is_routed = BPF_CORE_READ(packet, _skb_refdst);
+    // One that finds no port to be translated to is dropped as its new entry is confirmed.
+    bool has_no_port =
+        (entry & CONNTRACK_INFO) == IP_CT_NEW && is_routed && is_tight(TABLE_SNAT_PORTS);
+    if (!has_no_port && (entry || (BPF_CORE_READ(packet, skb_iif) && is_routed)))
+        return 0;
+    return book_packet(
+        ctx, workload_of_packet(packet), network_of_packet(packet),
+        outcome(true, has_no_port ? TABLE_SNAT_PORTS : TABLE_CONNTRACK, SCOPE_NETWORK));
 }
 
 PROGRAM("raw_tp/net_dev_queue", packet_sent, u64 *, ctx) {
@@ -111,6 +122,45 @@ PROGRAM("raw_tp/net_dev_queue", packet_sent, u64 *, ctx) {
     if (!bpf_core_field_exists(packet->_nfct) ||
         (BPF_CORE_READ(packet, _nfct) & CONNTRACK_INFO) != IP_CT_NEW)
         return 0;
-    return book_packet(ctx, BPF_CORE_READ(packet, sk), network_of_packet(packet),
+    return book_packet(ctx, workload_of_packet(packet), network_of_packet(packet),
                        outcome(false, TABLE_CONNTRACK, SCOPE_NETWORK));
+}
+
+static __always_inline u64 peer_port(struct sock *socket) {
+    return __builtin_bswap16(BPF_CORE_READ(socket, __sk_common.skc_dport));
+}
+
+// A full accept queue answers nothing. User space sees whether there is one on that port.
+PROGRAM("raw_tp/tcp_retransmit_skb", syn_resent, u64 *, ctx) {
+    struct sock *socket = (void *)ctx[0];
+    if (BPF_CORE_READ(socket, __sk_common.skc_state) == TCP_SYN_SENT)
+        book(workload_of_socket(socket) ?: ROOT_CGROUP_ID, peer_port(socket),
+             outcome(true, TABLE_LISTEN_QUEUE, SCOPE_PORT), 0, 0);
+    return 0;
+}
+
+// A client's socket shows how its connect went, so no hook on system calls is needed. One that was
+// connected may stay in TIME_WAIT, where it has no owner.
+PROGRAM("raw_tp/tcp_destroy_sock", tcp_closed, u64 *, ctx) {
+    struct sock *socket = (void *)ctx[0];
+    struct tcp_sock *tcp = (void *)socket;
+    if (BPF_CORE_READ(socket, sk_max_ack_backlog))
+        return 0;
+    u64 peer[2], party = workload_of_socket(socket);
+    find_peer(socket, peer);
+    u64 scope = (u64)network_of_socket(socket) << 32 | (peer[1] >> 56) % PEER_GROUPS;
+    if (!BPF_CORE_READ(tcp, segs_out))
+        return peer[1] >> 32
+                   ? book_packet(ctx, party, scope, outcome(true, TABLE_PORTS, SCOPE_PEER))
+                   : 0;
+    if (!BPF_CORE_READ(tcp, segs_in))
+        return book_packet(ctx, party, peer_port(socket),
+                           outcome(true, TABLE_LISTEN_QUEUE, SCOPE_PORT));
+    if (!party || bpf_get_prandom_u32() % CLOSES_IN_A_SAMPLE)
+        return 0;
+    book(party, scope, outcome(false, TABLE_PORTS, SCOPE_PEER), CLOSES_IN_A_SAMPLE, 0);
+    if (is_tight(TABLE_LISTEN_QUEUE))
+        book(party, peer_port(socket), outcome(false, TABLE_LISTEN_QUEUE, SCOPE_PORT),
+             CLOSES_IN_A_SAMPLE, 0);
+    return 0;
 }

@@ -5,6 +5,7 @@
 #include "capture.h"
 #include "answers.h"
 #include "blocked.h"
+#include "queues.h"
 #include "unread.h"
 
 #define OLD_WAIT SECOND
@@ -246,6 +247,8 @@ static __noinline void look_for_daemons(struct task_struct *task, struct task_st
 PROGRAM("iter/task", task_sweep, struct bpf_iter__task *, ctx) {
     struct seq_file *output = ctx->meta->seq;
     struct task_struct *task = ctx->task;
+    if (!task && enabled(FEATURE_QUEUES) && (control.sweep & (SWEEP_SURVEY | SWEEP_START)))
+        return survey_queues();
     struct task_state *state = task ? ensure_state(task) : 0;
     if (!task || !state)
         return 0;

@@ -20,11 +20,18 @@ impl Takers {
     pub fn advance(&mut self, entries: &[Entry]) {
         self.0.values_mut().for_each(|taken| *taken -= taken.div_ceil(LIFETIME));
         self.0.retain(|_, taken| *taken >= LIFETIME);
-        for &Entry { cgroup, event, count, .. } in entries {
+        for &Entry { cgroup, event, count, amount } in entries {
             if let Event::Acquired { table, scope } = event
-                && matches!(table, Table::Conntrack | Table::Neighbours | Table::Keys)
+                && matches!(
+                    table,
+                    Table::Conntrack
+                        | Table::Neighbours
+                        | Table::Keys
+                        | Table::Ports
+                        | Table::ListenQueue
+                )
             {
-                *self.0.entry((table, scope, cgroup)).or_default() += count * LIFETIME;
+                *self.0.entry((table, scope, cgroup)).or_default() += count.max(amount) * LIFETIME;
             }
         }
     }
@@ -88,7 +95,8 @@ pub fn sharers(books: &Books, scope: Scope) -> Sharers {
         Scope::Host => Sharers::Host,
         Scope::Cgroup(id) => Sharers::Cgroup(books.path(id).unwrap_or("(unknown)").into()),
         Scope::User { uid, .. } => Sharers::User(uid),
-        Scope::Network(id) => Sharers::Network(id),
+        Scope::Network(id) | Scope::Peer { network: id, .. } => Sharers::Network(id),
+        Scope::Port(port) => Sharers::Queue(format!("the server on port {port}").into()),
     }
 }
 
@@ -132,7 +140,7 @@ pub fn book(books: &mut Books, takers: &Takers, slice: &RawSlice) {
         else {
             continue;
         };
-        let stacks = [Pool::Exact(cgroup, event)];
+        let stacks = [Pool::Exact(cgroup, event), Pool::Any(cgroup, EventKind::PacketSent)];
         if verdict.culprit.is_some_and(|culprit| books.are_one(culprit, cgroup))
             && let Some(holder) = books.workload(cgroup)
         {

@@ -72,7 +72,8 @@ impl Attribution {
             .cgroups()
             .chain(self.recent.dentries.cgroups())
             .chain(self.recent.takers.cgroups())
-            .chain(self.recent.memory.cgroups());
+            .chain(self.recent.memory.cgroups())
+            .chain(window.chains.iter().filter_map(|it| it.loader));
         let remembered = in_use.filter_map(|id| Some((id, books.cgroup(id)?.clone()))).collect();
         let profile = books.finish();
         self.remembered = remembered;

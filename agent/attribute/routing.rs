@@ -84,6 +84,10 @@ fn route(victim: CgroupId, event: Event, sees_lock_ends: bool) -> Option<(Resour
             (Resource::FileLock, [false, true].map(asked))
         }
         Event::DaemonWait(_) => (Resource::Daemon, departure(WaitKind::Daemon)),
+        Event::QueueWait { .. } => (
+            Resource::Network,
+            [EventKind::PacketSent, EventKind::Asked].map(|it| Pool::Any(victim, it)),
+        ),
         Event::Reclaim { .. } => (Resource::Reclaim, in_the_act),
         Event::Softirq { .. } => (Resource::Softirq, in_the_act),
         Event::Ipi { .. } => (Resource::Ipi, in_the_act),
@@ -124,6 +128,10 @@ fn route(victim: CgroupId, event: Event, sees_lock_ends: bool) -> Option<(Resour
         | Event::Answered
         | Event::DaemonDelay
         | Event::Response { .. }
+        | Event::QueueBytes(_)
+        | Event::QueueDrop { .. }
+        | Event::PacketSent
+        | Event::RulesSent { .. }
         | Event::IpiSent => return None,
     })
 }

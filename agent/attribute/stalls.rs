@@ -76,6 +76,7 @@ impl Bursts {
             Event::Blocked(Blocked { still_open: true, .. })
             | Event::Lock(LockWait { still_open: true, .. }) => lost_ns.min(500_000_000),
             Event::DaemonWait(wait) => wait.stall_ns,
+            Event::QueueWait { length, .. } => length.middle(),
             _ => lost_ns.checked_div(events).unwrap_or(0),
         };
         let burst_ns =

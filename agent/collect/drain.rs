@@ -28,6 +28,9 @@ impl Collector {
                     departures.push(DepartureWeight { id, cgroup, wait, weight: amount });
                 }
                 Some(Meaning::KilledName { pid, name }) => self.killed.push((pid, name.into())),
+                Some(Meaning::Label { queue, text, is_suffix }) => {
+                    self.queues.entry(queue).or_default()[usize::from(is_suffix)] = text
+                }
                 _ if key.has_overflowed() => {}
                 Some(Meaning::Sign(sign)) => {
                     self.signals.sightings.push(Sighting { cgroup, sign, amount, count })
@@ -44,6 +47,9 @@ impl Collector {
                     self.count_dropped("lock_histories", count)
                 }
                 Some(Meaning::Dropped(Dropped::Exchange)) => self.count_dropped("requests", count),
+                Some(Meaning::Dropped(Dropped::Packet)) => {
+                    self.count_dropped("packet_timings", count)
+                }
                 Some(Meaning::Dropped(Dropped::Stack)) => self.count_dropped("stacks", count),
                 Some(Meaning::Dropped(Dropped::TaskState)) => {
                     self.count_dropped("untracked_waits", count)

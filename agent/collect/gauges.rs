@@ -14,10 +14,13 @@ const DENTRY_GROWTH: u64 = 500;
 /// `/proc/interrupts` grows with CPUs times devices. The next reading waits this many times as long
 /// as the last one took.
 const REST: u32 = 1000;
+/// Packets: more than a CPU takes in one turn.
+const LONG_BACKLOG: u64 = 64;
 
 #[derive(Default)]
 pub struct Gauges {
     request_ms: BTreeMap<DeviceNumber, u64>,
+    backlog_drops: Option<u64>,
     calls: Option<Calls>,
     negative_dentries: Option<(Instant, u64)>,
 }
@@ -44,6 +47,10 @@ impl Gauges {
             levels.push((Signal::Refaults, levels.iter().map(|it| it.1).sum()));
         }
         self.request_ms = now;
+        let (drops, longest) =
+            backlogs(&fs::read_to_string("/proc/net/softnet_stat").unwrap_or_default());
+        let has_dropped = self.backlog_drops.replace(drops).is_some_and(|before| drops > before);
+        levels.extend((has_dropped || longest >= LONG_BACKLOG).then_some((Signal::Backlog, 1.0)));
         if self.calls.as_ref().is_none_or(|it| Instant::now() >= it.next_reading) {
             self.read_calls();
         }
@@ -83,6 +90,16 @@ fn request_ms(diskstats: &str) -> BTreeMap<DeviceNumber, u64> {
         Some((DeviceNumber::parse(&format!("{}:{}", fields[0], fields[1]))?, ms))
     };
     diskstats.lines().filter_map(of_line).collect()
+}
+
+/// What all CPUs have dropped, and the most packets that wait for one.
+fn backlogs(softnet: &str) -> (u64, u64) {
+    let column = |position| {
+        softnet
+            .lines()
+            .filter_map(move |it| u64::from_str_radix(it.split(' ').nth(position)?, 16).ok())
+    };
+    (column(1).sum(), column(11).max().unwrap_or(0))
 }
 
 fn calls_by_cpu(interrupts: &str) -> Vec<u64> {

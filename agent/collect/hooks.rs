@@ -26,6 +26,7 @@ impl Collector {
         }
         self.raise(Signal::Shortage, alarms & alarm::ALARM_SHARED_SHORTAGE.0 != 0);
         self.raise(Signal::Evictions, alarms & alarm::ALARM_RECLAIM.0 != 0);
+        self.raise(Signal::Backlog, alarms & alarm::ALARM_BACKLOG.0 != 0);
         let is_flood =
             self.attached.runs(Probe::Dentry) && self.gauges.dentries_multiply(&self.dentry_gauge);
         self.raise(Signal::DentryFlood, is_flood);
@@ -75,6 +76,9 @@ impl Collector {
         }
         if before & feature::FEATURE_EXCHANGES.0 == 0 {
             self.attached.object.update_control(|control| control.exchanges_since = monotonic_ns());
+        }
+        if before & feature::FEATURE_PACKETS.0 == 0 {
+            self.attached.object.update_control(|control| control.packets_since = monotonic_ns());
         }
         self.attached.follow(&plan);
         if self.attached.resting() != rested {

@@ -1,6 +1,7 @@
 //! Runs the probes, and hands over what they saw as raw windows.
 
 mod caps;
+mod chains;
 pub mod checkup;
 mod cost;
 mod coverage;
@@ -16,6 +17,8 @@ pub mod isolation;
 mod kernel_caches;
 mod memory;
 mod multipath;
+mod namespaces;
+mod netlink;
 mod samples;
 mod scripts;
 mod settings;
@@ -37,9 +40,10 @@ use crate::probe::ledger::Ledger;
 use crate::probe::request::Request;
 use crate::probe::types::sweep;
 use crate::profile::{Coverage, Host, Probe, ProbeState, Slice};
-use crate::raw::{Policy, RawSlice, Setup, Signals, Window};
+use crate::raw::{Policy, QueueKey, RawSlice, Setup, Signals, Window};
 use crate::stack::Stacks;
 use crate::workload::{Registry, Target};
+use chains::Chains;
 use cost::Meter;
 use crowd::Crowd;
 use devices::Devices;
@@ -99,6 +103,9 @@ pub struct Collector {
     tables: Tables,
     memory: Memory,
     killed: Vec<(u32, Arc<str>)>,
+    /// The two parts of each name, in this slice.
+    queues: BTreeMap<QueueKey, [String; 2]>,
+    chains: Chains,
     meter: Meter,
     samples: Samples,
     options: Options,
@@ -213,6 +220,10 @@ impl Collector {
             samples: Vec::new(),
             counters: counters.zip(scales).collect(),
             tight_tables,
+            queues: std::mem::take(&mut self.queues)
+                .into_iter()
+                .map(|(key, parts)| (key, parts.concat().into()))
+                .collect(),
             memory,
             shed: std::mem::take(&mut self.shed),
             resting: std::mem::take(&mut self.rested),

@@ -57,6 +57,8 @@ impl Collector {
             attached,
             memory,
             killed: Vec::new(),
+            queues: BTreeMap::new(),
+            chains: Chains::default(),
             stacks,
             registry,
             dentry_gauge: DentryGauge::new(),
@@ -91,6 +93,7 @@ impl Collector {
             collector.tables.survey(&mut collector.attached, &collector.registry, &mut Vec::new());
         collector.raise_conditions(memory.unwrap_or_default(), &tight);
         collector.gauges.read(1.0, false);
+        collector.chains.start(&collector.attached);
         collector.begin_slice()?;
         collector.restart_clock();
         collector.sweep(sweep::SWEEP_START.0)?;

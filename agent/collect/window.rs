@@ -52,6 +52,9 @@ impl Collector {
         let mut ids: FxHashSet<CgroupId> =
             kernel_caches.iter().chain(&dying_cgroups).map(|&(id, _)| id).collect();
         ids.extend(slices.iter().flat_map(RawSlice::cgroups));
+        let period_ns = 1_000_000_000 / u64::from(self.options.request.frequency);
+        let chains = self.chains.of_window(&slices, period_ns, &self.attached);
+        ids.extend(chains.iter().filter_map(|it| it.loader));
         let cgroups = ids.into_iter().map(|id| (id, self.registry.resolve(id))).collect();
         self.registry.expire();
         self.crowd = Crowd::default();
@@ -78,7 +81,8 @@ impl Collector {
             storage,
             caps,
             controls,
-            sample_period_ns: 1_000_000_000 / u64::from(self.options.request.frequency),
+            chains,
+            sample_period_ns: period_ns,
             interrupt_ns: self.interrupt_cost.ns(),
             continuous: self.options.continuous,
             dropped: std::mem::take(&mut self.dropped),

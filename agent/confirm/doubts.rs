@@ -15,8 +15,8 @@ const FLOOD: f64 = 500.0;
 fn outlasts_a_pause(resource: Resource) -> bool {
     use Resource::*;
     match resource {
-        Dentry | Reclaim | Eviction | Journal | Disk | Writeback | FileLock | Other => true,
-        Daemon | Lock | PageCache | Cpu | Throttle | Softirq | Ipi | Mitigation => false,
+        Dentry | Reclaim | Eviction | Journal | Disk | Writeback | FileLock | Other | Hooks => true,
+        Daemon | Network | Lock | PageCache | Cpu | Throttle | Softirq | Ipi | Mitigation => false,
     }
 }
 

@@ -166,20 +166,33 @@ fn totals(slice: &RawSlice, times_sleeps: bool, period: f64) -> Levels {
             | Event::Answered
             | Event::DaemonDelay
             | Event::Response { .. }
+            | Event::QueueWait { .. }
+            | Event::QueueBytes(_)
+            | Event::QueueDrop { .. }
+            | Event::PacketSent
+            | Event::RulesSent { .. }
             | Event::Refused { .. }
             | Event::Acquired { .. }
             | Event::FileLockHeld { .. } => {}
         }
     }
+    let waits = totals.clone();
+    let is_kept_waiting = |cgroup| is_kept_waiting(&waits, cgroup);
+    let mut add = |signal, amount: f64| *totals.entry(signal).or_default() += amount;
     for &Sighting { cgroup, sign, amount, count } in &slice.signals.sightings {
         match sign {
             Sign::DeepQueue => add(Signal::DeepQueue, count as f64),
             Sign::Interrupt => add(Signal::Interrupted(cgroup), count as f64 * period),
             Sign::Fadvise => add(Signal::FadviseSeen, count as f64),
             Sign::Spin => add(Signal::Spinning(cgroup), amount as f64 / 1e9),
+            // One that gets no CPU is seldom sampled, so that once is enough.
+            Sign::Unread if is_kept_waiting(cgroup) => add(Signal::Overdue(cgroup), count as f64),
             Sign::Unread => add(Signal::Unread(cgroup), count as f64),
             Sign::Overdue => add(Signal::Overdue(cgroup), count as f64),
             Sign::Stuck => add(Signal::Stuck(cgroup), count as f64),
+            Sign::Backlog => add(Signal::Backlog, amount as f64),
+            Sign::Overflow => add(Signal::Overflow, count as f64),
+            Sign::TimeOut => add(Signal::TimeOut, count as f64),
             Sign::Blocked => {}
         }
     }
@@ -189,7 +202,14 @@ fn totals(slice: &RawSlice, times_sleeps: bool, period: f64) -> Levels {
     }
     add_storage(&mut totals, entries);
     add_daemons(&mut totals, entries);
+    add_queues(&mut totals, entries);
     totals
+}
+
+/// For a CPU.
+fn is_kept_waiting(totals: &Levels, cgroup: CgroupId) -> bool {
+    let is_there = |it: &Signal| totals.get(it) >= Some(&Rule::of(*it).threshold);
+    [Signal::Crowded(cgroup), Signal::Throttled(cgroup)].iter().any(is_there)
 }
 
 /// A workload that only waits for its own quick requests has lost nothing.
@@ -234,9 +254,7 @@ fn add_daemons(totals: &mut Levels, entries: &[Entry]) {
     let mut crowded = BTreeSet::new();
     for entry in entries {
         if let Event::DaemonWork { key, client: Some(client), .. } = entry.event {
-            let kept = [Signal::Crowded(entry.cgroup), Signal::Throttled(entry.cgroup)];
-            let is_there = |it: &Signal| totals.get(it) >= Some(&Rule::of(*it).threshold);
-            crowded.extend(kept.iter().any(is_there).then_some(key));
+            crowded.extend(is_kept_waiting(totals, entry.cgroup).then_some(key));
             *clients.entry(key).or_default().entry(client).or_default() += entry.count;
         }
     }
@@ -274,5 +292,22 @@ fn add_daemons(totals: &mut Levels, entries: &[Entry]) {
         let [alone, whole] = own[&cgroup];
         let short = if lost >= alone / 5.0 { lost / 5.0 } else { 0.0 };
         totals.insert(signal, short.max(stalls / whole.max(1.0)));
+    }
+}
+
+/// The heaviest user of a link waits only for itself.
+fn add_queues(totals: &mut Levels, entries: &[Entry]) {
+    let users = QueueUsers::of(entries);
+    for &Entry { cgroup, event, amount, count } in entries {
+        let (queue, signal, level) = match event {
+            Event::QueueWait { passage: Passage::Apart, .. } => continue,
+            Event::QueueWait { queue, .. } => (queue, Signal::Delayed(cgroup), amount as f64 / 1e9),
+            Event::QueueDrop { queue, .. } => (queue, Signal::Displaced(cgroup), count as f64),
+            _ => continue,
+        };
+        let is_own = matches!(event, Event::QueueWait { passage: Passage::OwnShaper, .. });
+        if is_own || users.shares(queue, |it| it == cgroup).iter().any(|it| it.0.is_some()) {
+            *totals.entry(signal).or_default() += level;
+        }
     }
 }

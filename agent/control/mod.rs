@@ -211,7 +211,7 @@ impl Controller {
         hooks.extend(Hooks::VARIANTS.iter().filter(|it| match policy {
             _ if it.is_on_demand() => false,
             Policy::Fixed | Policy::Exact => true,
-            Policy::Eager => !self.too_dear.contains_key(it),
+            Policy::Eager => **it != Hooks::Packets && !self.too_dear.contains_key(it),
             Policy::Frugal => **it == Hooks::Exchanges && self.exchanges.allows(),
         }));
         hooks.extend(self.stays.keys().flat_map(|it| it.with_companions()));

@@ -17,6 +17,8 @@ pub enum Hooks {
     Spins,
     /// Requests on sockets are timed.
     Exchanges,
+    /// Packets are timed in their queues.
+    Packets,
     Softirqs,
     Ipis,
     Fadvise,
@@ -39,6 +41,7 @@ impl Hooks {
             Eviction | Writeback | Disk | Journal | FileLock => Some(Hooks::Sleeps),
             Lock => Some(Hooks::Releases),
             Daemon => Some(Hooks::Exchanges),
+            Network => Some(Hooks::Packets),
             Softirq => Some(Hooks::Softirqs),
             Ipi => Some(Hooks::Ipis),
             Fadvise => Some(Hooks::Fadvise),
@@ -53,7 +56,10 @@ impl Hooks {
 
     /// Whether a recording may do without them. The others give counts that it calls exact.
     pub fn is_dispensable(self) -> bool {
-        matches!(self, Hooks::Queues | Hooks::Exchanges | Hooks::Softirqs | Hooks::Ipis)
+        matches!(
+            self,
+            Hooks::Queues | Hooks::Exchanges | Hooks::Packets | Hooks::Softirqs | Hooks::Ipis
+        )
     }
 
     /// With those that share their programs, and would misread what those see without them.
@@ -119,6 +125,12 @@ impl Rule {
             Signal::Unserved(_) => wait(0.01, &[Exchanges, Sleeps]),
             // The daemon's own finding goes on without these.
             Signal::Starved(_) => hint(30, wait(0.015, &[Exchanges])),
+            // A full link is bound to get a second user.
+            Signal::Backlog => hint(30, harm(0.5, &[Packets])),
+            Signal::Overflow => hint(10, harm(1.0, &[Packets])),
+            Signal::TimeOut => hint(10, harm(0.8, &[Packets])),
+            Signal::Delayed(_) => harm(0.01, &[Packets]),
+            Signal::Displaced(_) => harm(0.5, &[Packets]),
             Signal::Interrupted(_) => hint(1, harm(0.035, &[Softirqs])),
             Signal::ForeignSoftirqs(_) => harm(0.02, &[Softirqs]),
             Signal::CpuCalled => hint(1, harm(5000.0, &[Ipis])),
@@ -130,7 +142,10 @@ impl Rule {
             // Evicted pages may be wanted back long after the shortage.
             Signal::Evictions => state(&[PageCache], 1800),
             Signal::Tight(Table::Conntrack) => state(&[Conntrack], 1),
-            Signal::Tight(Table::TcpMemory | Table::Neighbours) => state(&[], 1),
+            Signal::Tight(Table::SnatPorts) => state(&[Conntrack, Packets], 1),
+            Signal::Tight(
+                Table::TcpMemory | Table::Neighbours | Table::Ports | Table::ListenQueue,
+            ) => state(&[], 1),
             Signal::Tight(_) => state(&[Refusals], 1),
         }
     }

@@ -44,7 +44,11 @@ pub enum Trouble {
 impl Trouble {
     /// Whether its first moment must be recorded, as a kill must.
     pub fn is_sudden(self) -> bool {
-        matches!(self, Trouble::NeighbourUnderLimit(..))
+        matches!(
+            self,
+            Trouble::NeighbourUnderLimit(..)
+                | Trouble::NeighbourVia { neighbour: Role(_, Actor::RuleLoader), .. }
+        )
     }
 
     pub fn controller(self) -> Option<&'static str> {
@@ -72,9 +76,10 @@ const LOCK_HOLDER: Option<&str> = Some("lock-holder");
 const UPLOADER: Role = Role("api", Actor::Uploader);
 const QUERY_SERVER: Role = Role("search", Actor::QueryServer);
 const STATER: Role = Role("web", Actor::Stater);
+const GATEWAY: Role = Role("gateway", Actor::Gateway);
 const WORKER: Role = Role("worker", Actor::Hog);
 
-pub static SCENARIOS: [Scenario; 27] = [
+pub static SCENARIOS: [Scenario; 30] = [
     beside(
         "lock",
         "one lists a large directory in which the other creates files",
@@ -175,6 +180,36 @@ pub static SCENARIOS: [Scenario; 27] = [
             daemon: Role("store", Actor::Store),
         },
         expected: Some("daemon-crowding"),
+    },
+    Scenario {
+        name: "network",
+        about: "an upload fills the queue of the link over which the other asks short questions",
+        victim: Role("shop", Actor::Asker),
+        trouble: Trouble::NeighbourVia {
+            neighbour: Role("backup", Actor::BulkSender),
+            daemon: Role("gateway", Actor::ShapedGateway),
+        },
+        expected: Some("network-crowding"),
+    },
+    Scenario {
+        name: "ports",
+        about: "one leaks connections until no local port is left for the other",
+        victim: Role("shop", Actor::Caller),
+        trouble: Trouble::NeighbourVia {
+            neighbour: Role("crawler", Actor::PortHoarder),
+            daemon: GATEWAY,
+        },
+        expected: Some("table-full"),
+    },
+    Scenario {
+        name: "rules",
+        about: "one loads 20,000 firewall rules and sleeps, and the other's packets meet each",
+        victim: Role("shop", Actor::Asker),
+        trouble: Trouble::NeighbourVia {
+            neighbour: Role("guard", Actor::RuleLoader),
+            daemon: GATEWAY,
+        },
+        expected: Some("hook-tax"),
     },
     beside(
         "pids",

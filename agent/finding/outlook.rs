@@ -81,7 +81,7 @@ impl Outlook {
         let rested = (!profile.rests.is_empty())
             .then(|| "While hooks were at rest, small losses went unseen.".into());
         let never =
-            "Never watched: the network, locks within a workload and shared CPU caches.".into();
+            "Never watched: queues beyond this host, locks within a workload and shared CPU caches.".into();
         [Some(whole), rested, off, Some(never)].into_iter().flatten().collect()
     }
 }

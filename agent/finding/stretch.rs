@@ -52,7 +52,7 @@ impl Activity {
             (counter::CPU_USER_NS | counter::CPU_KERNEL_NS, _) => self.sampled += value,
             (counter::CPU_IN_WAITS_NS, _) => self.in_waits += value,
             (counter::DISK_SERVICE_NS, None) => self.own_io += value,
-            (counter::DAEMON_SERVICE_NS, _) => self.asking += value,
+            (counter::DAEMON_SERVICE_NS | counter::NETWORK_SERVICE_NS, _) => self.asking += value,
             (counter::BURSTS, _) => self.bursts += value,
             (counter::BURSTS_NS, _) => self.in_bursts += value,
             (counter::JOURNAL_BYTES, _) => self.dirtied += value,

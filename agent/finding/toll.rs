@@ -37,7 +37,7 @@ impl Standing {
             _ if detail.is_expected() => Standing::Own,
             (Mitigation, _) => Standing::Own,
             // At a limit of its own.
-            (Throttle | Reclaim | Eviction | Disk, _) => Standing::Wrong,
+            (Throttle | Reclaim | Eviction | Disk | Network, _) => Standing::Wrong,
             (Lock | FileLock, _) if is_own => Standing::Remark,
             _ if is_own => Standing::Own,
             // It may well be the victim's own threads.
@@ -64,7 +64,11 @@ impl Time {
         for Blame { cause, lost_ns, .. } in lines {
             let lost = *lost_ns as f64;
             // To one that loses nothing there, a long poll is no work.
-            asking = if cause.resource == Resource::Daemon { activity.asking } else { asking };
+            let is_for_reply = matches!(
+                cause.detail,
+                Detail::Daemon(_) | Detail::Packets { .. } | Detail::Rules { in_replies: true, .. }
+            );
+            asking = if is_for_reply { activity.asking } else { asking };
             match Standing::of(cause) {
                 Standing::Wrong if cause.overlaps_running() => running -= lost,
                 Standing::Wrong => {}

@@ -191,6 +191,7 @@ impl Attached {
             (feature::FEATURE_SLEEPS, is_planned(Hooks::Sleeps) && has("sched_switched")),
             (feature::FEATURE_ANSWERS, is_planned(Hooks::Sleeps) && self.runs(Probe::Daemon)),
             (feature::FEATURE_UNREAD, self.runs(Probe::Daemon)),
+            (feature::FEATURE_QUEUES, self.runs(Probe::Network)),
             (feature::FEATURE_WORKERS, has("work_ended")),
             (feature::FEATURE_LOOKUP_TIMING, has("d_rcu_fexit") || has("d_rcu_kret")),
         ];

@@ -117,6 +117,7 @@ const FUNCTION_PROBES: &str =
     "a kernel with fentry or kprobes that is not locked down against them";
 const LOOKUPS: While = While::Attached(&["d_rcu_fentry", "d_rcu_kprobe"]);
 const ANSWERS: &[(Hooks, &[&str])] = &[(Hooks::Sleeps, &["sched_switched", "task_waking"])];
+const NETWORK_MISHAPS: &[&str] = &["tcp_resent", "udp_overflowed"];
 const PAGE_CACHE: (Hooks, &[&str]) = (Hooks::PageCache, &["page_cached"]);
 const NO_DRAINS: Option<&str> =
     Some("LRU drains are not counted: this kernel has no hook for them");
@@ -477,6 +478,27 @@ pub const fn about(probe: Probe) -> About {
                 }
             }
         }
+        Probe::Network => {
+            const {
+                About {
+                    gives: "waits in queues of packets, their drops, and time in firewall rules",
+                    takes: "a kernel with the net tracepoints",
+                    counts: &[(While::Awake, Estimate, &[NETWORK_SERVICE_NS])],
+                    feature: feature::FEATURE_PACKETS.0,
+                    hook_sets: &[HookSet {
+                        extras: &[
+                            Extra {
+                                programs: &["packet_lost"],
+                                without: Some("dropped packets are not seen"),
+                            },
+                            Extra { programs: NETWORK_MISHAPS, without: None },
+                        ],
+                        ..HookSet::traced(&["packet_left", "packet_arrived", "packet_queued"])
+                            .resting_on(NETWORK_MISHAPS)
+                    }],
+                }
+            }
+        }
         Probe::Tables => {
             const {
                 About {
@@ -493,6 +515,10 @@ pub const fn about(probe: Probe) -> About {
                             Extra {
                                 programs: &["socket_starved"],
                                 without: Some("refusals of TCP memory are not seen"),
+                            },
+                            Extra {
+                                programs: &["tcp_closed", "syn_resent"],
+                                without: Some("failed connections are not seen"),
                             },
                             Extra {
                                 programs: &[PACKET_DROPS],

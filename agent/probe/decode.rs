@@ -11,8 +11,9 @@ use crate::profile::{Channel, DeviceNumber, LockKind, Softirq};
 use crate::raw::*;
 
 const _: () = assert!(party_layout::HIERARCHY_SHIFT.0 == CgroupId::HIERARCHY_SHIFT);
-const _: () = assert!(types::table::TABLE_KEYS.0 == crate::profile::Table::Keys as u32);
-const _: () = assert!(types::sign::SIGN_STUCK.0 == Sign::Stuck as u32);
+const _: () = assert!(types::table::TABLE_SNAT_PORTS.0 == crate::profile::Table::SnatPorts as u32);
+const _: () = assert!(types::sign::SIGN_TIME_OUT.0 == Sign::TimeOut as u32);
+const _: () = assert!(types::passage::PASSAGE_OUTSIDE.0 == Passage::Outside as u32);
 const _: () = assert!(types::part::PART_STARVED.0 == Meanwhile::Starved as u32);
 const _: () = assert!(types::channel::CHANNEL_FUTEX.0 == Channel::Futex as u32);
 
@@ -45,6 +46,12 @@ pub enum Meaning {
         pid: u32,
         name: String,
     },
+    /// A queue's name, or with `is_suffix` the rest of it.
+    Label {
+        queue: QueueKey,
+        text: String,
+        is_suffix: bool,
+    },
     Hotplug {
         cpu: u32,
     },
@@ -61,6 +68,7 @@ pub enum Dropped {
     TaskState,
     LockHistory,
     Exchange,
+    Packet,
 }
 
 impl Key {
@@ -93,6 +101,8 @@ impl Key {
                     name: crate::text::from_kernel(bytes.as_flattened()).into(),
                 }
             }
+            kind::KIND_LABEL if self.has_overflowed() => return None,
+            kind::KIND_LABEL => self.label(),
             kind::KIND_SIGN => Meaning::Sign(numbered(self.detail())?),
             kind::KIND_HOTPLUG => Meaning::Hotplug { cpu: self.detail() },
             kind::KIND_ISOLATED => Meaning::Isolated { cpu: self.detail() },
@@ -100,6 +110,7 @@ impl Key {
                 drop_cause::DROP_STACK => Dropped::Stack,
                 drop_cause::DROP_CGROUP_NAME => Dropped::CgroupName,
                 drop_cause::DROP_EXCHANGE => Dropped::Exchange,
+                drop_cause::DROP_PACKET => Dropped::Packet,
                 drop_cause::DROP_LOCK_HISTORY => Dropped::LockHistory,
                 _ => Dropped::TaskState,
             }),
@@ -226,7 +237,19 @@ impl Key {
             kind::KIND_RESPONSE if is_whole => {
                 Event::Response { micros: Some(detail).filter(|_| !self.has(flag::FLAG_MISS)) }
             }
+            kind::KIND_QUEUE_WAIT => Event::QueueWait {
+                queue: detail,
+                passage: numbered(self.class())?,
+                length: self.length(),
+            },
+            kind::KIND_QUEUE_BYTES => Event::QueueBytes(detail),
+            kind::KIND_QUEUE_DROP if is_whole => {
+                Event::QueueDrop { queue: detail, table: numbered(self.class())? }
+            }
+            kind::KIND_PACKET_SENT => Event::PacketSent,
+            kind::KIND_RULES_SENT => Event::RulesSent { network: detail },
             kind::KIND_RESPONSE
+            | kind::KIND_QUEUE_DROP
             | kind::KIND_THREAD
             | kind::KIND_LATENCY
             | kind::KIND_QUOTA
@@ -239,11 +262,29 @@ impl Key {
             | kind::KIND_DEPARTURE
             | kind::KIND_KILLED_NAME
             | kind::KIND_SIGN
+            | kind::KIND_LABEL
             | kind::KIND_HOTPLUG
             | kind::KIND_ISOLATED
             | kind::KIND_DROPPED
             | kind(KINDS..) => return None,
         })
+    }
+
+    fn label(&self) -> Meaning {
+        let bytes: [u8; 16] = bytemuck::cast([self.victim, self.culprit]);
+        let (part, name) = (types::label(self.class()), crate::text::from_kernel(&bytes));
+        let text = match part {
+            types::label::LABEL_DISCIPLINE => format!(" ({name})"),
+            types::label::LABEL_CPU => format!("the backlog of CPU {}", self.victim),
+            types::label::LABEL_PORT => format!("the socket on UDP port {}", self.victim),
+            types::label::LABEL_PEER => std::net::IpAddr::from(bytes).to_canonical().to_string(),
+            _ => name.into(),
+        };
+        Meaning::Label {
+            queue: self.detail(),
+            text,
+            is_suffix: part == types::label::LABEL_DISCIPLINE,
+        }
     }
 
     fn kind(&self) -> kind {
@@ -287,6 +328,10 @@ impl Key {
             types::scope::SCOPE_CGROUP => Scope::Cgroup(CgroupId(self.culprit)),
             types::scope::SCOPE_USER => user_scope(self.culprit),
             types::scope::SCOPE_NETWORK => Scope::Network(self.culprit as u32),
+            types::scope::SCOPE_PEER => {
+                Scope::Peer { network: (self.culprit >> 32) as u32, group: self.culprit as u32 }
+            }
+            types::scope::SCOPE_PORT => Scope::Port(self.culprit as u16),
             _ => Scope::Host,
         }
     }
@@ -321,6 +366,14 @@ pub fn in_bytes(pages: u64) -> u64 {
 /// For an enum whose variants are in the kernel's order.
 fn numbered<T: VariantArray + Copy>(number: u32) -> Option<T> {
     T::VARIANTS.get(number as usize).copied()
+}
+
+pub fn peer_group(address: std::net::IpAddr) -> u32 {
+    let last = match address {
+        std::net::IpAddr::V4(it) => it.octets()[3],
+        std::net::IpAddr::V6(it) => it.octets()[15],
+    };
+    u32::from(last) % meta_layout::PEER_GROUPS.0
 }
 
 pub fn user_scope(word: u64) -> Scope {

@@ -39,6 +39,9 @@ pub const DAEMON_SERVICE_NS: &str = "daemon_service_ns";
 /// Requests that came on a connection before the one before them had its reply.
 pub const OVERLAPPING_REQUESTS: &str = "overlapping_requests";
 
+/// Time that its packets stood in queues where nobody sent much more. It is no loss.
+pub const NETWORK_SERVICE_NS: &str = "network_service_ns";
+
 /// Bytes read back into the page cache after they were evicted.
 pub const REFAULT_BYTES: &str = "refault_bytes";
 
@@ -105,6 +108,9 @@ pub mod tally {
     /// Threads seen, by setting: `seccomp-filter`, `seccomp-strict`, `ssbd`, `ssbd-forced`,
     /// `stibp`, `stibp-forced` or `none`.
     pub const MITIGATIONS: &str = "mitigations";
+    /// Bytes that it sent through each queue while that had a backlog, and in how much time.
+    pub const QUEUED_BYTES: &str = "queued_bytes";
+    pub const QUEUED_NS: &str = "queued_ns";
     /// A service's replies, by their time in microseconds.
     pub const RESPONSES: &str = "responses_by_time_us";
     /// Time in stalls, by their length in microseconds.

@@ -39,6 +39,8 @@ pub enum Sharers {
     User(u32),
     /// A network namespace's inode number.
     Network(u32),
+    /// Those who send to it, by its name.
+    Queue(Arc<str>),
 }
 
 /// In the limit's unit, and `None` where not measured. The largest wins on merge.

@@ -50,6 +50,16 @@ pub enum Detail {
         standby: bool,
     },
     Daemon(Relay),
+    /// `place` is a queue, or outside this host a peer.
+    Packets {
+        place: Arc<str>,
+        delay: Delay,
+    },
+    /// `in_replies` is the part that a server on this host spends on the victim's behalf.
+    Rules {
+        chain: Option<Chain>,
+        in_replies: bool,
+    },
     Softirq(Softirq),
     CrossCpuCalls,
     /// The way into their handlers and back, which no hook can time.
@@ -281,6 +291,29 @@ pub enum Writeback {
     BehindFlush,
 }
 
+/// What kept a workload's packets.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr,
+)]
+pub enum Delay {
+    #[strum(serialize = "behind others' packets in")]
+    BehindOthers,
+    #[strum(serialize = "its own shaper on")]
+    OwnShaper,
+    #[strum(serialize = "sending again what was dropped in")]
+    Dropped,
+    #[strum(serialize = "sending again what was lost on the way to")]
+    Outside,
+}
+
+/// Of nftables.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Chain {
+    /// Its family, table and own name, as `nft list chain` takes them.
+    pub name: Arc<str>,
+    pub rules: u32,
+}
+
 impl Lock {
     /// A lock with a name is one lock, whichever function takes it.
     pub fn identity(&self) -> Lock {
@@ -309,6 +342,8 @@ impl Detail {
             Detail::Commit { filesystem: device, .. }
             | Detail::Disk { disk: device, .. }
             | Detail::Writeback { device, .. } => Some(device.to_string()),
+            Detail::Packets { place, .. } => Some(place.to_string()),
+            Detail::Rules { chain, .. } => chain.as_ref().map(|it| it.name.to_string()),
             Detail::Daemon(_)
             | Detail::Spinning(_)
             | Detail::RunQueue(_)
@@ -415,6 +450,15 @@ impl Display for Detail {
                 return write!(out, "lock on {}{standby}", path.as_deref().unwrap_or("a file"));
             }
             Detail::Daemon(relay) => return relay.fmt(out),
+            Detail::Packets { place, delay } => return write!(out, "{} {place}", words(delay)),
+            Detail::Rules { chain, in_replies } => {
+                let chain = chain.as_ref().map(|it| format!(" in {}", it.name)).unwrap_or_default();
+                return write!(
+                    out,
+                    "firewall rules{chain}{}",
+                    if *in_replies { ", on its replies" } else { "" }
+                );
+            }
             Detail::Softirq(vector) => return write!(out, "{} softirq", words(vector)),
             Detail::CrossCpuCalls => "cross-CPU calls",
             Detail::TakingInterrupts => "taking interrupts (estimate)",

@@ -89,7 +89,11 @@ impl Losses {
             .by_resource
             .get(&Resource::Daemon)
             .and(profile.counter(id, counter::DAEMON_SERVICE_NS));
-        let times = [profile.counter(id, counter::DISK_SERVICE_NS), asking];
+        let sending = self
+            .by_resource
+            .get(&Resource::Network)
+            .and(profile.counter(id, counter::NETWORK_SERVICE_NS));
+        let times = [profile.counter(id, counter::DISK_SERVICE_NS), asking, sending];
         times.into_iter().flatten().reduce(u64::saturating_add)
     }
 

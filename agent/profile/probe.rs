@@ -32,6 +32,7 @@ pub enum Probe {
     Journal,
     FileLock,
     Daemon,
+    Network,
     Tables,
     Softirq,
     Ipi,

@@ -123,7 +123,12 @@ impl Cause {
     /// Whether the loss is part of the victim's CPU time too.
     pub fn overlaps_running(&self) -> bool {
         self.resource.about().overlaps_running
-            || matches!(self.detail, Detail::Spinning(_) | Detail::Eviction { on_cpu: true, .. })
+            || matches!(
+                self.detail,
+                Detail::Spinning(_)
+                    | Detail::Eviction { on_cpu: true, .. }
+                    | Detail::Rules { in_replies: false, .. }
+            )
     }
 
     /// A wait for a CPU behind workloads that each took too little to be kept apart.

@@ -27,6 +27,8 @@ pub enum Resource {
     Softirq,
     Ipi,
     Mitigation,
+    Network,
+    Hooks,
     Other,
     /// Last, since it follows what the daemon lost on all the others.
     Daemon,
@@ -155,6 +157,12 @@ impl Resource {
                 "waiting for a shared daemon",
                 ["#117733", "#3fa863"],
             ),
+            Resource::Network => {
+                row(16, "network", Probe::Network, "waiting for queued packets", ["#6699cc"; 2])
+            }
+            Resource::Hooks => {
+                row(17, "hooks", Probe::Network, "running firewall rules", ["#997700", "#c9a227"])
+            }
             Resource::Other => {
                 row(0, "other", Probe::Sched, "blocked in the kernel", ["#a5acb8", "#5d6673"])
             }
@@ -170,8 +178,8 @@ impl Resource {
         use Resource::*;
         match self {
             Lock | PageCache | Reclaim | Eviction | Journal | Disk | Writeback | FileLock
-            | Other | Daemon => true,
-            Dentry | Cpu | Throttle | Softirq | Ipi | Mitigation => false,
+            | Other | Daemon | Network => true,
+            Dentry | Cpu | Throttle | Softirq | Ipi | Mitigation | Hooks => false,
         }
     }
 

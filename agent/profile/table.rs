@@ -33,6 +33,11 @@ pub enum Table {
     InotifyWatches,
     Aio,
     Keys,
+    PacketQueue,
+    SocketBuffer,
+    ListenQueue,
+    Ports,
+    SnatPorts,
 }
 
 /// One bound on a table. Profile files store the names, so none is ever renamed.
@@ -57,6 +62,11 @@ pub enum Limit {
     KeyBytes,
     RootKeys,
     RootKeyBytes,
+    PacketQueue,
+    SocketBuffer,
+    ListenQueue,
+    Ports,
+    SnatPorts,
 }
 
 pub struct AboutLimit {
@@ -90,6 +100,7 @@ impl Limit {
             "a user of its own (runAsUser, --user, User=), as the limit is for each user";
         const NO_PEER: &str = "ENOBUFS or EINVAL on first speaking to a peer";
         const FEWER_PEERS: &str = "fewer peers on its own link, or a router between";
+        const REUSE: &str = "a pool, so that it reuses a few connections";
         const NO_KEY: &str = "EDQUOT from add_key, or as a container starts";
         let (table, setting, entries, symptom, containment) = match self {
             Limit::Memory => {
@@ -163,6 +174,41 @@ impl Limit {
             Limit::RootKeyBytes => {
                 (Table::Keys, "kernel.keys.root_maxbytes", "bytes of keys", NO_KEY, OWN_USER)
             }
+            Limit::PacketQueue => (
+                Table::PacketQueue,
+                "queue length",
+                "packets",
+                "dropped packets",
+                "a bandwidth limit",
+            ),
+            Limit::SocketBuffer => (
+                Table::SocketBuffer,
+                "net.core.rmem_default",
+                "bytes",
+                "dropped datagrams",
+                "a limit on its rate",
+            ),
+            Limit::ListenQueue => (
+                Table::ListenQueue,
+                "net.core.somaxconn",
+                "unaccepted connections",
+                "connections that take seconds, or time out",
+                REUSE,
+            ),
+            Limit::Ports => (
+                Table::Ports,
+                "net.ipv4.ip_local_port_range",
+                "local ports",
+                "EADDRNOTAVAIL from connect",
+                REUSE,
+            ),
+            Limit::SnatPorts => (
+                Table::SnatPorts,
+                "SNAT port range",
+                "translated ports",
+                "connections that take seconds, or time out",
+                REUSE,
+            ),
         };
         AboutLimit { table, setting, entries, symptom, containment }
     }

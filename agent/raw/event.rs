@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use serde::{Deserialize, Serialize};
 use strum::{EnumDiscriminants, IntoStaticStr, VariantArray};
 
-use super::{DaemonKey, DaemonWait, Scope};
+use super::{DaemonKey, DaemonWait, Passage, QueueKey, Scope};
 use crate::profile::{Channel, DeviceNumber, LockKind, Softirq, Table};
 
 /// A cgroup's id and the number of its hierarchy.
@@ -181,7 +181,7 @@ pub enum Event {
         scope: Scope,
         counted: bool,
     },
-    /// Took an entry.
+    /// Took an entry. Where there is an amount, it stands for so many.
     Acquired {
         table: Table,
         scope: Scope,
@@ -220,6 +220,24 @@ pub enum Event {
     /// A reply took this long. `None` is a request that came before the last had its reply.
     Response {
         micros: Option<u32>,
+    },
+    /// The wall clock for which some packet of its own stood there. Each stood for `length`.
+    QueueWait {
+        queue: QueueKey,
+        passage: Passage,
+        length: Length,
+    },
+    /// The amount is in bytes that left while it had a backlog.
+    QueueBytes(QueueKey),
+    QueueDrop {
+        queue: QueueKey,
+        table: Table,
+    },
+    /// Only there for its stack.
+    PacketSent,
+    /// A sample found it loading firewall rules into this namespace.
+    RulesSent {
+        network: u32,
     },
 }
 
@@ -305,6 +323,11 @@ impl Event {
             | Event::Answered
             | Event::DaemonDelay
             | Event::Response { .. }
+            | Event::QueueWait { .. }
+            | Event::QueueBytes(_)
+            | Event::QueueDrop { .. }
+            | Event::PacketSent
+            | Event::RulesSent { .. }
             | Event::Acquired { .. }
             | Event::FileLockHeld { .. } => None,
         };

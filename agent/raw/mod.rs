@@ -3,6 +3,7 @@
 mod daemon;
 mod event;
 mod memory;
+mod network;
 mod signals;
 mod storage;
 mod tables;
@@ -19,6 +20,7 @@ use crate::profile::{
 pub use daemon::*;
 pub use event::*;
 pub use memory::*;
+pub use network::*;
 pub use signals::*;
 pub use storage::*;
 pub use tables::*;
@@ -43,6 +45,8 @@ pub struct Window {
     pub caps: Vec<Cap>,
     /// By a workload's path, for those whose settings were read lately.
     pub controls: BTreeMap<String, Controls>,
+    /// The longest first.
+    pub chains: Vec<LongChain>,
     pub sample_period_ns: u64,
     /// What an empty cross-CPU call costs its receiver in all. It is measured in a storm of them.
     pub interrupt_ns: Option<u64>,
@@ -63,6 +67,7 @@ pub struct RawSlice {
     /// Each perf counter's name, and its scale for multiplexing.
     pub counters: Vec<(Arc<str>, Option<f64>)>,
     pub tight_tables: Vec<Tight>,
+    pub queues: BTreeMap<QueueKey, Arc<str>>,
     pub memory: MemoryReading,
     /// The probes that were off to save time.
     pub shed: Vec<Probe>,

@@ -68,6 +68,9 @@ pub enum Sign {
     Unread,
     Overdue,
     Stuck,
+    Backlog,
+    Overflow,
+    TimeOut,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -118,6 +121,15 @@ pub enum Signal {
     Unserved(CgroupId),
     /// For a daemon that waits for a CPU.
     Starved(CgroupId),
+    /// Queues of packets that stand or drop.
+    Backlog,
+    /// A second, in these two: datagrams that found a socket full, and time-outs of TCP.
+    Overflow,
+    TimeOut,
+    /// In a queue in which another has far more bytes.
+    Delayed(CgroupId),
+    /// Packets a second that such a queue drops.
+    Displaced(CgroupId),
     /// Calls a second, here and in the next three.
     CpuCalled,
     ForeignCalls(CgroupId),

@@ -10,8 +10,18 @@ use crate::profile::{Level, Limit};
 pub enum Scope {
     Host,
     Cgroup(CgroupId),
-    User { namespace: u32, uid: u32 },
+    User {
+        namespace: u32,
+        uid: u32,
+    },
     Network(u32),
+    /// Those in a namespace who connect to one of a group of addresses.
+    Peer {
+        network: u32,
+        group: u32,
+    },
+    /// Those who connect to a server's.
+    Port(u16),
 }
 
 /// A table that is nearly full, or that has refused someone.

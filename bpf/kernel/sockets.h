@@ -9,6 +9,7 @@
 // write, writev, sendto, sendmsg, sendmmsg and sendfile.
 #define CALLS_THAT_WRITE 1, 20, 44, 46, 307, 40
 #define NR_SPLICE 275
+#define NR_SENDMSG 46
 // The forms of epoll_wait, poll, select and recv.
 #define CALLS_THAT_IDLE 232, 281, 441, 7, 271, 23, 270, 45, 47, 299
 // The forms of open, stat and access, getdents64 and readlink.
@@ -18,6 +19,7 @@
 #define NR_CONNECT 203
 #define CALLS_THAT_WRITE 64, 66, 206, 211, 269, 71
 #define NR_SPLICE 76
+#define NR_SENDMSG 211
 #define CALLS_THAT_IDLE 22, 441, 73, 72, 207, 212, 243
 #define CALLS_ON_A_PATH 56, 79, 291, 48, 439, 61, 78
 #endif
@@ -97,6 +99,15 @@ static __always_inline void describe_unix(struct sock *socket, struct endpoint *
     end->conversation = is_server && !end->is_datagram ? peer : (u64)socket;
 }
 
+// Of TCP or UDP. An accepted socket has a copy of its listener's backlog, and a server of datagrams
+// has chosen its port.
+static __always_inline bool is_client_socket(struct sock *socket) {
+    if (BPF_CORE_READ(socket, sk_type) != SOCK_DGRAM)
+        return !BPF_CORE_READ(socket, sk_max_ack_backlog);
+    return !(BPF_CORE_READ_BITFIELD_PROBED(socket, sk_userlocks) & SOCK_BINDPORT_LOCK) ||
+           BPF_CORE_READ(socket, __sk_common.skc_state) == TCP_ESTABLISHED;
+}
+
 // A TCP client's conversation takes a while to find, and only one that asks needs it.
 TAKES_POINTERS int find_endpoint(u64 address, struct endpoint *end, u64 is_asking) {
     struct sock *socket = (void *)address;
@@ -109,12 +120,10 @@ TAKES_POINTERS int find_endpoint(u64 address, struct endpoint *end, u64 is_askin
         describe_unix(socket, end);
     } else if (family != AF_INET && family != AF_INET6) {
     } else if (end->is_datagram) {
-        bool chose_port = BPF_CORE_READ_BITFIELD_PROBED(socket, sk_userlocks) & SOCK_BINDPORT_LOCK;
-        end->side = chose_port && state != TCP_ESTABLISHED ? SIDE_SERVER : SIDE_CLIENT;
+        end->side = is_client_socket(socket) ? SIDE_CLIENT : SIDE_SERVER;
         end->conversation = address;
     } else if (BPF_CORE_READ(socket, sk_protocol) == IPPROTO_TCP) {
-        // An accepted socket has a copy of its listener's backlog.
-        bool is_server = BPF_CORE_READ(socket, sk_max_ack_backlog);
+        bool is_server = !is_client_socket(socket);
         end->side = is_server ? SIDE_SERVER : SIDE_CLIENT;
         if (is_server || is_asking)
             end->conversation = tcp_conversation(socket, is_server);

@@ -47,6 +47,9 @@ struct ns_common {
 
 struct net {
     struct ns_common ns;
+    struct list_head list;
+    struct list_head dev_base_head;
+    struct net_device *loopback_dev;
 };
 
 struct nsproxy {
@@ -124,6 +127,12 @@ struct socket {
 
 struct net_device {
     possible_net_t nd_net;
+    char name[16];
+    struct list_head dev_list;
+    struct netdev_queue *_tx;
+    unsigned int real_num_tx_queues;
+    struct Qdisc *qdisc;
+    struct rtnl_link_ops *rtnl_link_ops;
 };
 
 struct sk_buff {
@@ -133,6 +142,11 @@ struct sk_buff {
     unsigned long _skb_refdst;
     int skb_iif;
     char cb[48];
+    unsigned int len;
+    u16 queue_mapping;
+    __be16 protocol;
+    u16 network_header;
+    unsigned char *head;
 };
 
 #pragma clang attribute pop
@@ -145,7 +159,19 @@ enum ucount_type {
 
 enum skb_drop_reason {
     SKB_DROP_REASON_NETFILTER_DROP,
+    SKB_DROP_REASON_SOCKET_RCVBUFF,
+    SKB_DROP_REASON_CPU_BACKLOG,
+    SKB_DROP_REASON_QDISC_DROP,
+    SKB_DROP_REASON_QDISC_OVERLIMIT,
+    SKB_DROP_REASON_QDISC_CONGESTED,
+    SKB_DROP_REASON_FQ_BAND_LIMIT,
+    SKB_DROP_REASON_FQ_FLOW_LIMIT,
 };
+
+// The numbers change between kernels.
+#define IS_REASON(reason, name)                                                                    \
+    (bpf_core_enum_value_exists(enum skb_drop_reason, SKB_DROP_REASON_##name) &&                   \
+     (reason) == bpf_core_enum_value(enum skb_drop_reason, SKB_DROP_REASON_##name))
 
 static __always_inline struct pids_cgroup *pids_cgroup_of(struct task_struct *task) {
     if (!bpf_core_enum_value_exists(enum cgroup_subsys_id, pids_cgrp_id))

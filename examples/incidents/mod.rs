@@ -3,6 +3,7 @@
 mod compute;
 mod files;
 pub mod jobs;
+mod links;
 mod logging;
 mod memory;
 mod mounts;
@@ -70,6 +71,13 @@ pub enum Actor {
     Store,
     Shopper,
     Reporter,
+    Gateway,
+    ShapedGateway,
+    Asker,
+    BulkSender,
+    Caller,
+    PortHoarder,
+    RuleLoader,
 }
 
 impl Actor {
@@ -128,6 +136,13 @@ impl Actor {
             Actor::Store => services::store(),
             Actor::Shopper => services::shopper(),
             Actor::Reporter => services::reporter(),
+            Actor::Gateway => links::gateway(false),
+            Actor::ShapedGateway => links::gateway(true),
+            Actor::Asker => links::asker(),
+            Actor::BulkSender => links::bulk_sender(),
+            Actor::Caller => links::caller(),
+            Actor::PortHoarder => links::port_hoarder(),
+            Actor::RuleLoader => links::rule_loader(),
             Actor::ThreadLeaker => sharing::thread_leaker(),
         }
         .with_context(|| format!("{self:?} failed"))

@@ -14,16 +14,16 @@ const IFLA_LINKINFO: u16 = 18;
 const IFLA_INFO_KIND: u16 = 1;
 
 /// A routing netlink socket in a new network namespace.
-struct Links(OwnedFd);
+pub struct Links(OwnedFd);
 
-fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
+pub fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
     let mut bytes = [&(4 + value.len() as u16).to_ne_bytes(), &kind.to_ne_bytes(), value].concat();
     bytes.resize(bytes.len().next_multiple_of(4), 0);
     bytes
 }
 
 impl Links {
-    fn in_new_namespace() -> io::Result<Self> {
+    pub fn in_new_namespace() -> io::Result<Self> {
         // SAFETY: the descriptor table stays shared, which is all that Rust relies on.
         unsafe { unshare_unsafe(UnshareFlags::NEWNET) }?;
         // SAFETY: it takes no pointers.
@@ -35,14 +35,18 @@ impl Links {
     }
 
     fn request(&self, kind: u16, flags: i32, is_up: bool, attributes: &[u8]) -> io::Result<()> {
-        let flags = (flags | libc::NLM_F_REQUEST | libc::NLM_F_ACK) as u16;
-        let length = 32 + attributes.len() as u32;
-        let header =
-            [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8]];
         let up = libc::IFF_UP as u32;
         let link =
             [&[0; 8][..], &(u32::from(is_up) * up).to_ne_bytes(), &up.to_ne_bytes(), attributes];
-        rustix::io::write(&self.0, &[header.concat(), link.concat()].concat())?;
+        self.send(kind, flags, &link.concat())
+    }
+
+    pub fn send(&self, kind: u16, flags: i32, body: &[u8]) -> io::Result<()> {
+        let flags = (flags | libc::NLM_F_REQUEST | libc::NLM_F_ACK) as u16;
+        let length = 16 + body.len() as u32;
+        let message =
+            [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], body];
+        rustix::io::write(&self.0, &message.concat())?;
         let mut answer = [0u8; 512];
         rustix::io::read(&self.0, &mut answer)?;
         match i32::from_ne_bytes([answer[16], answer[17], answer[18], answer[19]]) {
@@ -52,7 +56,7 @@ impl Links {
     }
 
     #[inline(never)]
-    fn set_loopback(&self, is_up: bool) -> io::Result<()> {
+    pub fn set_loopback(&self, is_up: bool) -> io::Result<()> {
         self.request(libc::RTM_SETLINK, 0, is_up, &attribute(IFLA_IFNAME, b"lo\0"))
     }
 

@@ -188,6 +188,12 @@ mod matrix {
 
     #[test]
     #[ignore = "make test-kernels"]
+    fn fair_qdiscs() {
+        run_in_guest(&["--memory", "1024", "6.12"], &["a_fair_qdisc"]);
+    }
+
+    #[test]
+    #[ignore = "make test-kernels"]
     fn sched_ext() {
         run_in_guest(&["newest"], &["under_sched_ext"]);
     }

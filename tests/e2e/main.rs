@@ -11,6 +11,7 @@ mod kubectl;
 mod memory;
 mod mitigations;
 mod nested;
+mod network;
 mod nodes;
 mod probes;
 mod real;

@@ -7,10 +7,12 @@ pub mod disk;
 pub mod eviction;
 mod file_lock;
 pub mod held_up;
+mod hooks;
 mod ipi;
 pub mod journal;
 pub mod lock;
 mod mitigation;
+mod network;
 mod other;
 mod page_cache;
 pub mod reclaim;
@@ -47,6 +49,8 @@ pub(super) fn book_all<'a>(
             Resource::Ipi => ipi::book(books, evidence.slice, &waits),
             Resource::Mitigation => mitigation::book(books, &evidence.kernel_time),
             Resource::Daemon => daemon::book(books, &mut evidence.daemons, &waits),
+            Resource::Network => network::book(books, evidence.slice, &waits),
+            Resource::Hooks => hooks::book(books, evidence.slice),
             Resource::Other => other::book(books, &waits),
         }
     }

@@ -6,7 +6,9 @@ use rustc_hash::FxHashSet;
 
 use super::Place;
 use super::holdings::Holdings;
-use super::network::{self, Network, Ports};
+use super::network::{self, Directory, Ports};
+use super::sockets::Listing;
+use crate::collect::namespaces::{self, Network};
 use crate::probe::attached::Attached;
 use crate::probe::catalog::{FILE_CENSUS, PROCESS_CENSUS};
 use crate::probe::decode::user_scope;
@@ -50,20 +52,13 @@ impl Census {
     }
 
     pub fn networks(&self) -> BTreeMap<u32, Network> {
-        let mut networks = BTreeMap::new();
-        for process in self.processes.iter().filter(|it| it.network != 0) {
-            let network = networks
-                .entry(process.network)
-                .or_insert(Network { pid: process.pid, members: BTreeMap::new() });
-            *network.members.entry(CgroupId(process.party)).or_default() +=
-                u64::from(process.threads);
-        }
-        networks
+        namespaces::of(&self.processes)
     }
 
     pub fn holdings(
         &mut self,
         places: &[(Place, Level)],
+        listings: &BTreeMap<Place, Listing>,
         attached: &mut Attached,
         registry: &Registry,
     ) -> BTreeMap<Place, Holdings> {
@@ -73,7 +68,8 @@ impl Census {
             .collect();
         let kinds = places.iter().fold(0, |kinds, ((limit, _), _)| kinds | files_that_hold(*limit));
         let mut ports = Ports::default();
-        let wants_ports = places.iter().any(|((limit, _), _)| *limit == Limit::Conntrack);
+        let wants_ports =
+            !listings.is_empty() || places.iter().any(|((limit, _), _)| *limit == Limit::Conntrack);
         self.is_incomplete |= kinds != 0
             && !each_file(attached, kinds, |file| {
                 if wants_ports && file.port != 0 {
@@ -86,13 +82,27 @@ impl Census {
                     holdings.add(CgroupId(file.party), held_by_file(place, &file));
                 }
             });
+        let networks = self.networks();
+        let directory = std::cell::LazyCell::new(|| Directory::new(&networks, &ports, registry));
         for &(place, level) in places {
-            let of_network = match place {
-                (Limit::Conntrack, Scope::Network(id)) => {
-                    network::connections(id, level, &self.networks(), &ports, registry)
+            let of_network = match (place, listings.get(&place)) {
+                ((Limit::Conntrack, Scope::Network(id)), _) => {
+                    network::connections(id, level.used, &networks, &directory)
                 }
-                (limit @ (Limit::Arp | Limit::Ndisc), _) => {
-                    network::neighbours(limit, &self.networks(), registry)
+                ((limit @ (Limit::Arp | Limit::Ndisc), _), _) => {
+                    network::neighbours(limit, &networks, registry)
+                }
+                (_, Some(Listing { network, clients, .. })) => {
+                    let mut holdings = Holdings::default();
+                    let owners = clients.iter().filter_map(|&(protocol, end)| {
+                        match place.0 {
+                            // Who is left in the namespace need not be who left its ports in TIME_WAIT.
+                            Limit::Ports => directory.holder_of(*network, protocol, end.port()),
+                            _ => directory.owner_of(*network, protocol, end)?,
+                        }
+                    });
+                    owners.for_each(|owner| holdings.add(owner, 1));
+                    holdings
                 }
                 _ => continue,
             };
@@ -155,7 +165,11 @@ fn files_that_hold(limit: Limit) -> u32 {
     match limit {
         Limit::Files => u32::MAX,
         Limit::InotifyInstances | Limit::InotifyWatches => file_kind::FILE_INOTIFY.0,
-        Limit::Conntrack | Limit::TcpMemory => file_kind::FILE_SOCKET.0,
+        Limit::Conntrack
+        | Limit::TcpMemory
+        | Limit::Ports
+        | Limit::SnatPorts
+        | Limit::ListenQueue => file_kind::FILE_SOCKET.0,
         _ => 0,
     }
 }

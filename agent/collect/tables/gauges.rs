@@ -6,7 +6,7 @@ use std::fs;
 use super::Place;
 use super::census::Census;
 use super::keys;
-use super::network::in_each;
+use crate::collect::namespaces::in_each;
 use crate::probe::decode::{in_bytes, user_scope};
 use crate::probe::privileges::sysctl;
 use crate::profile::{Level, Limit};
@@ -84,14 +84,19 @@ fn of_processes(census: &Census, readings: &mut Readings) {
 fn of_networks(census: &Census, readings: &mut Readings) {
     let tracks = number("net.netfilter.nf_conntrack_max", 0).is_some();
     let mut networks = census.networks();
-    networks.retain(|_, network| tracks || network.pid == 1);
+    networks.retain(|_, network| tracks || network.handle.starts_with("/proc/1"));
     in_each(&networks, |id| {
         let statistics = |name: &str| text(&format!("/proc/thread-self/net/stat/{name}"));
         let (limit, scope) = (Limit::Conntrack, Scope::Network(id));
         if let Some(used @ 1..) = number("net.netfilter.nf_conntrack_count", 0) {
             readings.add(limit, scope, Some(used), number(limit.about().setting, 0));
-            let drops = column(&statistics("nf_conntrack"), "drop").into_iter().sum();
-            readings.refusals.insert((CgroupId::ROOT, (limit, scope)), drops);
+            let counters = statistics("nf_conntrack");
+            for (limit, name) in [(limit, "drop"), (Limit::SnatPorts, "insert_failed")] {
+                readings.refusals.insert(
+                    (CgroupId::ROOT, (limit, scope)),
+                    column(&counters, name).into_iter().sum(),
+                );
+            }
         }
         let Some(pressure) = number(Limit::TcpMemory.about().setting, 1) else { return };
         let sockets = text("/proc/thread-self/net/sockstat");

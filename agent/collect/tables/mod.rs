@@ -4,8 +4,8 @@ mod census;
 mod gauges;
 mod holdings;
 mod keys;
-mod netlink;
 mod network;
+mod sockets;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -16,9 +16,9 @@ use crate::probe::catalog::{CALL_RETURNS, PACKET_DROPS};
 use crate::profile::{Level, Limit, Probe, Table};
 use crate::raw::{CgroupId, Entry, Event, Holder, Scope, Tight};
 use crate::workload::Registry;
-use census::Census;
-pub use census::find_lock_holders;
+pub use census::{Census, find_lock_holders};
 use holdings::Holdings;
+use sockets::Listing;
 
 /// How often the agent reads the gauges while all are under half.
 const CALM_INTERVAL: Duration = Duration::from_secs(5);
@@ -26,6 +26,8 @@ const CALM_INTERVAL: Duration = Duration::from_secs(5);
 const LINGER: Duration = Duration::from_secs(10);
 /// After a reading or a census, the next waits for this many times the CPU time that it took.
 const REST: u32 = 50;
+/// The same for a listing that finds nothing full. Connections fail for many reasons.
+const FRUITLESS_REST: u32 = 2000;
 const MAX_TIGHT: usize = 32;
 const MAX_HOLDERS: usize = 8;
 
@@ -43,6 +45,7 @@ pub struct Tables {
     continuous: bool,
     next_reading: Instant,
     next_census: Instant,
+    next_listing: Instant,
     watched: BTreeMap<Place, Watched>,
     /// The kernel's own counts of refusals, by who was refused where.
     refusals: BTreeMap<(CgroupId, Place), u64>,
@@ -61,6 +64,7 @@ impl Tables {
             continuous,
             next_reading: now,
             next_census: now,
+            next_listing: now,
             watched,
             refusals,
             refusing: BTreeSet::new(),
@@ -85,8 +89,10 @@ impl Tables {
             _ => None,
         });
         let refused: BTreeSet<(Table, Scope)> = refused.collect();
-        let is_news =
-            |wanted| !self.watched.keys().any(|&(limit, scope)| (limit.table(), scope) == wanted);
+        let is_news = |wanted: (Table, Scope)| {
+            !self.watched.keys().any(|&(limit, scope)| (limit.table(), scope) == wanted)
+                && (sockets::limit_of(wanted.0).is_none() || Instant::now() >= self.next_listing)
+        };
         let has_drops =
             refused.iter().any(|it| it.0 == Table::Conntrack) && self.refusing.is_empty();
         if has_drops || Instant::now() >= self.next_reading || refused.iter().copied().any(is_news)
@@ -95,9 +101,11 @@ impl Tables {
         }
         // A firewall's drop of an untracked packet looks the same to the hook, but moves no counter.
         entries.retain(|entry| match entry.event {
-            Event::Refused { table: Table::Conntrack, scope, counted: false } => {
-                self.refusing.contains(&(Limit::Conntrack, scope))
-            }
+            Event::Refused {
+                table: table @ (Table::Conntrack | Table::SnatPorts),
+                scope,
+                counted: false,
+            } => self.refusing.iter().any(|&(limit, at)| (limit.table(), at) == (table, scope)),
             _ => true,
         });
         self.watched.retain(|_, watched| Instant::now() < watched.until);
@@ -127,7 +135,9 @@ impl Tables {
             *fullest = if level.share() > fullest.share() { level } else { *fullest };
         }
         let counted = self.count_refusals(readings.refusals, attached, registry, entries);
+        let listings = self.list_sockets(refused, &census, began);
         let mut levels = Vec::from_iter(readings.levels);
+        levels.extend(listings.iter().map(|(&place, it)| (place, it.level)));
         levels.sort_by(|a, b| b.1.share().total_cmp(&a.1.share()));
         for (place @ (limit, scope), level) in levels {
             // A burst of forks is over before anyone looks.
@@ -157,10 +167,37 @@ impl Tables {
 
         if now >= self.next_census || self.watched.values().any(|it| it.first.is_none()) {
             let began = thread_cpu();
-            self.take_census(&mut census, attached, registry);
+            self.take_census(&mut census, &listings, attached, registry);
             self.next_census = now + (thread_cpu() - began) * REST;
         }
         self.incomplete += u64::from(census.is_incomplete);
+    }
+
+    /// `began` is the thread's CPU time before this reading.
+    fn list_sockets(
+        &mut self,
+        refused: &BTreeSet<(Table, Scope)>,
+        census: &Census,
+        began: Duration,
+    ) -> BTreeMap<Place, Listing> {
+        let suspects =
+            refused.iter().copied().chain(self.refusing.iter().map(|it| (it.0.table(), it.1)));
+        let places = BTreeSet::from_iter(
+            suspects.filter_map(|(table, scope)| Some((sockets::limit_of(table)?, scope))),
+        );
+        if places.is_empty() || Instant::now() < self.next_listing {
+            return BTreeMap::new();
+        }
+        let mut listings = sockets::list(&places, &census.networks());
+        listings.retain(|_, it| it.level.is_nearly_full());
+        let rest = if listings.is_empty() { FRUITLESS_REST } else { REST };
+        self.next_listing = Instant::now()
+            + ((thread_cpu() - began) * rest).min(if self.continuous {
+                6 * CALM_INTERVAL
+            } else {
+                CALM_INTERVAL / 10
+            });
+        listings
     }
 
     /// Returns where the counters have moved.
@@ -177,7 +214,7 @@ impl Tables {
         for (key @ &(cgroup, (limit, scope)), total) in &self.refusals {
             let count = before.get(key).map_or(0, |&before| total.saturating_sub(before));
             self.refusing.extend((count > 0).then_some((limit, scope)));
-            let hook = if limit == Limit::Conntrack { PACKET_DROPS } else { CALL_RETURNS };
+            let hook = if limit == Limit::CgroupPids { CALL_RETURNS } else { PACKET_DROPS };
             if count > 0 && !attached.is_attached(hook) {
                 let event = Event::Refused { table: limit.table(), scope, counted: true };
                 entries.push(Entry { cgroup: registry.namesake(cgroup), event, amount: 0, count });
@@ -187,12 +224,21 @@ impl Tables {
         moved
     }
 
-    fn take_census(&mut self, census: &mut Census, attached: &mut Attached, registry: &Registry) {
+    fn take_census(
+        &mut self,
+        census: &mut Census,
+        listings: &BTreeMap<Place, Listing>,
+        attached: &mut Attached,
+        registry: &Registry,
+    ) {
         // What a table holds once it has emptied says nothing of who filled it.
         let full =
             self.watched.iter().filter(|(_, it)| it.level.is_nearly_full() || it.first.is_none());
+        let full = full.filter(|(it, _)| {
+            sockets::limit_of(it.0.table()).is_none() || listings.contains_key(it)
+        });
         let places: Vec<(Place, Level)> = full.map(|(&place, it)| (place, it.level)).collect();
-        for (place, holdings) in census.holdings(&places, attached, registry) {
+        for (place, holdings) in census.holdings(&places, listings, attached, registry) {
             let Some(watched) = self.watched.get_mut(&place) else { continue };
             let holder = |(&cgroup, &held): (&CgroupId, &u64)| {
                 let first =

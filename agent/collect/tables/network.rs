@@ -2,68 +2,22 @@
 //! a socket's port, or by a namespace that is one workload's.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::net::IpAddr;
-use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
+use std::net::{IpAddr, SocketAddr};
 
 use rustc_hash::FxHashMap;
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::holdings::Holdings;
-use super::netlink::{self, End};
-use crate::profile::{Level, Limit};
+use crate::collect::namespaces::{Network, in_each};
+use crate::collect::netlink::{self, Connection};
+use crate::profile::Limit;
 use crate::raw::CgroupId;
 use crate::workload::Registry;
 
 /// The kernel lists entries in the order of their hashes, so the first are a fair sample.
 const SAMPLED_CONNECTIONS: usize = 10_000;
 
-pub struct Network {
-    /// Of a process in it.
-    pub pid: u32,
-    /// Their threads in it.
-    pub members: BTreeMap<CgroupId, u64>,
-}
-
 /// By namespace, protocol and local port.
 pub type Ports = FxHashMap<(u32, u8, u16), CgroupId>;
-
-impl Network {
-    /// Its only workload, or the largest of its only pod's.
-    fn owner(&self, registry: &Registry) -> Option<CgroupId> {
-        let (&largest, _) = self.members.iter().max_by_key(|&(_, threads)| threads)?;
-        let own = registry.resolve(largest).identity;
-        let is_one_with = |&id: &CgroupId| {
-            let other = registry.resolve(id).identity;
-            other.cgroup == own.cgroup || (own.pod_uid.is_some() && other.pod_uid == own.pod_uid)
-        };
-        self.members.keys().all(is_one_with).then_some(largest)
-    }
-}
-
-/// Works inside each namespace that may be entered. It takes no new thread, as tasks may have run out.
-pub fn in_each(networks: &BTreeMap<u32, Network>, mut work: impl FnMut(u32)) {
-    let enter = |namespace: &File| {
-        move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
-    };
-    let id_of = |namespace: &File| namespace.metadata().map_or(0, |it| it.ino() as u32);
-    let Ok(home) = File::open("/proc/thread-self/ns/net") else { return };
-    work(id_of(&home));
-    let mut others = networks.iter().filter(|&(&id, _)| id != id_of(&home)).peekable();
-    // This proves that there is a way back.
-    if others.peek().is_none() || enter(&home).is_err() {
-        return;
-    }
-    for (&id, network) in others {
-        let namespace = File::open(format!("/proc/{}/ns/net", network.pid));
-        if namespace.is_ok_and(|it| id_of(&it) == id && enter(&it).is_ok()) {
-            work(id);
-        }
-    }
-    // Only a failed allocation can refuse it.
-    while enter(&home) == Err(rustix::io::Errno::NOMEM) {}
-}
 
 pub fn neighbours(
     limit: Limit,
@@ -81,48 +35,65 @@ pub fn neighbours(
     holdings
 }
 
-pub fn connections(
-    table: u32,
-    level: Level,
-    networks: &BTreeMap<u32, Network>,
-    ports: &Ports,
-    registry: &Registry,
-) -> Holdings {
-    let (mut sample, mut homes) = (Vec::new(), FxHashMap::<IpAddr, Vec<u32>>::default());
-    in_each(networks, |id| {
-        netlink::addresses()
-            .into_iter()
-            .for_each(|address| homes.entry(address).or_default().push(id));
-        if id == table {
-            sample = netlink::connections(SAMPLED_CONNECTIONS);
-        }
-    });
-    let owners: BTreeMap<u32, Option<CgroupId>> =
-        networks.iter().map(|(&id, it)| (id, it.owner(registry))).collect();
-    // The outer `None` is for an end on another machine.
-    let owner_of = |protocol: u8, End { address, port }: End| {
-        let home = match homes.get(&address).map(Vec::as_slice) {
-            _ if address.is_loopback() => table,
-            Some(homes) if homes.contains(&table) => table,
+/// Finds the workload at an end of a connection.
+pub struct Directory<'a> {
+    ports: &'a Ports,
+    homes: FxHashMap<IpAddr, Vec<u32>>,
+    owners: BTreeMap<u32, Option<CgroupId>>,
+}
+
+impl<'a> Directory<'a> {
+    pub fn new(networks: &BTreeMap<u32, Network>, ports: &'a Ports, registry: &Registry) -> Self {
+        let mut homes = FxHashMap::<IpAddr, Vec<u32>>::default();
+        in_each(networks, |id| {
+            netlink::addresses()
+                .into_iter()
+                .for_each(|address| homes.entry(address).or_default().push(id));
+        });
+        let owners = networks.iter().map(|(&id, it)| (id, it.owner(registry))).collect();
+        Directory { ports, homes, owners }
+    }
+
+    pub fn holder_of(&self, network: u32, protocol: u8, port: u16) -> Option<CgroupId> {
+        self.ports.get(&(network, protocol, port)).copied()
+    }
+
+    /// As seen from the namespace `here`. The outer `None` is for an end on another machine.
+    pub fn owner_of(&self, here: u32, protocol: u8, end: SocketAddr) -> Option<Option<CgroupId>> {
+        let address = end.ip().to_canonical();
+        let home = match self.homes.get(&address).map(Vec::as_slice) {
+            _ if address.is_loopback() => here,
+            Some(homes) if homes.contains(&here) => here,
             Some(&[only]) => only,
             Some(_) => return Some(None),
             None => return None,
         };
-        Some(ports.get(&(home, protocol, port)).copied().or_else(|| *owners.get(&home)?))
-    };
+        Some(self.holder_of(home, protocol, end.port()).or_else(|| *self.owners.get(&home)?))
+    }
+}
+
+pub fn connections(
+    table: u32,
+    used: u64,
+    networks: &BTreeMap<u32, Network>,
+    directory: &Directory,
+) -> Holdings {
+    let mut sample = Vec::new();
+    in_each(networks, |id| {
+        if id == table {
+            sample = netlink::connections(SAMPLED_CONNECTIONS);
+        }
+    });
     let mut holdings =
         Holdings { inferred: sample.len() == SAMPLED_CONNECTIONS, ..Holdings::default() };
-    for &(protocol, [client, server]) in &sample {
-        if let Some(Some(owner)) = owner_of(protocol, client).or_else(|| owner_of(protocol, server))
-        {
+    for &Connection { protocol, client, server, .. } in &sample {
+        let owner_of = |end| directory.owner_of(table, protocol, end);
+        if let Some(Some(owner)) = owner_of(client).or_else(|| owner_of(server)) {
             holdings.add(owner, 1);
         }
     }
     if holdings.inferred {
-        holdings
-            .held
-            .values_mut()
-            .for_each(|held| *held = *held * level.used / sample.len() as u64);
+        holdings.held.values_mut().for_each(|held| *held = *held * used / sample.len() as u64);
     }
     holdings
 }

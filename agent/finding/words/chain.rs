@@ -26,7 +26,7 @@ fn explanations(harm: Resource) -> &'static [Resource] {
         Disk | Journal | Writeback => &[Eviction],
         // A wait for a daemon is followed to its root as it is booked.
         Daemon | Dentry | Cpu | Throttle | Reclaim | Eviction | Softirq | Ipi | Mitigation
-        | Other => &[],
+        | Network | Hooks | Other => &[],
     }
 }
 

@@ -12,12 +12,14 @@ mod dentry_flood;
 mod disk_crowding;
 mod fadvise_storm;
 mod file_lock_holder;
+mod hook_tax;
 mod io_advice;
 mod ipi_storm;
 mod journal_stall;
 mod lock_holder;
 mod mitigation_tax;
 mod names;
+mod network_crowding;
 mod oom_kill;
 mod reclaim_stall;
 mod remedy;
@@ -119,6 +121,8 @@ fn of_resource(case: &Case) -> Option<Finding> {
         Resource::Writeback => writeback_stall::describe(case),
         Resource::FileLock => Some(file_lock_holder::describe(case)),
         Resource::Daemon => daemon_crowding::describe(case),
+        Resource::Network => network_crowding::describe(case),
+        Resource::Hooks => Some(hook_tax::describe(case)),
         Resource::Softirq => Some(softirq_theft::describe(case)),
         Resource::Ipi => Some(ipi_storm::describe(case)),
         Resource::PageCache | Resource::Dentry | Resource::Mitigation | Resource::Other => None,

@@ -73,7 +73,13 @@ fn in_words(profile: &Profile, (limit, sharers, culprit): Key, shortage: &Shorta
     let amount =
         |value: Option<u64>| value.map_or("an unknown number".into(), |it| limit.amount(it));
     let table = format!("{} {}{}", amount(figures.capacity), about.entries, whose(sharers));
-    let holding = match (culprit.map(|id| blamed(profile, id, &View::Growth, None)), figures.held) {
+    let holder = culprit.map(|id| blamed(profile, id, &View::Growth, None));
+    let queue = if let Sharers::Queue(name) = sharers { Some(name) } else { None };
+    let holding = match (&holder, figures.held) {
+        _ if queue.is_some() && figures.capacity.is_none() => {
+            let holder = holder.as_deref().unwrap_or("traffic of no known workload");
+            format!("{holder} fills {}", queue.map_or("", |it| it))
+        }
         (Some(holder), Some(held)) => {
             format!("{holder} holds {} of the {table}", limit.amount(held))
         }
@@ -112,12 +118,14 @@ fn in_words(profile: &Profile, (limit, sharers, culprit): Key, shortage: &Shorta
         };
         format!("{who} was refused {}: {}", times(events), about.symptom)
     }));
-    evidence.push(format!(
-        "{} of {} are in use, under {}",
-        amount(figures.used),
-        amount(figures.capacity),
-        about.setting
-    ));
+    evidence.extend(figures.used.map(|used| {
+        format!(
+            "{} of {} are in use, under {}",
+            limit.amount(used),
+            amount(figures.capacity),
+            about.setting
+        )
+    }));
     let growth = culprit.zip(figures.grew.filter(|&grew| grew > 0));
     evidence.extend(growth.map(|(id, grew)| {
         format!("{} is still growing, by {} so far", name(profile, id), limit.amount(grew))
@@ -137,7 +145,10 @@ fn in_words(profile: &Profile, (limit, sharers, culprit): Key, shortage: &Shorta
         victims: victims.iter().copied().map(path).collect(),
         summary,
         evidence,
-        fix: match culprit.map(|id| blamed(profile, id, &View::Growth, None)) {
+        fix: match holder {
+            Some(holder) if queue.is_some() => {
+                format!("Give {holder} {}; or {raise}.", about.containment)
+            }
             Some(holder) if is_alone => {
                 format!("If {holder} does not leak, {raise}. No neighbour is at fault.")
             }
@@ -155,7 +166,7 @@ fn in_words(profile: &Profile, (limit, sharers, culprit): Key, shortage: &Shorta
         lost_ns: None,
         particulars: Particulars {
             table: Some(about.table),
-            object: Some(about.setting.into()),
+            object: Some(queue.map_or(about.setting, |it| it).into()),
             denied: Some(events),
             ..Particulars::default()
         },
@@ -168,7 +179,8 @@ fn in_words(profile: &Profile, (limit, sharers, culprit): Key, shortage: &Shorta
                     command::attach(profile, &mut finding, id, Change::Tasks { from, to });
                 }
             }
-            (Limit::UserProcesses | Limit::TcpMemory, _) | (_, Sharers::Cgroup(_)) => {}
+            (Limit::UserProcesses | Limit::TcpMemory | Limit::Ports | Limit::SnatPorts, _)
+            | (_, Sharers::Cgroup(_) | Sharers::Queue(_)) => {}
             _ => command::attach_sysctl(&mut finding, about.setting, from, to),
         }
     }
@@ -185,6 +197,7 @@ fn whose(sharers: &Sharers) -> String {
         Sharers::Cgroup(path) => format!(" that {path} may have"),
         Sharers::User(uid) => format!(" that user {uid} may have"),
         Sharers::Network(id) => format!(" that net:[{id}] may have"),
+        Sharers::Queue(name) => format!(" that {name} may have"),
     }
 }
 
@@ -197,6 +210,19 @@ fn raising(limit: Limit, sharers: &Sharers, capacity: u64) -> String {
         (Limit::UserProcesses, _) => format!(
             "raise {setting}, for example with --ulimit nproc={doubled} or LimitNPROC={doubled}"
         ),
+        (Limit::PacketQueue, Sharers::Queue(name)) => super::network_crowding::fairer(name),
+        (Limit::SocketBuffer, _) => {
+            format!("raise the server's SO_RCVBUF, or the sysctl {setting}")
+        }
+        (Limit::ListenQueue, _) => {
+            format!("have the server accept faster, and raise its backlog and the sysctl {setting}")
+        }
+        (Limit::Ports, _) => {
+            format!("widen the sysctl {setting} in that namespace, and set net.ipv4.tcp_tw_reuse=1")
+        }
+        (Limit::SnatPorts, _) => {
+            "widen the ports of the SNAT rule, or give it more addresses".into()
+        }
         (Limit::TcpMemory, _) => format!("double the three numbers of the sysctl {setting}"),
         _ => format!("raise the sysctl {setting}, for example to {doubled}"),
     }

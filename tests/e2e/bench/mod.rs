@@ -4,6 +4,7 @@ mod accounts;
 mod agent;
 mod disk;
 mod fleet;
+mod network;
 mod overhead;
 mod peers;
 mod starved;
