@@ -11,8 +11,9 @@
 #define LONG_QUEUE 8
 #define LONG_QUEUE_BYTES 30000
 
-// Only one sweep runs at a time.
-static struct {
+// Only one sweep runs at a time. Unless it is volatile, clang splits it into variables whose BTF
+// old kernels refuse.
+static volatile struct {
     u64 start;
     u64 network;
     u64 link;

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::crowd::Crowd;
 use super::{Collector, caps, dying};
-use crate::probe::host_mitigations;
+use crate::probe::{host_mitigations, privileges};
 use crate::profile::Probe;
 use crate::profile::counter::fact;
 use crate::raw::{CgroupId, RawSlice, Window};
@@ -82,6 +82,7 @@ impl Collector {
             caps,
             controls,
             chains,
+            chains_are_hidden: !privileges::has(rustix::thread::CapabilitySet::NET_ADMIN),
             sample_period_ns: period_ns,
             interrupt_ns: self.interrupt_cost.ns(),
             continuous: self.options.continuous,

@@ -77,7 +77,9 @@ fn totals(slice: &RawSlice, times_sleeps: bool, period: f64) -> Levels {
         match event {
             Event::RunQueue { behind: Party::Idle | Party::Hypervisor, .. } => {}
             Event::RunQueue { manner, .. } if manner.idle => {}
-            Event::RunQueue { behind: Party::Task(other), .. } if other == cgroup => {}
+            Event::RunQueue { behind: Party::Task(other), .. } if other == cgroup => {
+                add(Signal::Overloaded(cgroup), time)
+            }
             // Harm to the root is never a warning.
             Event::RunQueue { behind: Party::Task(_) | Party::KinOf(_) | Party::Crowd, .. }
                 if cgroup == CgroupId::ROOT => {}

@@ -120,6 +120,7 @@ impl Rule {
             Signal::Refaulting(_) => wait(0.02, &[Sleeps]),
             Signal::Unread(_) => hint(2, harm(8.0, &[Exchanges])),
             Signal::Overdue(_) => hint(2, harm(0.8, &[Exchanges])),
+            Signal::Overloaded(_) => hint(2, harm(0.5, &[Exchanges])),
             Signal::Stuck(_) => hint(2, harm(0.8, &[Exchanges, Sleeps])),
             Signal::Unanswered(_) => wait(0.01, &[Exchanges]),
             Signal::Unserved(_) => wait(0.01, &[Exchanges, Sleeps]),

@@ -204,7 +204,7 @@ pub static SCENARIOS: [Scenario; 30] = [
     Scenario {
         name: "rules",
         about: "one loads 20,000 firewall rules and sleeps, and the other's packets meet each",
-        victim: Role("shop", Actor::Asker),
+        victim: Role("shop", Actor::LoneAsker),
         trouble: Trouble::NeighbourVia {
             neighbour: Role("guard", Actor::RuleLoader),
             daemon: GATEWAY,

@@ -32,7 +32,7 @@ pub fn has_btf() -> bool {
     fs::metadata(BTF).is_ok_and(|file| file.len() > 0)
 }
 
-fn has(capability: CapabilitySet) -> bool {
+pub fn has(capability: CapabilitySet) -> bool {
     capabilities(None).is_ok_and(|held| held.effective.contains(capability))
 }
 

@@ -47,6 +47,8 @@ pub struct Window {
     pub controls: BTreeMap<String, Controls>,
     /// The longest first.
     pub chains: Vec<LongChain>,
+    /// kprof may not list them.
+    pub chains_are_hidden: bool,
     pub sample_period_ns: u64,
     /// What an empty cross-CPU call costs its receiver in all. It is measured in a storm of them.
     pub interrupt_ns: Option<u64>,

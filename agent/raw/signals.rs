@@ -116,6 +116,8 @@ pub enum Signal {
     Unread(CgroupId),
     Overdue(CgroupId),
     Stuck(CgroupId),
+    /// Behind its own threads, as a server's workers are when a client asks too much of them.
+    Overloaded(CgroupId),
     /// Behind a daemon's other work: for a reply, and asleep.
     Unanswered(CgroupId),
     Unserved(CgroupId),

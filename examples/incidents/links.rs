@@ -62,10 +62,11 @@ fn look_up_price(socket: &UdpSocket) -> io::Result<()> {
     }
 }
 
-pub fn asker() -> io::Result<()> {
+/// One that echoes its own questions needs no second CPU.
+pub fn asker(is_own_server: bool) -> io::Result<()> {
     join()?;
     let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
-    socket.connect(SERVER)?;
+    socket.connect(if is_own_server { socket.local_addr()? } else { SERVER.into() })?;
     socket.set_read_timeout(Some(Duration::from_millis(200)))?;
     repeat(|_| look_up_price(&socket))
 }

@@ -25,6 +25,20 @@ groups:
             {{- with .object }}It is about {{ . }}. {{ end }}
             {{- end }}{{ end }}
 
+      - alert: KprofNetworkCrowded
+        expr: |
+          max by (instance, victim, culprit, object) (
+            max_over_time(kprof_finding_info{id=~"network-crowding|hook-tax"}[1m])
+          )
+          and on (instance, victim, culprit)
+          kprof_recent_lost_seconds{resource=~"network|hooks"} > 5
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The packets of {{ $labels.victim }} are held up in {{ $labels.object }} on {{ $labels.instance }}"
+          description: 'The culprit is {{ or $labels.culprit "not known" }}.'
+
       - alert: KprofSharedDaemon
         expr: |
           max by (instance, victim, culprit, via) (

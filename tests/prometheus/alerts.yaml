@@ -149,3 +149,17 @@ tests:
             exp_annotations:
               summary: /shop waits for /redis on a
               description: The culprit is /reports. The agent's report has the stacks of all three.
+  - name: a full queue of packets names its device once it lasts
+    interval: 1m
+    input_series:
+      - {series: 'kprof_recent_lost_seconds{instance="a", victim="/shop", culprit="/backup", resource="network"}', values: 9x5}
+      - {series: 'kprof_finding_info{instance="a", id="network-crowding", victim="/shop", culprit="/backup", object="eth0"}', values: 1x5}
+    alert_rule_test:
+      - {alertname: KprofNetworkCrowded, eval_time: 1m, exp_alerts: []}
+      - alertname: KprofNetworkCrowded
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, victim: /shop, culprit: /backup, object: eth0}
+            exp_annotations:
+              summary: The packets of /shop are held up in eth0 on a
+              description: The culprit is /backup.

@@ -19,8 +19,7 @@ pub fn book(books: &mut Books, slice: &RawSlice) {
             continue;
         };
         for (stack, samples) in books.spread_count(&[Pool::Exact(cgroup, event)], count) {
-            let Some((chain, loader)) = stack.and_then(|it| rules_in(it, &books.window.chains))
-            else {
+            let Some((chain, loader)) = stack.and_then(|it| rules_in(it, books.window)) else {
                 continue;
             };
             let causes = loader.map(|it| Pool::Any(it, EventKind::RulesSent));
@@ -53,10 +52,10 @@ pub fn book(books: &mut Books, slice: &RawSlice) {
 /// The chain and its loader, as far as each is known. `None` outside any long one.
 fn rules_in<'a>(
     stack: &Stack,
-    chains: &'a [LongChain],
+    Window { chains, chains_are_hidden, .. }: &'a Window,
 ) -> Option<(Option<&'a Chain>, Option<CgroupId>)> {
     let engine = stack.kernel_functions().find(|it| *it == NFTABLES || IPTABLES.contains(it))?;
-    if engine != NFTABLES {
+    if engine != NFTABLES || *chains_are_hidden {
         return Some((None, None));
     }
     let LongChain { chain, loader } = chains.first()?;

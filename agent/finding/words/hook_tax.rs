@@ -7,7 +7,7 @@ use crate::text::count;
 pub fn describe(case: &Case) -> Finding {
     let chain =
         case.chief(|it| if let Detail::Rules { chain, .. } = it { chain.as_ref() } else { None });
-    let rules = chain.map_or("the rules of iptables-legacy".into(), |it| {
+    let rules = chain.map_or("firewall rules that kprof cannot list".into(), |it| {
         format!("the {} firewall rules of the chain {}", count(it.rules.into()), it.name)
     });
     let loader = match case.culprit {

@@ -248,13 +248,17 @@ fn a_long_chain_is_laid_on_who_loaded_it_if_that_was_seen() {
     assert!(finding["summary"].as_str().unwrap().contains("15,000"), "{finding}");
     assert!(recording.share("cause", &node.neighbour, &["sendmsg"]) > 0.9, "{}", recording.text());
 
-    let recorder = Recorder::start(&[]);
-    node.rate(FAR, 3);
-    let recording = recorder.stop();
-    let finding =
-        recording.warnings_for(&node.victim).into_iter().find(|it| it["id"] == "hook-tax");
-    let finding = finding.unwrap_or_else(|| panic!("{}", recording.text()));
-    assert!(finding["culprit"].is_null() && finding["object"] == "ip guard blocked", "{finding}");
+    for (rights, chain) in [("+net_admin", Some("ip guard blocked")), ("-net_admin", None)] {
+        let mut launcher = std::process::Command::new("setpriv");
+        launcher.args([&format!("--bounding-set={rights}"), KPROF]);
+        let recorder = Recorder::start_with(launcher, &[]);
+        node.rate(FAR, 2);
+        let recording = recorder.stop();
+        let finding =
+            recording.warnings_for(&node.victim).into_iter().find(|it| it["id"] == "hook-tax");
+        let finding = finding.unwrap_or_else(|| panic!("{}", recording.text()));
+        assert!(finding["culprit"].is_null() && finding["object"].as_str() == chain, "{finding}");
+    }
 }
 
 #[test]
