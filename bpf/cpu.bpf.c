@@ -87,6 +87,8 @@ PROGRAM("perf_event", cpu_sample, struct overflow_context *, ctx) {
     u64 now = bpf_ktime_get_ns();
     bool is_busy = elapsed(cpu->sampled_at, now) < ctx->sample_period * 3 / 2;
     cpu->sampled_at = now;
+    if (!is_kernel_thread(task))
+        cpu->last_runner = own;
     u32 stride = is_busy && !has_waiters ? control.calm_stride : control.sample_stride;
     if (stride > 1 && bpf_map_lookup_elem(&kprof_focus, &key.victim))
         stride /= FOCUS_GAIN;

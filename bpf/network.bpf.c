@@ -7,6 +7,7 @@
 #include "signs.h"
 
 #define SHORTEST_QUEUEING (200 * MICROSECOND)
+#define BUSY_LATELY (20 * MILLISECOND)
 #define LARGEST_PACKET 65536
 #define LONGEST_RETRY (8 * SECOND)
 
@@ -51,10 +52,12 @@ static __always_inline u32 own_backlog(void) {
 
 // A workload's packets wait side by side, and it loses that time once.
 __noinline int book_queueing(u64 owner, u32 queue, u32 flags, u64 since, u64 now) {
+    struct cpu_state *cpu = flags == classed(PASSAGE_STARVED) ? this_cpu() : 0;
     u64 booked = fact_of(owner, FACT_BOOKED);
     u64 lost = elapsed(max(since, known_owner(booked)), now);
     remember_owner(booked, now);
-    count(owner, meta(KIND_QUEUE_WAIT, flags | of_length(elapsed(since, now)), queue), lost);
+    book(owner, cpu ? cpu->last_runner : 0,
+         meta(KIND_QUEUE_WAIT, flags | of_length(elapsed(since, now)), queue), lost, 0);
     return 0;
 }
 
@@ -68,15 +71,14 @@ PROGRAM("raw_tp/net_dev_queue", packet_queued, u64 *, ctx) {
     if (!note)
         return 0;
     struct Qdisc *qdisc = qdisc_of(packet, BPF_CORE_READ(packet, dev));
-    u32 length = BPF_CORE_READ(packet, len);
     if (qdisc) {
         note->whereabouts = PACKET_QUEUED;
-        note->length = length;
         note->bytes_ahead = BPF_CORE_READ(qdisc, qstats.backlog);
         note->bytes_sent = bytes_sent(qdisc);
     }
     if (caller && caller == note->owner)
-        book_with_stack(ctx, caller, 0, meta(KIND_PACKET_SENT, 0, 0), 0, EVENT_WEIGHT + length);
+        book_with_stack(ctx, caller, 0, meta(KIND_PACKET_SENT, 0, 0), 0,
+                        EVENT_WEIGHT + note->length);
     return 0;
 }
 
@@ -106,34 +108,45 @@ static __always_inline enum passage passage_of(struct note *note, struct Qdisc *
 
 PROGRAM("raw_tp/net_dev_start_xmit", packet_left, u64 *, ctx) {
     struct sk_buff *packet = (void *)ctx[0];
-    struct Qdisc *qdisc = qdisc_of(packet, (void *)ctx[1]);
-    struct note *note = qdisc ? note_slot(packet) : 0;
-    if (!qdisc || !note)
+    struct note *note = note_slot(packet);
+    if (!note)
         return 0;
-    u64 now = bpf_ktime_get_ns(), length = BPF_CORE_READ(packet, len), since = now;
-    // A shaper cuts large packets up, and their parts have no notes.
-    bool is_noted =
-        note->packet == ctx[0] && note->whereabouts == PACKET_QUEUED && note->length == length;
-    if (is_noted) {
-        since = note->since;
-        note->since = now;
-        note->whereabouts = PACKET_CROSSING;
-    } else if (note->packet == ctx[0]) {
-        note->whereabouts = PACKET_GONE;
+    // A large packet may have been cut up, and its parts have no notes yet.
+    u32 length = BPF_CORE_READ(packet, len);
+    if (note->packet != ctx[0] || note->length != length || note->whereabouts == PACKET_RECEIVED) {
+        if (note->packet == ctx[0])
+            note->whereabouts = PACKET_GONE;
+        note_packet(ctx[0], 0);
     }
+    struct Qdisc *qdisc = qdisc_of(packet, (void *)ctx[1]);
+    if (!qdisc)
+        return 0;
+    u64 now = bpf_ktime_get_ns(), since = note->whereabouts == PACKET_QUEUED ? note->since : now;
+    note->since = now;
+    note->whereabouts = PACKET_CROSSING;
     u64 waited = elapsed(since, now);
     if (waited < SHORTEST_QUEUEING && !BPF_CORE_READ(qdisc, q.qlen))
         return 0;
-    u64 owner = owner_of_packet(ctx[0]);
+    u64 owner = note->owner;
     u32 queue = queue_of_device(ctx[1], (u64)qdisc);
     count(owner ?: ROOT_CGROUP_ID, meta(KIND_QUEUE_BYTES, 0, queue), length);
-    if (waited >= LONGEST_TRANSIT / 10)
+    if (waited >= SECOND / 10)
         mishandled_at = now;
     if (!owner || waited < SHORTEST_QUEUEING || waited > LONGEST_RETRY)
         return 0;
     enum passage passage =
         is_own_shaper(ctx[1], (u64)qdisc, owner) ? PASSAGE_OWN_SHAPER : passage_of(note, qdisc);
     return book_queueing(owner, queue, classed(passage), since, now);
+}
+
+// Whether a kernel thread receives packets here, and spent most of this time on the run queue.
+static __always_inline bool receiver_was_starved(u64 waited) {
+    struct task_struct *task = current_task();
+    struct cpu_state *cpu = this_cpu();
+    if (!cpu || !can_sample_run_queues() || !is_receiver((u64)bpf_get_current_task()))
+        return false;
+    bool is_busy = elapsed(cpu->sampled_at, bpf_ktime_get_ns()) < waited + BUSY_LATELY;
+    return is_busy && 2 * elapsed(FIELD(task, sched_info.last_arrival), own_clock(0)) < waited;
 }
 
 // What a veth or loopback hands over waits in a CPU's backlog.
@@ -147,8 +160,11 @@ PROGRAM("raw_tp/netif_receive_skb", packet_arrived, u64 *, ctx) {
     // A card's packet may lie where one that was sent lay before.
     bool is_virtual = BPF_CORE_READ(device, rtnl_link_ops) ||
                       BPF_CORE_READ(device, nd_net.net, loopback_dev) == device;
-    if (!is_virtual || note->head != (u32)(u64)BPF_CORE_READ(packet, head) ||
-        !is_about(note, packet, now)) {
+    // A veth with a thread of its own copies the data, and like any takes off the link's header.
+    bool is_handed_over = note->whereabouts == PACKET_CROSSING &&
+                          note->length == BPF_CORE_READ(packet, len) + ETHER_HEADER_BYTES &&
+                          elapsed(note->since, now) < LONGEST_TRANSIT;
+    if (!is_virtual || !(is_handed_over || is_about(note, packet, now))) {
         note->whereabouts = PACKET_GONE;
         return 0;
     }
@@ -160,7 +176,9 @@ PROGRAM("raw_tp/netif_receive_skb", packet_arrived, u64 *, ctx) {
     u32 queue = own_backlog();
     count(note->owner ?: ROOT_CGROUP_ID, meta(KIND_QUEUE_BYTES, 0, queue),
           BPF_CORE_READ(packet, len));
-    return note->owner ? book_queueing(note->owner, queue, 0, note->since, now) : 0;
+    enum passage passage =
+        receiver_was_starved(now - note->since) ? PASSAGE_STARVED : PASSAGE_IN_TURN;
+    return note->owner ? book_queueing(note->owner, queue, classed(passage), note->since, now) : 0;
 }
 
 PROGRAM("raw_tp/kfree_skb", packet_lost, u64 *, ctx) {

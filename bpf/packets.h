@@ -7,7 +7,8 @@
 #include "owners.h"
 
 #define NOTES 16384
-#define LONGEST_TRANSIT SECOND
+#define LONGEST_TRANSIT (8 * SECOND)
+#define HEADER_BYTES 128
 
 // What is remembered under an end of a conversation, and under a workload.
 enum fact {
@@ -55,15 +56,15 @@ static __always_inline struct note *note_slot(struct sk_buff *packet) {
     return bpf_map_lookup_elem(&kprof_packets, &index);
 }
 
-// NAT and tunnels may copy its data. A packet that is forwarded has had its note seen to on
-// arrival.
+// NAT and tunnels may copy its data, and change its headers. A packet that is forwarded has had its
+// note seen to on arrival, but a part that is cut from one may lie where another lay before.
 static __always_inline bool is_about(struct note *note, struct sk_buff *packet, u64 now) {
     u64 age = elapsed(note->since, now);
-    if (note->packet != (u64)packet || note->whereabouts == PACKET_GONE || age >= LONGEST_TRANSIT)
+    if (note->packet != (u64)packet || note->whereabouts == PACKET_GONE || age >= LONGEST_TRANSIT ||
+        BPF_CORE_READ(packet, len) + HEADER_BYTES - note->length > 2 * HEADER_BYTES)
         return false;
-    return note->head == (u32)(u64)BPF_CORE_READ(packet, head) ||
-           (note->whereabouts == PACKET_RECEIVED &&
-            (age < MILLISECOND || BPF_CORE_READ(packet, skb_iif)));
+    return note->head == (u32)(u64)BPF_CORE_READ(packet, head) || age < MILLISECOND ||
+           (note->whereabouts == PACKET_RECEIVED && BPF_CORE_READ(packet, skb_iif));
 }
 
 // Zero for the root, whose packets are rather those of the workload at their other end.
@@ -76,7 +77,7 @@ __noinline u64 owner_by_ends(u64 source, u64 destination) {
     if (!source)
         return 0;
     return known_owner(source | FACT_CLIENT)          ?: known_owner(destination | FACT_CLIENT)
-           ?: known_owner(source | FACT_SERVER) ?: known_owner(destination | FACT_SERVER);
+           ?:  known_owner(source | FACT_SERVER) ?: known_owner(destination | FACT_SERVER);
 }
 
 // Zero where it is not known, as while the hooks on packets rest.
@@ -117,12 +118,13 @@ __noinline int note_packet(u64 address, u64 caller) {
     if (sender && ends.source)
         remember_owner(ends.source | sender, owner);
     if (note->whereabouts == PACKET_QUEUED && note->packet != address &&
-        elapsed(note->since, now) < LONGEST_TRANSIT / 10)
+        elapsed(note->since, now) < SECOND / 10)
         count_drop(DROP_PACKET);
     *note = (struct note){address,
                           owner ?: owner_by_ends(ends.source, ends.destination),
                           now,
                           (u64)BPF_CORE_READ(packet, head),
+                          BPF_CORE_READ(packet, len),
                           .whereabouts = PACKET_CROSSING,
                           .sender = sender};
     return 0;

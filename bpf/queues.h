@@ -66,6 +66,14 @@ __noinline int visit_devices(void) {
     return 0;
 }
 
+// What is booked before the start is thrown away.
+static __always_inline void report_backlog(u64 queues) {
+    if (control.sweep & SWEEP_START)
+        raise_alarm(ALARM_BACKLOG);
+    else
+        count(ROOT_CGROUP_ID, meta(KIND_SIGN, 0, SIGN_BACKLOG), queues);
+}
+
 __noinline int survey_queues(void) {
     tour.start = tour.network =
         (u64)BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), nsproxy, net_ns);
@@ -74,12 +82,8 @@ __noinline int survey_queues(void) {
     for (int step = 0; step < STRIDE; step++)
         if (visit_devices())
             break;
-    if (control.sweep & SWEEP_START) {
-        if (tour.standing)
-            raise_alarm(ALARM_BACKLOG);
-    } else if (tour.standing || tour.drops > tour.drops_before) {
-        count(ROOT_CGROUP_ID, meta(KIND_SIGN, 0, SIGN_BACKLOG), tour.standing ?: 1);
-    }
+    if (tour.standing || (tour.drops > tour.drops_before && !(control.sweep & SWEEP_START)))
+        report_backlog(tour.standing ?: 1);
     return 0;
 }
 

@@ -171,6 +171,7 @@ enum passage {
     PASSAGE_OWN_SHAPER,
     PASSAGE_DROPPED,
     PASSAGE_OUTSIDE,
+    PASSAGE_STARVED, // the thread that receives waited for a CPU, behind the culprit
 };
 
 enum label {

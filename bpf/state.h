@@ -90,7 +90,8 @@ struct cpu_state {
     struct ended_request ended;
     struct stint stall; // the last that ended here
     s64 clock_lag;
-    u64 sampled_at; // when it was last found at work
+    u64 last_runner; // the workload of the last sample
+    u64 sampled_at;  // when it was last found at work
 
     // The socket that the last datagram here came to, and the thread that it came on.
     u64 delivered_to;

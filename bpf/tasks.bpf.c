@@ -266,6 +266,9 @@ PROGRAM("iter/task", task_sweep, struct bpf_iter__task *, ctx) {
             look_for_daemons(task, state);
         count_bursts(task, state);
     }
+    if (enabled(FEATURE_QUEUES) && (control.sweep & (SWEEP_SURVEY | SWEEP_START)) &&
+        is_kernel_thread(task) && !run_state(task) && is_receiver(address))
+        report_backlog(1);
     if (control.sweep & SWEEP_START) {
         start_afresh(task, state, now);
         return 0;

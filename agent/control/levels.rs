@@ -307,8 +307,12 @@ fn add_queues(totals: &mut Levels, entries: &[Entry]) {
             Event::QueueDrop { queue, .. } => (queue, Signal::Displaced(cgroup), count as f64),
             _ => continue,
         };
-        let is_own = matches!(event, Event::QueueWait { passage: Passage::OwnShaper, .. });
-        if is_own || users.shares(queue, |it| it == cgroup).iter().any(|it| it.0.is_some()) {
+        let needs_no_rival = matches!(
+            event,
+            Event::QueueWait { passage: Passage::OwnShaper | Passage::Starved, .. }
+        );
+        if needs_no_rival || users.shares(queue, |it| it == cgroup).iter().any(|it| it.0.is_some())
+        {
             *totals.entry(signal).or_default() += level;
         }
     }

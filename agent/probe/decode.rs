@@ -13,7 +13,7 @@ use crate::raw::*;
 const _: () = assert!(party_layout::HIERARCHY_SHIFT.0 == CgroupId::HIERARCHY_SHIFT);
 const _: () = assert!(types::table::TABLE_SNAT_PORTS.0 == crate::profile::Table::SnatPorts as u32);
 const _: () = assert!(types::sign::SIGN_TIME_OUT.0 == Sign::TimeOut as u32);
-const _: () = assert!(types::passage::PASSAGE_OUTSIDE.0 == Passage::Outside as u32);
+const _: () = assert!(types::passage::PASSAGE_STARVED.0 == Passage::Starved as u32);
 const _: () = assert!(types::part::PART_STARVED.0 == Meanwhile::Starved as u32);
 const _: () = assert!(types::channel::CHANNEL_FUTEX.0 == Channel::Futex as u32);
 
@@ -240,6 +240,7 @@ impl Key {
             kind::KIND_QUEUE_WAIT => Event::QueueWait {
                 queue: detail,
                 passage: numbered(self.class())?,
+                behind: party.cgroup(),
                 length: self.length(),
             },
             kind::KIND_QUEUE_BYTES => Event::QueueBytes(detail),

@@ -304,6 +304,8 @@ pub enum Delay {
     Dropped,
     #[strum(serialize = "sending again what was lost on the way to")]
     Outside,
+    #[strum(serialize = "a receiver that gets no CPU, for")]
+    Starved,
 }
 
 /// Of nftables.

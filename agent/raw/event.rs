@@ -226,6 +226,8 @@ pub enum Event {
         queue: QueueKey,
         passage: Passage,
         length: Length,
+        /// Who had the CPU of a starved receiver.
+        behind: Option<CgroupId>,
     },
     /// The amount is in bytes that left while it had a backlog.
     QueueBytes(QueueKey),
@@ -290,6 +292,7 @@ impl Event {
             | Event::DaemonWait(DaemonWait { client: owner, .. })
             | Event::DaemonWork { client: owner, .. }
             | Event::Asked { daemon: owner }
+            | Event::QueueWait { behind: owner, .. }
             | Event::Ipi { sender: owner } => owner,
             Event::HeldUp { by, .. } => Some(by),
             Event::Refused { scope, .. } => scope.cgroup(),
@@ -323,7 +326,6 @@ impl Event {
             | Event::Answered
             | Event::DaemonDelay
             | Event::Response { .. }
-            | Event::QueueWait { .. }
             | Event::QueueBytes(_)
             | Event::QueueDrop { .. }
             | Event::PacketSent

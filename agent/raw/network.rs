@@ -21,6 +21,8 @@ pub enum Passage {
     Dropped,
     /// It was lost, and this host had dropped nothing.
     Outside,
+    /// The kernel thread that receives it waited for a CPU.
+    Starved,
 }
 
 /// One who has sent less than this many times as much takes only its share of a link.

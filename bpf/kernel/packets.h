@@ -10,6 +10,7 @@
 #define TCP_CA_LOSS 4
 #define ETHER_IPV4 0x0008 // in the network's byte order
 #define ETHER_IPV6 0xdd86
+#define ETHER_HEADER_BYTES 14
 #define FRAGMENT_OFFSET 0xff1f
 #define QDISC_IS_LOCKLESS 0x20
 #define TX_STOPPED 3
@@ -18,6 +19,8 @@
 #define NAME_TBF 0x666274
 #define NAME_HTB 0x627468
 #define NAME_NOQUEUE 0x75716f6e
+#define NAME_KSOFTIRQD 0x666f736b
+#define NAME_NAPI 0x6970616e
 #define NAME_VETH 0x68746576
 #define NAME_BANDWIDTH_PLUGIN 0x707762 // "bwp", which shapes what a pod sends
 
@@ -79,11 +82,16 @@ struct ends {
     u64 port; // of the destination
 };
 
-// Leaves them zero for what is not TCP or UDP.
+// Leaves them zero for what is not TCP or UDP. A tunnel's own ends are shared by all who use it.
 TAKES_POINTERS int find_ends(u64 address, struct ends *ends) {
     struct sk_buff *packet = (void *)address;
     u16 family = BPF_CORE_READ(packet, protocol);
-    u64 header = (u64)BPF_CORE_READ(packet, head) + BPF_CORE_READ(packet, network_header);
+    bool is_wrapped = BPF_CORE_READ_BITFIELD_PROBED(packet, encapsulation);
+    u64 header =
+        (u64)BPF_CORE_READ(packet, head) + (is_wrapped ? BPF_CORE_READ(packet, inner_network_header)
+                                                       : BPF_CORE_READ(packet, network_header));
+    if (is_wrapped)
+        family = (u8)read_word(header) >> 4 == 6 ? ETHER_IPV6 : ETHER_IPV4;
     u64 words[5] = {}, source, destination;
     u8 transport;
     if (family == ETHER_IPV4) {
@@ -163,4 +171,12 @@ static __always_inline struct net *peer_network(struct net_device *device) {
         return 0;
     u64 size = (bpf_core_type_size(struct net_device) + DEVICE_ALIGNMENT - 1) & -DEVICE_ALIGNMENT;
     return BPF_CORE_READ((struct net_device *)read_word((u64)device + size), nd_net.net);
+}
+
+// ksoftirqd, or the thread of a device that has one.
+__noinline int is_receiver(u64 address) {
+    struct task_struct *task = (void *)address;
+    u32 name = read_word(address + bpf_core_field_offset(task->comm));
+    return (BPF_CORE_READ(task, flags) & PF_KTHREAD) &&
+           (name == NAME_KSOFTIRQD || name == NAME_NAPI);
 }

@@ -144,8 +144,10 @@ struct sk_buff {
     char cb[48];
     unsigned int len;
     u16 queue_mapping;
+    u8 encapsulation : 1;
     __be16 protocol;
     u16 network_header;
+    u16 inner_network_header;
     unsigned char *head;
 };
 

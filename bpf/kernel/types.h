@@ -269,6 +269,7 @@ struct sched_entity {
 struct sched_info {
     u64 run_delay;
     u64 last_queued;
+    u64 last_arrival;
 };
 
 struct mutex {

@@ -188,8 +188,11 @@ mod matrix {
 
     #[test]
     #[ignore = "make test-kernels"]
-    fn fair_qdiscs() {
-        run_in_guest(&["--memory", "1024", "6.12"], &["a_fair_qdisc"]);
+    fn qdiscs_tunnels_and_receivers() {
+        run_in_guest(
+            &["--memory", "1024", "6.12"],
+            &["a_fair_qdisc", "through_a_tunnel", "a_hog_starves"],
+        );
     }
 
     #[test]

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
 use crate::attribute::books::{Books, Charge};
 use crate::attribute::pools::Pool;
 use crate::attribute::wait::Wait;
@@ -14,8 +16,21 @@ use crate::raw::*;
 pub fn book<'a>(books: &mut Books<'a>, slice: &RawSlice, waits: &[Wait<'a>]) {
     let users = QueueUsers::of(&slice.entries);
     let name = |queue| slice.queues.get(&queue).cloned().unwrap_or_else(|| "a queue".into());
+    // A fair qdisc looks like a plain one whenever it is nearly empty.
+    let mut lead_of_apart = FxHashMap::<_, i128>::default();
     for wait in waits {
         if let Event::QueueWait { queue, passage, .. } = wait.event {
+            let sign =
+                i128::from(passage == Passage::Apart) - i128::from(passage == Passage::InTurn);
+            *lead_of_apart.entry((wait.cgroup, queue)).or_default() +=
+                sign * i128::from(wait.lost_ns);
+        }
+    }
+    for wait in waits {
+        if let Event::QueueWait { queue, mut passage, .. } = wait.event {
+            if passage == Passage::InTurn && lead_of_apart[&(wait.cgroup, queue)] > 0 {
+                passage = Passage::Apart;
+            }
             let shares = users.shares(queue, |it| books.are_one(it, wait.cgroup));
             book_wait(books, wait, name(queue), passage, shares);
         }
@@ -27,7 +42,7 @@ pub fn book<'a>(books: &mut Books<'a>, slice: &RawSlice, waits: &[Wait<'a>]) {
         }
     }
     // Last, so that it knows the culprits. A fix is sized from these.
-    let mut seen = rustc_hash::FxHashSet::default();
+    let mut seen = FxHashSet::default();
     for &Entry { cgroup, event, amount, .. } in &slice.entries {
         if let (Event::QueueBytes(queue), true) = (event, !waits.is_empty())
             && let Some(id) = books.relevant(cgroup)
@@ -62,6 +77,16 @@ fn book_wait<'a>(
     match passage {
         Passage::Outside => {
             books.add(wait, Charge::inferred(Resource::Network, detail(Delay::Outside), None), &[])
+        }
+        Passage::Starved => {
+            match wait.event.other_side().filter(|&it| !books.are_one(it, wait.cgroup)) {
+                Some(runner) => {
+                    let charge =
+                        Charge::inferred(Resource::Network, detail(Delay::Starved), Some(runner));
+                    books.add(wait, charge, &[Pool::Any(runner, EventKind::CpuSample)])
+                }
+                None => books.count(wait.victim, NETWORK_SERVICE_NS, wait.lost_ns),
+            }
         }
         Passage::OwnShaper if !is_crowded => books.add(
             wait,

@@ -32,6 +32,14 @@ pub fn describe(case: &Case) -> Option<Finding> {
                 rate.map(|it| format!(" from about {it:.0} Mbit/s")).unwrap_or_default()
             ),
         ),
+        (Delay::Starved, _) => (
+            format!(
+                "{culprit} keeps the kernel thread that receives packets from its CPU, and so {victims} waited {time} for them"
+            ),
+            format!(
+                "Move {culprit} or the receiving thread (IRQ affinity, RPS) to another CPU, or raise that thread's priority."
+            ),
+        ),
         (_, Some(_)) => {
             let limit = rate.map(|it| (LIMIT_SHARE * it).max(1.0)).map(|it| {
                 format!(" to {it:.0} Mbit/s (in Kubernetes, {it:.0}M in the annotation kubernetes.io/egress-bandwidth, or for a download ingress-bandwidth)")
@@ -43,7 +51,7 @@ pub fn describe(case: &Case) -> Option<Finding> {
         }
         (_, None) => (
             format!(
-                "packets of no known workload fill {place}, and so {victims} waited {time} for its own"
+                "packets of no known workload fill {place}, and so {victims} waited {time} behind them"
             ),
             format!(
                 "Look for what this host forwards or sends from outside any container, or {}.",
@@ -51,12 +59,12 @@ pub fn describe(case: &Case) -> Option<Finding> {
             ),
         ),
     };
-    let mut finding = case.finding(
-        "network-crowding",
-        ("sends from", if case.is_own_doing() { "" } else { "sends from" }),
-        summary,
-        fix,
-    );
+    let verb = match delay {
+        Delay::OwnShaper | Delay::Outside => "",
+        Delay::Starved => "runs in",
+        Delay::BehindOthers | Delay::Dropped => "sends from",
+    };
+    let mut finding = case.finding("network-crowding", ("sends from", verb), summary, fix);
     finding.evidence.extend(rate.map(|it| format!("{culprit} sent {it:.1} Mbit/s there")));
     Some(finding)
 }

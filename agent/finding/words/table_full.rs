@@ -155,6 +155,7 @@ fn in_words(profile: &Profile, (limit, sharers, culprit): Key, shortage: &Shorta
             Some(holder) => {
                 format!("Give {holder} {}; or if it does not leak, {raise}.", about.containment)
             }
+            None if queue.is_some() => format!("Find who sends so much, or {raise}."),
             None => format!("If nothing leaks, {raise}."),
         },
         resource: None,

@@ -129,6 +129,53 @@ fn a_fair_qdisc_shields_the_victim_and_a_plain_one_does_not() {
 }
 
 #[test]
+#[ignore = "runs in a guest, which has these devices"]
+fn a_packet_keeps_its_owner_through_a_tunnel_and_a_bridge_to_one_of_several_queues() {
+    let node = Node::new("ip link add wire up numtxqueues 2 numrxqueues 2 type veth peer name wire numtxqueues 2 numrxqueues 2 netns $FAR
+        ip link add bridge up type bridge; ip link set wire master bridge
+        tunnel() { echo \"ip address add 10.0.5.$1/24 dev $3; ip link set wire up
+            ip link add tunnel up mtu 1450 type vxlan id 1 remote 10.0.5.$2 dstport 4789 srcport 5000 5001; ip address add 10.0.6.$1/24 dev tunnel\"; }
+        sh -ec \"$(tunnel 1 2 bridge); ip route add 10.0.4.2 via 10.0.6.2\"
+        nsenter -n -t $FAR sh -ec \"$(tunnel 2 1 wire); ip route replace default via 10.0.6.1\"
+        tc qdisc add dev wire root handle 1: mq
+        for queue in 1 2; do tc qdisc add dev wire parent 1:$queue tbf rate 5mbit burst 64k latency 100ms; done");
+    node.start(&node.neighbour, "BATCH", "exec iperf3 -c 10.0.4.2 -P 12 -t 600");
+    sleep_seconds(3);
+    let recorder = Recorder::start(&[]);
+    node.rate(FAR, 4);
+    assert_eq!(verdict(&node, &recorder.stop(), "network-crowding")["object"], "wire (tbf)");
+}
+
+#[test]
+#[ignore = "runs in a guest: it changes a kernel thread"]
+fn a_hog_starves_the_thread_that_receives() {
+    assert!(guest().is_some(), "this test changes a kernel thread");
+    let node = Node::new(
+        "nsenter -n -t $SHOP ethtool -K eth0 tso off; ethtool -K shop gro on
+        unshare -m sh -ec 'mount -t sysfs sysfs /sys; echo 1 >/sys/class/net/shop/threaded'
+        for thread in $(pgrep napi/shop); do taskset -p 1 $thread; renice 19 $thread; done",
+    );
+    node.start(&node.neighbour, "BATCH", "exec taskset 1 stress-ng --cpu 2");
+    sleep_seconds(2);
+    let recorder = Recorder::start(&[]);
+    node.rate(FAR, 6);
+    let recording = recorder.stop();
+    let finding = verdict(&node, &recording, "network-crowding");
+    assert!(finding["summary"].as_str().unwrap().contains("from its CPU"), "{finding}");
+}
+
+#[test]
+fn a_daemon_is_followed_over_veths() {
+    let node = Node::new(
+        "redis-cli -h 10.0.4.2 eval \"for n = 1, 300000 do redis.call('set', n, n) end\" 0",
+    );
+    node.start(&node.neighbour, "BATCH", "exec redis-cli -h 10.0.4.2 -r -1 keys 'none*'");
+    let recorder = Recorder::start(&[]);
+    node.rate(FAR, 2);
+    assert_eq!(verdict(&node, &recorder.stop(), "daemon-crowding")["via"], node.server.path);
+}
+
+#[test]
 fn a_workload_behind_its_own_shaper_is_its_own_culprit() {
     let node = Node::new("tc qdisc add dev batch root tbf rate 50mbit burst 1m latency 25ms");
     node.start(&node.neighbour, "BATCH", "exec iperf3 -c 10.0.4.2 -R -t 600");
