@@ -42,8 +42,10 @@ impl Looks {
         self.open.entry(signal).or_default();
     }
 
-    /// No hint is followed for more slices than `most_patience`.
-    pub fn advance(&mut self, levels: &Levels, most_patience: u32) {
+    /// No hint is followed for more slices than `most_patience`, and with `dear` hooks no look lingers.
+    pub fn advance(&mut self, levels: &Levels, most_patience: u32, dear: &BTreeSet<Hooks>) {
+        let is_dear =
+            |rule: &Rule| rule.linger.is_none() && rule.needs.iter().any(|it| dear.contains(it));
         let level_of = |signal: &Signal| levels.get(signal).copied().unwrap_or(0.0);
         self.usual.retain(|signal, usual| {
             usual.age += 1;
@@ -55,7 +57,8 @@ impl Looks {
             (look.slices, look.sum) = (look.slices.saturating_add(1), look.sum + level);
             look.quiet = if level < rule.threshold { look.quiet + 1 } else { 0 };
             look.loud = (look.loud + u32::from(look.quiet == 0)).min(LINGER);
-            look.quiet < rule.linger.unwrap_or(LINGER.min(2 + 2 * look.loud))
+            let linger = if is_dear(&rule) { 1 } else { LINGER.min(2 + 2 * look.loud) };
+            look.quiet < rule.linger.unwrap_or(linger)
         });
         for (&signal, &level) in levels {
             let usual = self.usual.get(&signal).map_or(0.0, |it| it.level);
@@ -66,6 +69,7 @@ impl Looks {
         let harmed = self.for_harm(u32::MAX);
         self.open.retain(|&signal, look| {
             let rule = Rule::of(signal);
+            let most_patience = if is_dear(&rule) { 1 } else { most_patience };
             if rule.patience.is_none_or(|patience| look.slices < patience.min(most_patience)) {
                 return true;
             }

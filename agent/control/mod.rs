@@ -35,6 +35,8 @@ const FIRST_SIGHT: u32 = 15;
 /// Slices in which hooks that may rest again by themselves do not count against the budget. Past
 /// it, no hint is followed for longer.
 const GLANCE: u64 = 4;
+/// Of one CPU. Hooks that take more must show harm in every slice.
+const VERY_DEAR: f64 = 0.05;
 /// Of all CPUs' time. In a recording, dispensable hooks that take more rest for so many seconds.
 const DEAR: f64 = 0.004;
 const EAGER_REST: f64 = 60.0;
@@ -152,7 +154,10 @@ impl Controller {
             magnify(&mut levels);
         }
         let is_pressed = budget::is_exceeded(&self.load, &self.setup);
-        self.looks.advance(&levels, if is_pressed { GLANCE as u32 } else { u32::MAX });
+        let dear = BTreeSet::from_iter(
+            self.plan.hooks.iter().copied().filter(|&it| self.load_of(it) > VERY_DEAR),
+        );
+        self.looks.advance(&levels, if is_pressed { GLANCE as u32 } else { u32::MAX }, &dear);
 
         let needed = self.needed();
         let rationed = Hooks::Queues.with_companions().filter(|it| !needed.contains(it));

@@ -198,6 +198,15 @@ const SIGNALS: [Signal; 13] = [
 ];
 
 #[test]
+fn a_hint_is_not_followed_for_long_with_dear_hooks() {
+    let awake = |cost| {
+        let levels = [(Signal::Starved(CgroupId(7)), 0.1)];
+        Host::new(Policy::Frugal, &[(Probe::Daemon, cost)]).awake(Probe::Daemon, 100, &levels)
+    };
+    assert!(awake(0.01) >= 29 && awake(0.1) <= 4, "{} {}", awake(0.01), awake(0.1));
+}
+
+#[test]
 fn every_probe_that_rests_has_a_signal_that_wakes_it() {
     let plan = agent().pass(&SIGNALS.map(|it| (it, 1e6)), &[]);
     assert_eq!(Probe::all().find(|&it| !plan.wakes(it)), None);
