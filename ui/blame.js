@@ -136,8 +136,13 @@ function sides({ span, selection }, names) {
     : stacks("cause", culprit, (one, peer, name) => isLine(peer, one, name));
   if (!causing.root.weight && culprit && !table)
     causing = stacks(culpritView(resource), culprit, (id, _, name) => isCulprit(id) && !name);
-  const isVictim = (/** @type {number} */ id) => !victims.length || victims.includes(profile.workloads[id]?.cgroup);
-  const via = stacks("via", undefined, (_, peer, name) => isVictim(peer) && (!resource || name === resource));
+  const isVictim = (/** @type {number} */ id) =>
+    !victims.length || victims.includes(profile.workloads[id]?.cgroup);
+  const via = stacks(
+    "via",
+    undefined,
+    (_, peer, name) => isVictim(peer) && (!resource || name === resource),
+  );
   return [
     first,
     side(`What ${names.culprit} did meanwhile`, causing, "zoom2"),

@@ -12,7 +12,10 @@ const MAX_SERVICES = 2;
  */
 export function responseLanes({ whole: { profile }, selection }, place) {
   const warnings = profile.episodes.filter((it) => it.severity !== "info");
-  const named = new Set([...selection.victims, ...warnings.flatMap((it) => [it.via, ...it.victims])]);
+  const named = new Set([
+    ...selection.victims,
+    ...warnings.flatMap((it) => [it.via, ...it.victims]),
+  ]);
   const services = [...Map.groupBy(profile.responses, ([, id]) => id)].map(([id, rows]) => {
     const times = rows.map(([, , ns]) => ns);
     const [least, most] = [Math.min(...times), Math.max(...times)];

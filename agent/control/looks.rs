@@ -57,7 +57,8 @@ impl Looks {
             (look.slices, look.sum) = (look.slices.saturating_add(1), look.sum + level);
             look.quiet = if level < rule.threshold { look.quiet + 1 } else { 0 };
             look.loud = (look.loud + u32::from(look.quiet == 0)).min(LINGER);
-            let linger = if is_dear(&rule) { 1 } else { LINGER.min(2 + 2 * look.loud) };
+            let linger =
+                if is_dear(&rule) && look.slices > 1 { 1 } else { LINGER.min(2 + 2 * look.loud) };
             look.quiet < rule.linger.unwrap_or(linger)
         });
         for (&signal, &level) in levels {

@@ -122,9 +122,12 @@ fn by_the_kernels_accounts() {
     println!("| Profiler | Redis | nginx | PostgreSQL | Own CPU | Memory |");
     let profilers =
         Profiler::present(&[None, Agent, Record, Exact, Bcc, Perf, Rezolus, Below, Otel]);
+    let chosen = std::env::var("KPROF_BENCH_PROFILER").ok();
+    let profilers = profilers
+        .into_iter()
+        .filter(|it| chosen.as_ref().is_none_or(|name| *name == format!("{it:?}")));
     let losses = |it| if it == Agent { &["", "a quota", "a file's lock"][..] } else { &[""] };
-    for (profiler, &loss) in
-        profilers.into_iter().flat_map(|it| losses(it).iter().map(move |loss| (it, loss)))
+    for (profiler, &loss) in profilers.flat_map(|it| losses(it).iter().map(move |loss| (it, loss)))
     {
         profiler.during(loads.path(), |cgroup| {
             let (elsewhere, is_ours) =
