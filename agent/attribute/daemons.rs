@@ -12,7 +12,7 @@ const LEAST_EXPLAINED: f64 = 0.25;
 /// A client is to blame for a daemon's quota if it gave it this share of its work.
 const DOMINANT: f64 = 0.75;
 /// A message takes about as long as so many more bytes of one.
-const MESSAGE_BYTES: u64 = 256;
+const MESSAGE_BYTES: u64 = 16;
 const MAX_DEPTH: u32 = 2;
 
 /// Who is behind a part of a wait.
