@@ -12,7 +12,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {name: web, namespace: shop}
 spec:
-  replicas: 2
+  replicas: 0 # until the scenario scales it
   selector: {matchLabels: {app: web}}
   template:
     metadata: {labels: {app: web}}
