@@ -50,10 +50,10 @@ impl Takers {
 }
 
 #[derive(Clone, Copy)]
-struct Verdict {
-    culprit: Option<CgroupId>,
-    basis: Basis,
-    figures: Figures,
+pub struct Verdict {
+    pub culprit: Option<CgroupId>,
+    pub basis: Basis,
+    pub figures: Figures,
 }
 
 fn judge(books: &Books, takers: &Takers, tight: &Tight) -> Verdict {
@@ -100,17 +100,17 @@ pub fn sharers(books: &Books, scope: Scope) -> Sharers {
     }
 }
 
-fn add(
+/// Returns the culprit's workload.
+pub fn add(
     books: &mut Books,
     victim: Option<u32>,
-    (limit, scope): (Limit, Scope),
+    (limit, sharers): (Limit, Sharers),
     verdict: Verdict,
     events: u64,
 ) -> Option<u32> {
     let Verdict { culprit, basis, figures } = verdict;
     let culprit = culprit.filter(|&id| books.path(id).is_some()).and_then(|id| books.workload(id));
-    let refusal =
-        Refusal { victim, culprit, limit, sharers: sharers(books, scope), basis, killed: None };
+    let refusal = Refusal { victim, culprit, limit, sharers, basis, killed: None };
     books.builder.add_denial(Denial { slice: books.slice, refusal, events, figures });
     culprit
 }
@@ -125,7 +125,7 @@ pub fn book(books: &mut Books, takers: &Takers, slice: &RawSlice) {
             .zip(verdict.culprit)
             .is_some_and(|(owner, holder)| books.are_one(owner, holder));
         if !is_own_limit {
-            add(books, None, (tight.limit, tight.scope), verdict, 0);
+            add(books, None, (tight.limit, sharers(books, tight.scope)), verdict, 0);
         }
     }
     for &Entry { cgroup, event, count, .. } in &slice.entries {
@@ -157,7 +157,8 @@ pub fn book(books: &mut Books, takers: &Takers, slice: &RawSlice) {
         {
             verdict.culprit = Some(cgroup);
         }
-        let culprit = add(books, Some(victim), (tight.limit, scope), verdict, count);
+        let culprit =
+            add(books, Some(victim), (tight.limit, sharers(books, scope)), verdict, count);
         books.add_marked(&View::Denied, (victim, culprit), table, &stacks, count);
     }
 }

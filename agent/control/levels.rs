@@ -178,25 +178,24 @@ fn totals(slice: &RawSlice, times_sleeps: bool, period: f64) -> Levels {
             | Event::FileLockHeld { .. } => {}
         }
     }
-    let waits = totals.clone();
-    let is_kept_waiting = |cgroup| is_kept_waiting(&waits, cgroup);
-    let mut add = |signal, amount: f64| *totals.entry(signal).or_default() += amount;
     for &Sighting { cgroup, sign, amount, count } in &slice.signals.sightings {
-        match sign {
-            Sign::DeepQueue => add(Signal::DeepQueue, count as f64),
-            Sign::Interrupt => add(Signal::Interrupted(cgroup), count as f64 * period),
-            Sign::Fadvise => add(Signal::FadviseSeen, count as f64),
-            Sign::Spin => add(Signal::Spinning(cgroup), amount as f64 / 1e9),
+        let count = count as f64;
+        let (signal, level) = match sign {
+            Sign::DeepQueue => (Signal::DeepQueue, count),
+            Sign::Interrupt => (Signal::Interrupted(cgroup), count * period),
+            Sign::Fadvise => (Signal::FadviseSeen, count),
+            Sign::Spin => (Signal::Spinning(cgroup), amount as f64 / 1e9),
             // One that gets no CPU is seldom sampled, so that once is enough.
-            Sign::Unread if is_kept_waiting(cgroup) => add(Signal::Overdue(cgroup), count as f64),
-            Sign::Unread => add(Signal::Unread(cgroup), count as f64),
-            Sign::Overdue => add(Signal::Overdue(cgroup), count as f64),
-            Sign::Stuck => add(Signal::Stuck(cgroup), count as f64),
-            Sign::Backlog => add(Signal::Backlog, amount as f64),
-            Sign::Overflow => add(Signal::Overflow, count as f64),
-            Sign::TimeOut => add(Signal::TimeOut, count as f64),
-            Sign::Blocked => {}
-        }
+            Sign::Unread if is_kept_waiting(&totals, cgroup) => (Signal::Overdue(cgroup), count),
+            Sign::Unread => (Signal::Unread(cgroup), count),
+            Sign::Overdue => (Signal::Overdue(cgroup), count),
+            Sign::Stuck => (Signal::Stuck(cgroup), count),
+            Sign::Backlog => (Signal::Backlog, amount as f64),
+            Sign::Overflow => (Signal::Overflow, count),
+            Sign::TimeOut => (Signal::TimeOut, count),
+            Sign::Blocked => continue,
+        };
+        *totals.entry(signal).or_default() += level;
     }
     for it in entries.iter().filter(|it| it.event == Event::Cached { refault: true }) {
         let blocked = totals.get(&Signal::Blocked(it.cgroup)).copied();

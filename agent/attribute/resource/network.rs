@@ -5,12 +5,11 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::attribute::books::{Books, Charge};
+use crate::attribute::denials::{self, Verdict};
 use crate::attribute::pools::Pool;
 use crate::attribute::wait::Wait;
 use crate::profile::counter::{NETWORK_SERVICE_NS, tally};
-use crate::profile::{
-    Basis, Delay, Denial, Detail, Figures, Limit, Refusal, Resource, Sharers, Table, View,
-};
+use crate::profile::{Basis, Delay, Detail, Figures, Limit, Resource, Sharers, Table, View};
 use crate::raw::*;
 
 pub fn book<'a>(books: &mut Books<'a>, slice: &RawSlice, waits: &[Wait<'a>]) {
@@ -126,23 +125,11 @@ fn book_drops(
 ) {
     let Some(&(Some(heaviest), _)) = shares.iter().max_by_key(|it| it.1) else { return };
     let Some(victim) = named(entry.cgroup).and_then(|it| books.victim(it)) else { return };
-    let culprit =
-        named(heaviest).filter(|&it| books.path(it).is_some()).and_then(|it| books.workload(it));
     let limit = if table == Table::SocketBuffer { Limit::SocketBuffer } else { Limit::PacketQueue };
-    let refusal = Refusal {
-        victim: Some(victim),
-        culprit,
-        limit,
-        sharers: Sharers::Queue(place),
-        basis: Basis::Inferred,
-        killed: None,
-    };
-    books.builder.add_denial(Denial {
-        slice: books.slice,
-        refusal,
-        events: entry.count,
-        figures: Figures::default(),
-    });
+    let verdict =
+        Verdict { culprit: named(heaviest), basis: Basis::Inferred, figures: Figures::default() };
+    let culprit =
+        denials::add(books, Some(victim), (limit, Sharers::Queue(place)), verdict, entry.count);
     books.add_marked(&View::Denied, (victim, culprit), table, &sending(entry.cgroup), entry.count);
     if let Some(culprit) = culprit {
         books.add_marked(&View::Growth, (culprit, None), table, &sending(heaviest), entry.count);
