@@ -9,16 +9,26 @@ use crate::profile::*;
 /// An undisturbed service's p99: this many of its mean bursts, and the way there and back.
 const BURSTS_AT_P99: f64 = 1.5;
 const ROUND_TRIP_NS: f64 = 50_000.0;
+/// Timed replies that show this many times less than the stalls do have missed them.
+pub const MISSED_STALLS: f64 = 3.0;
 
 /// For what one culprit took, and what nobody known did. `None` where it did no work to compare with.
 pub fn of(profile: &Profile, victim: WorkloadId, culprit: Option<WorkloadId>) -> Option<f64> {
-    let (workload, wall_clock) = (profile.workload(victim), profile.duration_ns().max(1) as f64);
+    let workload = profile.workload(victim);
     let usual_p99 = workload.gauges.get(counter::gauge::USUAL_P99_NS).filter(|&&it| it > 0);
-    if let Some((times, &usual)) =
-        workload.response_times().zip(usual_p99).filter(|(now, usual)| now.p99_ns > **usual)
-    {
-        return Some((100.0 * times.p99_ns as f64 / usual as f64).round() / 100.0);
-    }
+    let timed =
+        workload.response_times().zip(usual_p99).filter(|(now, usual)| now.p99_ns > **usual);
+    let timed = timed.map(|(now, &usual)| now.p99_ns as f64 / usual as f64);
+    // The kernel cannot time the requests that a client holds back during a stall.
+    let ratio = match (timed, from_ledger(profile, victim, culprit)) {
+        (Some(timed), Some(modelled)) if modelled > MISSED_STALLS * timed => modelled,
+        (timed, modelled) => timed.or(modelled)?,
+    };
+    Some((100.0 * ratio).round() / 100.0)
+}
+
+fn from_ledger(profile: &Profile, victim: WorkloadId, culprit: Option<WorkloadId>) -> Option<f64> {
+    let (workload, wall_clock) = (profile.workload(victim), profile.duration_ns().max(1) as f64);
     let activity = Activity::of(workload);
     let lines = profile.blame.iter().filter(|it| it.cause.victim == victim);
     let alone = Time::of(&activity, lines.clone()).alone;
@@ -44,7 +54,7 @@ pub fn of(profile: &Profile, victim: WorkloadId, culprit: Option<WorkloadId>) ->
         let delay = p99_delay(workload, activity.bursts, wall_clock.max(activity.on_cpu()), share);
         1.0 + delay.min(2.0 * longest) / p99_alone
     };
-    Some((100.0 * if is_service { tail().max(throughput) } else { throughput }).round() / 100.0)
+    Some(if is_service { tail().max(throughput) } else { throughput })
 }
 
 /// The request that a stall begins with waits for all of it, and one that falls due meanwhile for

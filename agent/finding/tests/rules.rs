@@ -411,3 +411,19 @@ fn a_large_loss_is_never_calm_even_where_nobody_is_at_fault() {
         }
     }
 }
+
+#[test]
+fn replies_that_were_timed_between_the_stalls_do_not_hide_them() {
+    let slowdown = |p99_us: &str| {
+        let mut sketch = running(&[("/v", 0)]);
+        sketch.count("/v", &[(CPU_USER_NS, SECOND / 5), (BURSTS_NS, SECOND / 5), (BURSTS, 5000)]);
+        sketch.tally("/v", tally::RESPONSES, p99_us, 1000);
+        sketch.tally("/v", tally::STALLS, "40000", 4 * SECOND / 10);
+        sketch.profile_mut().workloads[0].gauges.insert(gauge::USUAL_P99_NS.into(), 144_000);
+        let line = sketch.blame("/v", Some("/a"), Resource::Cpu, 4 * SECOND / 10);
+        (line.stall_ns, line.longest_ns) = (line.lost_ns, 40_000_000);
+        crate::finding::slowdown::of(sketch.profile(), 0, Some(1)).unwrap()
+    };
+    assert!(slowdown("208") > 100.0);
+    assert_eq!(slowdown("28800"), 200.0);
+}

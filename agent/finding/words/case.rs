@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::brief::{self, Side};
 use super::names::{added_up, blamed, harm_line, is_group, most, name, names, time_lost};
+use crate::finding::slowdown;
 use crate::finding::toll::Standing;
 use crate::profile::counter::tally;
 use crate::profile::*;
@@ -208,12 +209,8 @@ impl<'a> Case<'a> {
         }));
         finding.evidence.extend(self.culprit.and_then(|id| members(self.profile.workload(id))));
 
-        finding.evidence.extend(
-            self.harms
-                .iter()
-                .take(MAX_LISTED)
-                .filter_map(|it| p99_line(self.profile.workload(it.cause.victim))),
-        );
+        let listed = self.harms.iter().take(MAX_LISTED);
+        finding.evidence.extend(listed.filter_map(|it| self.p99_line(it.cause.victim)));
 
         let it = &mut finding.particulars;
         let daemons =
@@ -233,14 +230,18 @@ impl<'a> Case<'a> {
         it.longest_stall_ns =
             self.lines.iter().map(|it| it.longest_ns).chain(mean).max().filter(|&it| it > 0);
     }
-}
 
-fn p99_line(service: &Workload) -> Option<String> {
-    let (name, now) = (&service.identity.name, duration(service.response_times()?.p99_ns));
-    Some(match service.gauges.get(counter::gauge::USUAL_P99_NS) {
-        Some(&usual) => format!("the p99 of {name} went from {} to {now}", duration(usual)),
-        None => format!("the p99 of {name} was {now}"),
-    })
+    fn p99_line(&self, id: WorkloadId) -> Option<String> {
+        let service = self.profile.workload(id);
+        let (name, now) = (&service.identity.name, service.response_times()?.p99_ns);
+        let Some(&usual) = service.gauges.get(counter::gauge::USUAL_P99_NS) else {
+            return Some(format!("the p99 of {name} was {}", duration(now)));
+        };
+        let felt = slowdown::of(self.profile, id, self.culprit).unwrap_or(1.0);
+        (felt * usual as f64 <= slowdown::MISSED_STALLS * now as f64).then(|| {
+            format!("the p99 of {name} went from {} to {}", duration(usual), duration(now))
+        })
+    }
 }
 
 fn by_resource(lines: &[&Blame]) -> BTreeMap<Resource, u64> {
