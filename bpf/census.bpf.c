@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // What each process and each open file holds of the shared tables. It takes none of their locks.
 // Hooks: the iterators over tasks and over their files.
+#include "held.h"
+#include "kernel/programs.h"
 #include "limits.h"
 #include "owners.h"
 
@@ -47,6 +49,13 @@ PROGRAM("iter/task", count_processes, struct bpf_iter__task *, ctx) {
         process.keyring = BPF_CORE_READ(keyring, serial);
         process.keyring_owner = BPF_CORE_READ(keyring, uid.val);
         process.keys = BPF_CORE_READ(keyring, keys.nr_leaves_on_tree);
+    }
+    process.pipe_pages = (struct fill){BPF_CORE_READ(credentials, uid.val),
+                                       BPF_CORE_READ(credentials, user, pipe_bufs.counter),
+                                       is_bound_by_pipe_limit(credentials)};
+    if (bpf_core_field_exists(task->seccomp.filter)) {
+        process.filter = (u64)BPF_CORE_READ(task, seccomp.filter);
+        process.filter_bytes = bytes_of_filters(process.filter);
     }
     bpf_seq_write(output, &process, sizeof(process));
     return 0;
@@ -96,23 +105,55 @@ static __always_inline void describe_socket(struct sock *socket, struct counted_
               BPF_CORE_READ(socket, sk_wmem_queued) + BPF_CORE_READ(socket, sk_forward_alloc));
 }
 
-// It also finds who has the file locks that are older than the recording.
+static __always_inline void describe_pipe(struct pipe_inode_info *pipe,
+                                          struct counted_file *counted) {
+    counted->kind = FILE_PIPE;
+    counted->identity = (u64)pipe;
+    counted->instance_scope = BPF_CORE_READ(pipe, user, uid.val);
+    counted->amount = BPF_CORE_READ(pipe, nr_accounted);
+}
+
+static __always_inline void describe_program(struct file *file, struct counted_file *counted) {
+    u64 hook = 0;
+    struct bpf_prog *program = program_of(file, &hook);
+    if (!program)
+        return;
+    counted->kind = FILE_PROGRAM;
+    counted->program = BPF_CORE_READ(program, aux, id);
+    counted->amount = compiled_bytes(program);
+    bpf_probe_read_kernel_str(counted->hook, sizeof(counted->hook), (void *)hook);
+}
+
+// It also finds who has the file locks that are older than the recording, and the files that grow.
 PROGRAM("iter/task_file", count_files, struct bpf_iter__task_file *, ctx) {
     struct seq_file *output = ctx->meta->seq;
     struct task_struct *task = ctx->task;
     struct file *file = ctx->file;
+    u32 kinds = control.counted_files;
+    if (!task && (kinds & FILE_WRITTEN))
+        update_all_held();
     if (!task || !file)
         return 0;
+    if ((kinds & FILE_WRITTEN) &&
+        (BPF_CORE_READ(file, f_mode) & FMODE_WRITE || !BPF_CORE_READ(file, f_inode, i_nlink)))
+        follow_file(address_of(task), address_of(file), UNKNOWN_AMOUNT, false);
     struct counted_file counted = {party_of(task), address_of(file), .kind = FILE_OTHER};
     struct inode *inode = BPF_CORE_READ(file, f_inode);
     void *private_data = BPF_CORE_READ(file, private_data);
     if (BPF_CORE_READ(inode, i_flctx) && !known_owner(counted.identity))
         remember_owner(counted.identity, counted.party);
-    if ((BPF_CORE_READ(inode, i_mode) & FILE_TYPE) == SOCKET_FILE)
+    u32 type = BPF_CORE_READ(inode, i_mode) & FILE_TYPE;
+    if (type == PIPE_FILE && kinds & FILE_PIPE)
+        describe_pipe(private_data, &counted);
+    else if (type == CHARACTER_FILE && BPF_CORE_READ(inode, i_rdev) == PTMX_DEVICE)
+        counted.kind = FILE_PTY;
+    else if (type == SOCKET_FILE)
         describe_socket(BPF_CORE_READ((struct socket *)private_data, sk), &counted);
     else if (bpf_core_type_exists(struct inotify_group_private_data) && is_inotify(file, inode))
         describe_inotify(private_data, &counted);
-    if (counted.kind & control.counted_files)
+    else if (kinds & FILE_PROGRAM && BPF_CORE_READ(inode, i_sb, s_magic) == ANON_INODE_MAGIC)
+        describe_program(file, &counted);
+    if (counted.kind & kinds)
         bpf_seq_write(output, &counted, sizeof(counted));
     return 0;
 }

@@ -2,6 +2,7 @@
 // Reports cgroups as they come and go, so that one that lives for a moment keeps its name.
 // Hooks: cgroup_mkdir, cgroup_rename, cgroup_rmdir.
 #include "capture.h"
+#include "owners.h"
 
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
@@ -31,6 +32,7 @@ static __always_inline int report_cgroup(struct cgroup *cgroup, const char *path
 
 PROGRAM("raw_tp/cgroup_mkdir", cgroup_made, u64 *, ctx) {
     u64 maker = party_of(current_task());
+    remember_owner(ctx[0], maker);
     book_with_stack(ctx, maker, 0, meta(KIND_CGROUP_MADE, 0, 0), 0, EVENT_WEIGHT);
     return report_cgroup((void *)ctx[0], (void *)ctx[1]);
 }
@@ -40,5 +42,7 @@ PROGRAM("raw_tp/cgroup_rename", cgroup_renamed, u64 *, ctx) {
 }
 
 PROGRAM("raw_tp/cgroup_rmdir", cgroup_removed, u64 *, ctx) {
+    // The kernel takes it down later, in steps that follow from RCU callbacks.
+    remember_owner(ctx[0], party_of(current_task()));
     return report_cgroup((void *)ctx[0], 0);
 }

@@ -2,6 +2,7 @@
 // CPU time by workload, user and kernel apart.
 // Hooks: a cpu-clock perf event on each CPU, cpuhp_exit.
 #include "capture.h"
+#include "held.h"
 #include "queues.h"
 #include "settings.h"
 #include "spinlock.h"
@@ -35,11 +36,30 @@ static __always_inline bool has_just_paused(struct overflow_context *ctx) {
     return IS_PAUSE((u32)read_word(PROGRAM_COUNTER(ctx->regs) - sizeof(u32)));
 }
 
+// The kernel skips this program while one on a kprobe or a classic tracepoint runs on the CPU.
+static __always_inline void count_skipped(struct cpu_state *cpu, u64 now, u64 period) {
+    u64 gap = cpu->ticked_at ? elapsed(cpu->ticked_at, now) : 0;
+    cpu->ticked_at = now;
+    if (gap > period * 3 / 2 && period)
+        count(ROOT_CGROUP_ID, meta(KIND_SIGN, 0, SIGN_SKIPPED), (gap - period / 2) / period);
+}
+
+// While the hook on system calls rests, this finds the files that grow fast.
+static __noinline int look_for_growth(void *ctx, struct task_struct *task) {
+    u64 regs = registers_of(task);
+    struct file *file = file_being_written(task, system_call_of(task), regs);
+    if (file && is_64_bit_call(regs))
+        book_growth(ctx, file, UNKNOWN_AMOUNT);
+    return 0;
+}
+
 PROGRAM("perf_event", cpu_sample, struct overflow_context *, ctx) {
     struct task_struct *task = current_task();
     struct cpu_state *cpu = this_cpu();
     if (!cpu)
         return 0;
+    u64 now = bpf_ktime_get_ns();
+    count_skipped(cpu, now, ctx->sample_period);
     struct key key = {};
     u32 capture_flags = CAPTURE_CPU_SAMPLE;
     u64 own = party_of(task);
@@ -79,12 +99,13 @@ PROGRAM("perf_event", cpu_sample, struct overflow_context *, ctx) {
         u32 ruled = sends ? network_being_ruled(address_of(task), registers_of(task)) : 0;
         if (ruled)
             book_with_stack(ctx, own, 0, meta(KIND_RULES_SENT, 0, ruled), 0, 10 * MILLISECOND);
+        if (enabled(FEATURE_SPACE) && !key.culprit)
+            look_for_growth(ctx, task);
     } else {
         return 0;
     }
     book(key.victim, key.culprit, key.meta, 0, 0);
 
-    u64 now = bpf_ktime_get_ns();
     bool is_busy = elapsed(cpu->sampled_at, now) < ctx->sample_period * 3 / 2;
     cpu->sampled_at = now;
     if (!is_kernel_thread(task))

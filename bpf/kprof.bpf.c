@@ -24,6 +24,7 @@
 #include "reclaim.bpf.c"
 #include "sched.bpf.c"
 #include "softirq.bpf.c"
+#include "space.bpf.c"
 #include "tables.bpf.c"
 #include "workqueue.bpf.c"
 #include "writeback.bpf.c"

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
-// Remembers whose a kernel object is: who dirtied a file's pages, or locked an open file.
+// Remembers whose a kernel object is: who dirtied a file's pages, locked an open file, or removed a
+// cgroup.
 #pragma once
 #include "record.h"
 

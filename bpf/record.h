@@ -77,6 +77,7 @@ enum kind {
     KIND_LABEL,       // victim and culprit: the bytes of a name; class: of what
     KIND_PACKET_SENT, // a stack
     KIND_RULES_SENT,  // a sample of a task that loads firewall rules; detail: the namespace
+    KIND_LOADED,      // a stack; detail: a BPF program's id, or zero for an audit rule
     KIND_DEPARTURE,   // weight for a stack taken earlier; culprit: its id; detail: the kind of wait
     KIND_DROPPED,     // detail: the cause
     KIND_HOTPLUG,     // detail: a CPU that came or went
@@ -211,6 +212,12 @@ enum table {
     TABLE_LISTEN_QUEUE,
     TABLE_PORTS,
     TABLE_SNAT_PORTS,
+    TABLE_DISK_SPACE,
+    TABLE_INODES,
+    TABLE_DISK_QUOTA,
+    TABLE_PIPE_PAGES,
+    TABLE_BPF_JIT,
+    TABLE_PTYS,
 };
 
 // Who shares a limit.
@@ -221,6 +228,7 @@ enum scope {
     SCOPE_NETWORK, // a network namespace's number
     SCOPE_PEER,    // the same, and in the low half a group of addresses
     SCOPE_PORT,    // a server's
+    SCOPE_FILESYSTEM,
 };
 
 struct fill {
@@ -236,6 +244,9 @@ struct counted_process {
     struct fill user_processes;
     struct fill inotify_instances;
     struct fill inotify_watches;
+    struct fill pipe_pages; // its limit is one if the soft limit binds it
+    u64 filter;             // the address of its last seccomp filter
+    u64 filter_bytes;       // compiled, of all its filters
     u64 pids_cgroup;
     u64 refused_forks; // in that cgroup, since it was made
     u64 aio_requests;
@@ -251,18 +262,45 @@ enum file_kind {
     FILE_OTHER = 1 << 0,
     FILE_INOTIFY = 1 << 1,
     FILE_SOCKET = 1 << 2,
+    FILE_PIPE = 1 << 3,
+    FILE_PTY = 1 << 4,
+    FILE_PROGRAM = 1 << 5,
+    FILE_WRITTEN = 1 << 6, // these go into the table of held files
 };
 
 struct counted_file {
     u64 party;
     u64 identity; // the same for all who share it
-    u64 amount;   // watches, or bytes in a socket's buffers
-    u64 instance_scope;
+    u64 amount;   // watches, a pipe's pages, or the bytes of a socket's buffers or of a program
+    u64 instance_scope; // or a pipe's user
     u64 watch_scope;
     u32 kind;
     u32 network;
     u32 protocol;
     u32 port;
+    u32 program;
+    u8 hook[36]; // where that is attached
+};
+
+enum held_layout {
+    HELD_SLOTS = 1024, // for space, and as many again for inodes
+    HELD_DEPTH = 5,
+    HELD_NAME_BYTES = 64,
+};
+
+// A file that was seen to grow, or to be made.
+struct held_file {
+    u64 inode; // zero in a free slot
+    u64 identity;
+    u64 party;
+    u64 length;       // at the last look
+    u64 first_blocks; // in bytes, as are the rest, unless they count inodes
+    u64 appended;
+    u64 held;
+    u64 folded; // what the files held that gave way to it
+    u32 device;
+    u32 is_deleted;
+    u8 names[HELD_DEPTH * HELD_NAME_BYTES]; // the last first
 };
 
 // What the programs want user space to look at before the slice ends.
@@ -285,6 +323,7 @@ enum sign {
     SIGN_BACKLOG,    // the amount is of queues that stand or drop
     SIGN_OVERFLOW,   // a socket had no room for a datagram
     SIGN_TIME_OUT,   // TCP waited for its timer
+    SIGN_SKIPPED,    // the amount is of samples that the kernel did not let us take
 };
 
 enum drop_cause {
@@ -430,6 +469,7 @@ enum feature {
     FEATURE_UNREAD = 1 << 16,  // samples and sweeps look for signs of those
     FEATURE_PACKETS = 1 << 17,
     FEATURE_QUEUES = 1 << 18, // sweeps look for a backlog, and samples for who loads rules
+    FEATURE_SPACE = 1 << 19,  // samples look for files that grow
 };
 
 // User space writes all but the alarms, which it clears.
@@ -491,6 +531,8 @@ struct exported_types {
     enum sign sign;
     struct counted_process counted_process;
     struct counted_file counted_file;
+    enum held_layout held_layout;
+    struct held_file held_file;
     struct program_cost program_cost;
 };
 const volatile struct exported_types exported_types = {};

@@ -92,6 +92,7 @@ struct cpu_state {
     s64 clock_lag;
     u64 last_runner; // the workload of the last sample
     u64 sampled_at;  // when it was last found at work
+    u64 ticked_at;   // or idle
 
     // The socket that the last datagram here came to, and the thread that it came on.
     u64 delivered_to;

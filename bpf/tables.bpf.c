@@ -4,6 +4,7 @@
 // Hooks: neigh_create, sock_exceed_buf_limit, tcp_destroy_sock, tcp_retransmit_skb; sys_exit,
 // kfree_skb and net_dev_queue on demand.
 #include "capture.h"
+#include "kernel/file_locks.h"
 #include "limits.h"
 #include "packets.h"
 
@@ -34,7 +35,7 @@ static __noinline int book_call(void *ctx, enum table table, bool refused) {
         scope = SCOPE_USER;
         if (refused && !is_nearly_full(&fill))
             return 0;
-    } else if (table == TABLE_KEYS) {
+    } else if (table == TABLE_KEYS || table == TABLE_PIPE_PAGES) {
         fill.scope = BPF_CORE_READ(task, real_cred, uid.val);
         scope = SCOPE_USER;
     }
@@ -43,12 +44,25 @@ static __noinline int book_call(void *ctx, enum table table, bool refused) {
     return 0;
 }
 
+// Past the soft limit there is no error: a new pipe is an eighth of the usual size.
+static __always_inline bool got_a_small_pipe(struct task_struct *task) {
+    struct file *end = file_of(task, BPF_CORE_READ(task, files, next_fd) - 1);
+    struct pipe_inode_info *pipe = BPF_CORE_READ(end, private_data);
+    return (BPF_CORE_READ(end, f_inode, i_mode) & FILE_TYPE) == PIPE_FILE &&
+           BPF_CORE_READ(pipe, ring_size) < USUAL_PIPE_PAGES;
+}
+
 PROGRAM("raw_tp/sys_exit", call_returned, u64 *, ctx) {
     u64 regs = ctx[0];
     s64 result = ctx[1], refusal = -ENFILE;
     int call = system_call_of(current_task());
     enum table table = TABLE_FILES;
-    if (result == -ENFILE || IS_AMONG(call, CALLS_THAT_OPEN)) {
+    if (is_tight(TABLE_PIPE_PAGES) && !result && IS_AMONG(call, CALLS_THAT_PIPE)) {
+        table = TABLE_PIPE_PAGES, refusal = -EPERM;
+        result = got_a_small_pipe(current_task()) ? refusal : 0;
+    } else if (result == -EPERM && call == NR_FCNTL && syscall_argument(regs, 1) == F_SETPIPE_SZ) {
+        table = TABLE_PIPE_PAGES, refusal = -EPERM;
+    } else if (result == -ENFILE || IS_AMONG(call, CALLS_THAT_OPEN)) {
     } else if (IS_AMONG(call, CALLS_THAT_FORK) && result) {
         table = TABLE_PIDS, refusal = -EAGAIN;
     } else if (IS_AMONG(call, CALLS_THAT_START_INOTIFY)) {

@@ -2,6 +2,7 @@
 // Lets a kworker stand in for the workload that queued its work.
 // Hooks: workqueue_queue_work, workqueue_execute_start, workqueue_execute_end.
 #include "handoff.h"
+#include "owners.h"
 #include "runs.h"
 #include "stints.h"
 
@@ -40,6 +41,17 @@ static __always_inline bool is_barrier(u64 work) {
            first == read_word(list + sizeof(u64));
 }
 
+// Who removed the cgroup that a piece of work lies in, if it does. A wrong guess finds no owner.
+__noinline u64 remover_of(u64 work) {
+    struct cgroup_subsys_state *state = 0;
+    u64 cgroup = work + bpf_core_field_offset(state->cgroup);
+    u64 party = known_owner(read_word(cgroup - bpf_core_field_offset(state->destroy_work)));
+    party = party ?: known_owner(read_word(cgroup - bpf_core_field_offset(state->destroy_rwork)));
+    if (!party && bpf_core_field_exists(((struct cgroup *)0)->bpf.release_work))
+        party = known_owner(work - bpf_core_field_offset(struct cgroup, bpf.release_work));
+    return party ? acting(ACTIVITY_KERNEL_THREAD, party) : 0;
+}
+
 PROGRAM("raw_tp/workqueue_execute_start", work_started, u64 *, ctx) {
     struct task_struct *task = current_task();
     struct task_state *state = state_of(task);
@@ -56,7 +68,7 @@ PROGRAM("raw_tp/workqueue_execute_start", work_started, u64 *, ctx) {
         cpu->ended = handoff->ended;
         cpu->ended.until = bpf_ktime_get_ns() + 10 * MILLISECOND;
     }
-    state->acting_for = sender_of(ctx[0]);
+    state->acting_for = sender_of(ctx[0]) ?: remover_of(ctx[0]);
     if (state->stints[0].party != state->acting_for)
         add_stint(state, state->acting_for, bpf_ktime_get_ns(), 0);
     relabel_run(cpu, state->acting_for ?: acting(ACTIVITY_KERNEL_THREAD, 0));

@@ -1,6 +1,7 @@
 //! Refusals by shared tables, laid on who holds most of each.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::books::Books;
 use super::pools::Pool;
@@ -11,6 +12,9 @@ use crate::raw::*;
 const LEAST_SHARE: f64 = 0.2;
 /// Entries last for about this many slices where the kernel times them out.
 const LIFETIME: u64 = 64;
+/// In one slice.
+const HEAVY_BYTES: u64 = 256 << 10;
+const MANY_FILES: u64 = 50;
 
 /// Who has lately taken how many entries, in 64ths. It names the holder where a census cannot.
 #[derive(Default)]
@@ -21,18 +25,20 @@ impl Takers {
         self.0.values_mut().for_each(|taken| *taken -= taken.div_ceil(LIFETIME));
         self.0.retain(|_, taken| *taken >= LIFETIME);
         for &Entry { cgroup, event, count, amount } in entries {
-            if let Event::Acquired { table, scope } = event
-                && matches!(
-                    table,
-                    Table::Conntrack
-                        | Table::Neighbours
-                        | Table::Keys
-                        | Table::Ports
-                        | Table::ListenQueue
-                )
-            {
-                *self.0.entry((table, scope, cgroup)).or_default() += count.max(amount) * LIFETIME;
-            }
+            let Event::Acquired { table, scope } = event else { continue };
+            let taken = match table {
+                Table::Conntrack
+                | Table::Neighbours
+                | Table::Keys
+                | Table::Ports
+                | Table::ListenQueue => count.max(amount),
+                // These only keep a heavy writer's name and stacks, for when it is gone.
+                Table::DiskSpace if amount >= HEAVY_BYTES => amount,
+                Table::Inodes if count >= MANY_FILES => count,
+                _ => continue,
+            };
+            let sum = self.0.entry((table, scope, cgroup)).or_default();
+            *sum = sum.saturating_add(taken.saturating_mul(LIFETIME));
         }
     }
 
@@ -49,14 +55,18 @@ impl Takers {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Verdict {
+    pub object: Option<Arc<str>>,
     pub culprit: Option<CgroupId>,
     pub basis: Basis,
     pub figures: Figures,
 }
 
 fn judge(books: &Books, takers: &Takers, tight: &Tight) -> Verdict {
+    if let Some(volume) = &tight.volume {
+        return super::volumes::judge(books, tight, volume);
+    }
     let (used, capacity) = (tight.level.used, tight.level.capacity);
     let mut figures = Figures { used: Some(used), capacity: Some(capacity), ..Figures::default() };
     let is_much = |amount: u64| amount as f64 >= LEAST_SHARE * used.max(capacity) as f64;
@@ -87,11 +97,24 @@ fn judge(books: &Books, takers: &Takers, tight: &Tight) -> Verdict {
             (taker.map(|(cgroup, _)| cgroup), taker.is_some())
         }
     };
-    Verdict { culprit, basis: if is_inferred { Basis::Inferred } else { Basis::Measured }, figures }
+    Verdict {
+        culprit,
+        basis: if is_inferred { Basis::Inferred } else { Basis::Measured },
+        figures,
+        object: None,
+    }
+}
+
+fn sharers_of(books: &Books, tight: &Tight) -> Sharers {
+    tight
+        .volume
+        .as_ref()
+        .map_or_else(|| sharers(books, tight.scope), |it| Sharers::Mount(it.mount.clone()))
 }
 
 pub fn sharers(books: &Books, scope: Scope) -> Sharers {
     match scope {
+        Scope::Filesystem(device) => Sharers::Mount(device.to_string().into()),
         Scope::Host => Sharers::Host,
         Scope::Cgroup(id) => Sharers::Cgroup(books.path(id).unwrap_or("(unknown)").into()),
         Scope::User { uid, .. } => Sharers::User(uid),
@@ -108,9 +131,9 @@ pub fn add(
     verdict: Verdict,
     events: u64,
 ) -> Option<u32> {
-    let Verdict { culprit, basis, figures } = verdict;
+    let Verdict { culprit, basis, figures, object } = verdict;
     let culprit = culprit.filter(|&id| books.path(id).is_some()).and_then(|id| books.workload(id));
-    let refusal = Refusal { victim, culprit, limit, sharers, basis, killed: None };
+    let refusal = Refusal { victim, culprit, limit, sharers, basis, killed: None, object };
     books.builder.add_denial(Denial { slice: books.slice, refusal, events, figures });
     culprit
 }
@@ -118,14 +141,31 @@ pub fn add(
 pub fn book(books: &mut Books, takers: &Takers, slice: &RawSlice) {
     let verdicts: Vec<(&Tight, Verdict)> =
         slice.tight_tables.iter().map(|it| (it, judge(books, takers, it))).collect();
-    for &(tight, verdict) in verdicts.iter().filter(|(it, _)| it.level.is_nearly_full()) {
+    for (tight, verdict) in &verdicts {
+        if tight.volume.is_some()
+            && let Some(holder) = verdict.culprit
+            && let Some(id) = books.workload(holder)
+        {
+            // It may have stopped writing long before anyone is refused.
+            let (table, scope) = (tight.limit.table(), tight.scope);
+            books.add_marked(
+                &View::Growth,
+                (id, None),
+                table,
+                &[Pool::Exact(holder, Event::Acquired { table, scope })],
+                1,
+            );
+        }
+        if !tight.level.is_nearly_full() && verdict.figures.forecast.is_none() {
+            continue;
+        }
         let is_own_limit = tight
             .scope
             .cgroup()
             .zip(verdict.culprit)
             .is_some_and(|(owner, holder)| books.are_one(owner, holder));
         if !is_own_limit {
-            add(books, None, (tight.limit, sharers(books, tight.scope)), verdict, 0);
+            add(books, None, (tight.limit, sharers_of(books, tight)), verdict.clone(), 0);
         }
     }
     for &Entry { cgroup, event, count, .. } in &slice.entries {
@@ -135,12 +175,15 @@ pub fn book(books: &mut Books, takers: &Takers, slice: &RawSlice) {
         let of_table =
             verdicts.iter().filter(|(it, _)| (it.limit.table(), it.scope) == (table, scope));
         // With no such table tight, the error had another cause.
-        let Some(&(tight, mut verdict)) =
-            of_table.max_by(|a, b| a.0.level.share().total_cmp(&b.0.level.share()))
+        let Some((tight, mut verdict)) =
+            of_table.max_by(|a, b| a.0.level.share().total_cmp(&b.0.level.share())).cloned()
         else {
             continue;
         };
-        let stacks = [Pool::Exact(cgroup, event), Pool::Any(cgroup, EventKind::PacketSent)];
+        // The collector may have told a refusal's table better than the hook could.
+        let is_retold = table.is_of_a_filesystem() || table == Table::Ptys;
+        let next_best = if is_retold { event.into() } else { EventKind::PacketSent };
+        let stacks = [Pool::Exact(cgroup, event), Pool::Any(cgroup, next_best)];
         if verdict.culprit.is_some_and(|culprit| books.are_one(culprit, cgroup))
             && let Some(holder) = books.workload(cgroup)
         {
@@ -152,13 +195,14 @@ pub fn book(books: &mut Books, takers: &Takers, slice: &RawSlice) {
         if counted {
             verdict.basis = Basis::Inferred;
         }
-        if scope.cgroup().is_some_and(|owner| books.are_one(owner, cgroup))
+        if (table == Table::DiskQuota
+            || scope.cgroup().is_some_and(|owner| books.are_one(owner, cgroup)))
             && verdict.culprit.is_none()
         {
             verdict.culprit = Some(cgroup);
         }
         let culprit =
-            add(books, Some(victim), (tight.limit, sharers(books, scope)), verdict, count);
+            add(books, Some(victim), (tight.limit, sharers_of(books, tight)), verdict, count);
         books.add_marked(&View::Denied, (victim, culprit), table, &stacks, count);
     }
 }

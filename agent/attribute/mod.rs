@@ -20,6 +20,7 @@ mod storage;
 #[cfg(test)]
 mod tests;
 mod usage;
+mod volumes;
 mod wait;
 
 use std::collections::BTreeMap;
@@ -52,7 +53,8 @@ impl Attribution {
             books.begin_slice(id);
             self.recent.shares.advance(&slice.entries);
             self.recent.memory.advance(&books, slice);
-            let kernel_time = sampled::kernel_time(&mut books, slice);
+            let mut kernel_time = sampled::kernel_time(&mut books, slice);
+            resource::programs::book(&mut books, slice, &mut kernel_time);
             let waits = routing::by_resource(&mut books, &self.recent, slice);
             let traffic = Traffic::of(&books, slice, &self.recent.shares);
             self.recent.usual.learn(&traffic);
@@ -73,7 +75,16 @@ impl Attribution {
             .chain(self.recent.dentries.cgroups())
             .chain(self.recent.takers.cgroups())
             .chain(self.recent.memory.cgroups())
-            .chain(window.chains.iter().filter_map(|it| it.loader));
+            .chain(window.chains.iter().filter_map(|it| it.loader))
+            .chain(window.programs.iter().filter_map(|it| it.holder).chain(window.auditor))
+            .chain(
+                window
+                    .slices
+                    .iter()
+                    .flat_map(|it| &it.tight_tables)
+                    .flat_map(|it| &it.holders)
+                    .map(|it| it.cgroup),
+            );
         let remembered = in_use.filter_map(|id| Some((id, books.cgroup(id)?.clone()))).collect();
         let profile = books.finish();
         self.remembered = remembered;

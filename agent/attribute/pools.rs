@@ -90,14 +90,18 @@ impl Pools {
     pub fn keep_recent(&mut self, next_slice: u64, may_be_blamed: impl Fn(CgroupId) -> bool) {
         self.0.retain(|pool, members| {
             match *pool {
-                // What it pushed out of memory, or the rules that it loaded, may be felt long after.
+                // What it pushed out of memory, loaded or wrote may be felt long after.
                 Pool::Any(
                     cgroup,
                     EventKind::Allocated
                     | EventKind::Cached
                     | EventKind::Reclaim
-                    | EventKind::RulesSent,
-                ) if may_be_blamed(cgroup) => {
+                    | EventKind::RulesSent
+                    | EventKind::Loaded,
+                )
+                | Pool::Exact(cgroup, Event::Acquired { scope: Scope::Filesystem(_), .. })
+                    if may_be_blamed(cgroup) =>
+                {
                     members.drain(..members.len().saturating_sub(LASTING));
                 }
                 _ => members.retain(|member| {

@@ -132,6 +132,7 @@ fn route(victim: CgroupId, event: Event, sees_lock_ends: bool) -> Option<(Resour
         | Event::QueueDrop { .. }
         | Event::PacketSent
         | Event::RulesSent { .. }
+        | Event::Loaded { .. }
         | Event::IpiSent => return None,
     })
 }

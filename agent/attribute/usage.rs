@@ -25,6 +25,7 @@ pub fn book(books: &mut Books) {
     for (id, slice) in (0..).zip(slices) {
         books.slice = id;
         slice.entries.iter().for_each(|&entry| book_entry(books, slice, entry));
+        book_unsampled(books, slice);
         grade_stacks(books, slice);
     }
     estimate_lookups(books, slices);
@@ -57,13 +58,14 @@ fn book_entry(books: &mut Books, slice: &RawSlice, entry: Entry) {
     {
         return;
     }
+    let is_deferred = book_deferred(books, entry);
     let Some(id) = books.relevant(cgroup) else { return };
     let (period_ns, own_stacks) = (books.window.sample_period_ns, [Pool::Exact(cgroup, event)]);
     let is_target = books.builder.profile.workload(id).selected;
     match event {
         Event::CpuSample { mode, settings } => {
             count_cpu(books, id, mode, settings, count * period_ns);
-            if is_target {
+            if is_target && !is_deferred {
                 _ = books.add_count(&View::Cpu, id, &own_stacks, count);
             }
         }
@@ -136,6 +138,31 @@ fn book_entry(books: &mut Books, slice: &RawSlice, entry: Entry) {
                 .insert(gauge::MEMORY_LIMIT_BYTES.into(), bytes)
         }
         _ => {}
+    }
+}
+
+/// Gives a kernel thread's samples to the workload that it works for. Returns whether there is one.
+fn book_deferred(books: &mut Books, Entry { cgroup, event, count, .. }: Entry) -> bool {
+    let Event::CpuSample { mode: CpuMode::KernelThread(party), .. } = event else { return false };
+    let served =
+        party.cgroup().filter(|&it| !books.are_one(it, cgroup) && books.path(it).is_some());
+    let Some(id) = served.and_then(|it| books.relevant(it)) else { return false };
+    books.count(id, counter::CPU_DEFERRED_NS, count * books.window.sample_period_ns);
+    if books.builder.profile.workload(id).selected {
+        _ = books.add_count(&View::Cpu, id, &[Pool::Exact(cgroup, event)], count);
+    }
+    true
+}
+
+fn book_unsampled(books: &mut Books, slice: &RawSlice) {
+    let period_ns = books.window.sample_period_ns;
+    for (cgroup, ns) in super::sampled::unsampled(slice, period_ns) {
+        let Some(id) = books.relevant(cgroup) else { continue };
+        books.count(id, counter::CPU_KERNEL_NS, ns);
+        books.count(id, counter::CPU_UNSAMPLED_NS, ns);
+        if books.builder.profile.workload(id).selected {
+            _ = books.add_count(&View::Cpu, id, &[], (ns + period_ns / 2) / period_ns);
+        }
     }
 }
 

@@ -31,12 +31,10 @@ pub struct Chains {
 }
 
 impl Chains {
-    /// What is there already is nobody's. To ask must not make the kernel load the module.
-    pub fn start(&mut self, attached: &Attached) {
-        let is_loaded =
-            Path::new("/sys/module/nf_tables").exists() || !Path::new("/proc/modules").exists();
-        if is_loaded && attached.runs(Probe::Network) {
-            self.read(attached);
+    /// What is there already is nobody's.
+    pub fn start(&mut self, census: &Census, attached: &Attached) {
+        if may_ask(attached) {
+            self.read(census);
             self.read_at = None;
         }
     }
@@ -60,8 +58,8 @@ impl Chains {
         let is_due = self.read_at.is_none_or(|(then, rest)| {
             then.elapsed() >= if has_news { rest } else { LONGEST_REST.max(rest) }
         });
-        if (are_in_use || has_news) && is_due && attached.runs(Probe::Network) {
-            self.read(attached);
+        if (are_in_use || has_news) && is_due && may_ask(attached) {
+            self.read(&Census::of_processes(attached));
         }
         let mut chains = Vec::from_iter(self.known.values().cloned());
         chains.sort_by_key(|it| std::cmp::Reverse(it.chain.rules));
@@ -69,11 +67,11 @@ impl Chains {
         chains
     }
 
-    fn read(&mut self, attached: &Attached) {
+    fn read(&mut self, census: &Census) {
         let began = thread_cpu();
         let (before, loading) =
             (std::mem::take(&mut self.known), std::mem::take(&mut self.loading));
-        namespaces::in_each(&Census::of_processes(attached).networks(), |network| {
+        namespaces::in_each(&census.networks(), |network| {
             let loaders = loading.range((network, CgroupId(0))..=(network, CgroupId(u64::MAX)));
             for chain in netlink::chains(LEAST_RULES) {
                 let key = (network, chain.name.clone());
@@ -88,4 +86,10 @@ impl Chains {
         });
         self.read_at = Some((Instant::now(), (thread_cpu() - began) * REST));
     }
+}
+
+/// To ask must not make the kernel load the module.
+fn may_ask(attached: &Attached) -> bool {
+    attached.runs(Probe::Network)
+        && (Path::new("/sys/module/nf_tables").exists() || !Path::new("/proc/modules").exists())
 }

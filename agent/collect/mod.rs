@@ -9,6 +9,7 @@ mod crowd;
 mod devices;
 mod drain;
 mod dying;
+mod filesystems;
 mod gauges;
 mod hooks;
 mod hotplug;
@@ -19,6 +20,7 @@ mod memory;
 mod multipath;
 mod namespaces;
 mod netlink;
+mod programs;
 mod samples;
 mod scripts;
 mod settings;
@@ -47,10 +49,12 @@ use chains::Chains;
 use cost::Meter;
 use crowd::Crowd;
 use devices::Devices;
+use filesystems::Filesystems;
 use gauges::Gauges;
 use interrupts::InterruptCost;
 use kernel_caches::KernelCaches;
 use memory::Memory;
+use programs::Programs;
 use samples::{ClosedSlice, Samples};
 use settings::Settings;
 use tables::Tables;
@@ -101,6 +105,8 @@ pub struct Collector {
     gauges: Gauges,
     next_lock_census: Instant,
     tables: Tables,
+    filesystems: Filesystems,
+    programs: Programs,
     memory: Memory,
     killed: Vec<(u32, Arc<str>)>,
     /// The two parts of each name, in this slice.
@@ -202,7 +208,9 @@ impl Collector {
             duration_ns: (now.0 - began).as_nanos() as u64,
         };
         let (mut entries, departures) = self.drain_ledger();
-        let tight_tables = self.tables.survey(&mut self.attached, &self.registry, &mut entries);
+        let mut tight_tables =
+            self.filesystems.survey(&mut self.attached, &self.registry, &mut entries);
+        tight_tables.extend(self.tables.survey(&mut self.attached, &self.registry, &mut entries));
         let scales: Vec<_> = self.attached.counters.iter_mut().map(|it| it.take_scale()).collect();
         let at_end = coverage::now(&self.attached, |counter| scales[counter].is_some());
         let coverage = std::mem::take(&mut self.covered).then(&at_end);
@@ -230,6 +238,7 @@ impl Collector {
             signals: std::mem::take(&mut self.signals),
         };
         self.interrupt_cost.after_slice(&raw);
+        self.programs.after_slice(&raw, &mut self.attached, self.setup.policy != Policy::Fixed);
         let late = self.controller.after_slice(&raw);
         self.slices.last_mut().map_or(&mut raw, |it| &mut it.raw).entries.extend(late);
         self.slices.push(ClosedSlice { raw, epoch, departures });

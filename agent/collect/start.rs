@@ -6,6 +6,8 @@ use std::time::{Instant, SystemTime};
 use anyhow::{Context, Result, bail};
 use libbpf_rs::{MapCore, MapFlags};
 
+use super::filesystems::Filesystems;
+use super::programs::Programs;
 use super::*;
 use crate::probe::object::Constants;
 use crate::probe::{cpus, perf, privileges, trial};
@@ -59,6 +61,8 @@ impl Collector {
             killed: Vec::new(),
             queues: BTreeMap::new(),
             chains: Chains::default(),
+            filesystems: Filesystems::new(),
+            programs: Programs::default(),
             stacks,
             registry,
             dentry_gauge: DentryGauge::new(),
@@ -89,11 +93,14 @@ impl Collector {
         collector.focus_on_targets()?;
         let memory =
             collector.watches_memory().then(|| collector.memory.start(&collector.registry));
-        let tight =
-            collector.tables.survey(&mut collector.attached, &collector.registry, &mut Vec::new());
+        let (attached, registry) = (&mut collector.attached, &collector.registry);
+        let mut tight = collector.tables.survey(attached, registry, &mut Vec::new());
+        tight.extend(collector.filesystems.survey(attached, registry, &mut []));
         collector.raise_conditions(memory.unwrap_or_default(), &tight);
         collector.gauges.read(1.0, false);
-        collector.chains.start(&collector.attached);
+        let census = super::tables::Census::of_processes(&collector.attached);
+        collector.chains.start(&census, &collector.attached);
+        collector.programs.start(&census);
         collector.begin_slice()?;
         collector.restart_clock();
         collector.sweep(sweep::SWEEP_START.0)?;

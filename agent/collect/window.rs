@@ -39,9 +39,14 @@ impl Collector {
             self.count_dropped("incomplete_censuses", incomplete);
         }
 
+        if let missed @ 1.. = std::mem::take(&mut self.filesystems.missed) {
+            self.count_dropped("filesystem_readings", missed);
+        }
+
         let mut host = self.host.clone();
         host.facts.extend(batch.kernel_names_missing.map(|it| (fact::NO_KERNEL_NAMES.into(), it)));
         host.tables = self.tables.fullest.clone();
+        host.tables.extend(self.filesystems.fullest());
         host.dentry_table = self.dentry_gauge.read().filter(|_| self.attached.runs(Probe::Dentry));
         if self.attached.runs(Probe::Mitigation) {
             host.facts.extend(host_mitigations::facts());
@@ -55,6 +60,9 @@ impl Collector {
         let period_ns = 1_000_000_000 / u64::from(self.options.request.frequency);
         let chains = self.chains.of_window(&slices, period_ns, &self.attached);
         ids.extend(chains.iter().filter_map(|it| it.loader));
+        let programs = self.programs.of_window(&slices);
+        let (auditor, own_cgroup) = (self.programs.auditor(), self.programs.own_cgroup);
+        ids.extend(programs.iter().filter_map(|it| it.holder).chain(auditor).chain(own_cgroup));
         let cgroups = ids.into_iter().map(|id| (id, self.registry.resolve(id))).collect();
         self.registry.expire();
         self.crowd = Crowd::default();
@@ -83,6 +91,9 @@ impl Collector {
             controls,
             chains,
             chains_are_hidden: !privileges::has(rustix::thread::CapabilitySet::NET_ADMIN),
+            programs,
+            auditor,
+            own_cgroup,
             sample_period_ns: period_ns,
             interrupt_ns: self.interrupt_cost.ns(),
             continuous: self.options.continuous,

@@ -173,6 +173,7 @@ fn totals(slice: &RawSlice, times_sleeps: bool, period: f64) -> Levels {
             | Event::QueueDrop { .. }
             | Event::PacketSent
             | Event::RulesSent { .. }
+            | Event::Loaded { .. }
             | Event::Refused { .. }
             | Event::Acquired { .. }
             | Event::FileLockHeld { .. } => {}
@@ -193,7 +194,7 @@ fn totals(slice: &RawSlice, times_sleeps: bool, period: f64) -> Levels {
             Sign::Backlog => (Signal::Backlog, amount as f64),
             Sign::Overflow => (Signal::Overflow, count),
             Sign::TimeOut => (Signal::TimeOut, count),
-            Sign::Blocked => continue,
+            Sign::Blocked | Sign::Skipped => continue,
         };
         *totals.entry(signal).or_default() += level;
     }

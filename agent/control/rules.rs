@@ -19,6 +19,8 @@ pub enum Hooks {
     Exchanges,
     /// Packets are timed in their queues.
     Packets,
+    /// What system calls leave behind is seen: files, their data, and programs.
+    Leavings,
     Softirqs,
     Ipis,
     Fadvise,
@@ -42,6 +44,7 @@ impl Hooks {
             Lock => Some(Hooks::Releases),
             Daemon => Some(Hooks::Exchanges),
             Network => Some(Hooks::Packets),
+            Space => Some(Hooks::Leavings),
             Softirq => Some(Hooks::Softirqs),
             Ipi => Some(Hooks::Ipis),
             Fadvise => Some(Hooks::Fadvise),
@@ -58,7 +61,12 @@ impl Hooks {
     pub fn is_dispensable(self) -> bool {
         matches!(
             self,
-            Hooks::Queues | Hooks::Exchanges | Hooks::Packets | Hooks::Softirqs | Hooks::Ipis
+            Hooks::Queues
+                | Hooks::Exchanges
+                | Hooks::Packets
+                | Hooks::Leavings
+                | Hooks::Softirqs
+                | Hooks::Ipis
         )
     }
 
@@ -147,6 +155,9 @@ impl Rule {
             Signal::Tight(
                 Table::TcpMemory | Table::Neighbours | Table::Ports | Table::ListenQueue,
             ) => state(&[], 1),
+            Signal::Tight(
+                Table::DiskSpace | Table::Inodes | Table::DiskQuota | Table::BpfJit | Table::Ptys,
+            ) => state(&[Leavings], 1),
             Signal::Tight(_) => state(&[Refusals], 1),
         }
     }

@@ -47,7 +47,11 @@ impl Trouble {
         matches!(
             self,
             Trouble::NeighbourUnderLimit(..)
-                | Trouble::NeighbourVia { neighbour: Role(_, Actor::RuleLoader), .. }
+                | Trouble::NeighbourVia {
+                    neighbour: Role(_, Actor::RuleLoader | Actor::VolumeFiller),
+                    ..
+                }
+                | Trouble::Neighbour(Role(_, Actor::CallMonitor))
         )
     }
 
@@ -79,7 +83,7 @@ const STATER: Role = Role("web", Actor::Stater);
 const GATEWAY: Role = Role("gateway", Actor::Gateway);
 const WORKER: Role = Role("worker", Actor::Hog);
 
-pub static SCENARIOS: [Scenario; 30] = [
+pub static SCENARIOS: [Scenario; 32] = [
     beside(
         "lock",
         "one lists a large directory in which the other creates files",
@@ -211,6 +215,23 @@ pub static SCENARIOS: [Scenario; 30] = [
         },
         expected: Some("hook-tax"),
     },
+    Scenario {
+        name: "volume",
+        about: "one fills a shared volume with its log and sleeps, and the other cannot save",
+        victim: Role("shop", Actor::OrderSaver),
+        trouble: Trouble::NeighbourVia {
+            neighbour: Role("logger", Actor::VolumeFiller),
+            daemon: Role("runtime", Actor::VolumeKeeper),
+        },
+        expected: Some("table-full"),
+    },
+    beside(
+        "hook",
+        "one attaches a slow BPF program to the other's system calls, and sleeps",
+        STATER,
+        Role("monitor", Actor::CallMonitor),
+        Some("hook-tax"),
+    ),
     beside(
         "pids",
         "one leaks threads until the user that both run as may have no more",

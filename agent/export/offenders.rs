@@ -39,6 +39,9 @@ pub struct Offender {
     pub victims: BTreeSet<Owner>,
     /// `None` where CPU time was not measured.
     pub cpu_ns: Option<u64>,
+    /// What kernel threads used on its behalf, outside its limit.
+    #[serde(default)]
+    pub deferred_cpu_ns: u64,
     /// The time from each pod's first CPU sample to its last, added up.
     pub active_ns: u64,
     /// Of its largest pod, page cache included.
@@ -80,6 +83,7 @@ impl Offender {
         add(&mut self.denials, other.denials);
         add(&mut self.lost_ns, other.lost_ns);
         add(&mut self.episodes, other.episodes);
+        add(&mut self.deferred_cpu_ns, other.deferred_cpu_ns);
         self.victims.extend(other.victims);
         if let Some(ns) = other.cpu_ns {
             add(self.cpu_ns.get_or_insert(0), ns);
@@ -223,6 +227,9 @@ impl Books {
                     .iter()
                     .filter_map(|&id| profile.cpu_ns(id))
                     .reduce(u64::saturating_add),
+                deferred_cpu_ns: total(
+                    members.iter().filter_map(|&id| profile.counter(id, counter::CPU_DEFERRED_NS)),
+                ),
                 active_ns: total(slices.iter().map(|it| it.duration_ns)),
                 memory_bytes: leaves.filter_map(memory).reduce(u64::saturating_add),
                 ..Offender::default()

@@ -38,7 +38,7 @@ impl Standing {
             (Mitigation, _) => Standing::Own,
             // At a limit of its own.
             (Throttle | Reclaim | Eviction | Disk | Network, _) => Standing::Wrong,
-            (Lock | FileLock, _) if is_own => Standing::Remark,
+            (Lock | FileLock, _) | (_, Detail::Hook(Hook::Seccomp)) if is_own => Standing::Remark,
             _ if is_own => Standing::Own,
             // It may well be the victim's own threads.
             (Ipi, _) if culprit.is_none() => Standing::Remark,

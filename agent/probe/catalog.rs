@@ -141,11 +141,10 @@ pub const fn about(probe: Probe) -> About {
                 About {
                     gives: "CPU time and its flamegraph",
                     takes: "allow perf events",
-                    counts: &[(
-                        While::Running,
-                        Exact,
-                        &[CPU_USER_NS, CPU_KERNEL_NS, CPU_IN_WAITS_NS],
-                    )],
+                    counts: &[
+                        (While::Running, Exact, &[CPU_USER_NS, CPU_KERNEL_NS, CPU_IN_WAITS_NS]),
+                        (While::Running, Estimate, &[CPU_UNSAMPLED_NS, CPU_DEFERRED_NS]),
+                    ],
                     feature: 0,
                     hook_sets: &[HookSet::new(Tier::Tracepoint, Mode::PerfEvent, &[CPU_SAMPLER])],
                 }
@@ -481,7 +480,7 @@ pub const fn about(probe: Probe) -> About {
         Probe::Network => {
             const {
                 About {
-                    gives: "waits in queues of packets, their drops, and time in firewall rules",
+                    gives: "waits in queues of packets, their drops, and the names of firewall chains",
                     takes: "a kernel with the net tracepoints",
                     counts: &[(While::Awake, Estimate, &[NETWORK_SERVICE_NS])],
                     feature: feature::FEATURE_PACKETS.0,
@@ -533,6 +532,18 @@ pub const fn about(probe: Probe) -> About {
                         ],
                         ..HookSet::traced(&[PROCESS_CENSUS, FILE_CENSUS])
                     }],
+                }
+            }
+        }
+        Probe::Space => {
+            const {
+                About {
+                    gives: "full filesystems and who filled them",
+                    takes: "a kernel with the sys_exit tracepoint",
+                    counts: &[],
+                    feature: feature::FEATURE_SPACE.0,
+                    hook_sets: &[HookSet::traced(&["call_ended", PROCESS_CENSUS, FILE_CENSUS])
+                        .resting_on(&[PROCESS_CENSUS, FILE_CENSUS])],
                 }
             }
         }

@@ -11,8 +11,8 @@ use crate::profile::{Channel, DeviceNumber, LockKind, Softirq};
 use crate::raw::*;
 
 const _: () = assert!(party_layout::HIERARCHY_SHIFT.0 == CgroupId::HIERARCHY_SHIFT);
-const _: () = assert!(types::table::TABLE_SNAT_PORTS.0 == crate::profile::Table::SnatPorts as u32);
-const _: () = assert!(types::sign::SIGN_TIME_OUT.0 == Sign::TimeOut as u32);
+const _: () = assert!(types::table::TABLE_PTYS.0 == crate::profile::Table::Ptys as u32);
+const _: () = assert!(types::sign::SIGN_SKIPPED.0 == Sign::Skipped as u32);
 const _: () = assert!(types::passage::PASSAGE_STARVED.0 == Passage::Starved as u32);
 const _: () = assert!(types::part::PART_STARVED.0 == Meanwhile::Starved as u32);
 const _: () = assert!(types::channel::CHANNEL_FUTEX.0 == Channel::Futex as u32);
@@ -249,7 +249,9 @@ impl Key {
             }
             kind::KIND_PACKET_SENT => Event::PacketSent,
             kind::KIND_RULES_SENT => Event::RulesSent { network: detail },
-            kind::KIND_RESPONSE
+            kind::KIND_LOADED if is_whole => Event::Loaded { program: NonZeroU32::new(detail) },
+            kind::KIND_LOADED
+            | kind::KIND_RESPONSE
             | kind::KIND_QUEUE_DROP
             | kind::KIND_THREAD
             | kind::KIND_LATENCY
@@ -333,6 +335,7 @@ impl Key {
                 Scope::Peer { network: (self.culprit >> 32) as u32, group: self.culprit as u32 }
             }
             types::scope::SCOPE_PORT => Scope::Port(self.culprit as u16),
+            types::scope::SCOPE_FILESYSTEM => Scope::Filesystem(DeviceNumber(self.culprit as u32)),
             _ => Scope::Host,
         }
     }

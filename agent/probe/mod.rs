@@ -20,4 +20,4 @@ mod skeleton;
 pub mod tracefs;
 pub mod trial;
 
-pub use skeleton::types;
+pub use skeleton::{Plain, types};

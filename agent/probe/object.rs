@@ -148,6 +148,13 @@ impl Object {
         found.with_context(|| format!("the program {name} is not loaded"))
     }
 
+    pub fn program_ids(&self) -> BTreeSet<u32> {
+        self.parts
+            .programs()
+            .filter_map(|it| libbpf_rs::Program::id_from_fd(it.as_fd()).ok())
+            .collect()
+    }
+
     /// By name: what each program has counted of itself in all readings so far.
     pub fn program_costs(&self) -> BTreeMap<String, ProgramCost> {
         let mut costs = BTreeMap::<String, ProgramCost>::new();

@@ -39,3 +39,5 @@ unsafe impl Plain for types::counted_process {}
 unsafe impl Plain for types::counted_file {}
 // SAFETY: integers only.
 unsafe impl Plain for types::program_cost {}
+// SAFETY: integers only.
+unsafe impl Plain for types::held_file {}

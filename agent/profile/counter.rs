@@ -5,6 +5,11 @@ pub const CPU_KERNEL_NS: &str = "cpu_kernel_ns";
 /// The part of the kernel time that lies inside timed waits: spinning for a lock, and reclaim.
 pub const CPU_IN_WAITS_NS: &str = "cpu_in_waits_ns";
 
+/// The part of the kernel time in which the kernel let no sample be taken.
+pub const CPU_UNSAMPLED_NS: &str = "cpu_unsampled_ns";
+/// CPU time of kernel threads on its behalf. It is no part of its own, and outside its limit.
+pub const CPU_DEFERRED_NS: &str = "cpu_deferred_ns";
+
 /// How often its threads went to sleep, and their CPU time. Both leave out a thread's last second.
 pub const BURSTS: &str = "bursts";
 pub const BURSTS_NS: &str = "bursts_ns";

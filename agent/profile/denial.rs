@@ -29,6 +29,9 @@ pub struct Refusal {
     pub basis: Basis,
     /// The name and PID of a process that was killed.
     pub killed: Option<(Arc<str>, u32)>,
+    /// The file or directory in which the culprit has most of what it holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub object: Option<Arc<str>>,
 }
 
 /// Who live under one limit.
@@ -41,6 +44,8 @@ pub enum Sharers {
     Network(u32),
     /// Those who send to it, by its name.
     Queue(Arc<str>),
+    /// A filesystem's mount point.
+    Mount(Arc<str>),
 }
 
 /// In the limit's unit, and `None` where not measured. The largest wins on merge.
@@ -53,6 +58,22 @@ pub struct Figures {
     pub held: Option<u64>,
     /// Before a kill, within a minute. Otherwise since the table was first nearly full.
     pub grew: Option<u64>,
+    /// By nobody who was seen to take it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unowned: Option<u64>,
+    /// The soonest wins on merge.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forecast: Option<Forecast>,
+}
+
+/// Where a filesystem's steady growth leads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Forecast {
+    pub seconds: u64,
+    /// It is the time until the kubelet evicts pods, and not until it is full.
+    pub evicts: bool,
+    /// The culprit's part of the growth.
+    pub percent: u8,
 }
 
 /// How full a table is.
@@ -79,6 +100,8 @@ impl Figures {
             capacity: self.capacity.max(other.capacity),
             held: self.held.max(other.held),
             grew: self.grew.max(other.grew),
+            unowned: self.unowned.max(other.unowned),
+            forecast: self.forecast.into_iter().chain(other.forecast).min(),
         };
     }
 }

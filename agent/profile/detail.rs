@@ -60,6 +60,7 @@ pub enum Detail {
         chain: Option<Chain>,
         in_replies: bool,
     },
+    Hook(Hook),
     Softirq(Softirq),
     CrossCpuCalls,
     /// The way into their handlers and back, which no hook can time.
@@ -308,6 +309,34 @@ pub enum Delay {
     Starved,
 }
 
+/// Code that was put on a workload's way through the kernel.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Hook {
+    /// With its name and where it is attached, as far as each is known.
+    Bpf {
+        name: Option<Arc<str>>,
+        place: Option<Arc<str>>,
+    },
+    Kprof,
+    Audit,
+    Seccomp,
+}
+
+impl Display for Hook {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        match self {
+            Hook::Bpf { name: None, .. } => out.write_str("BPF programs that kprof cannot list"),
+            Hook::Bpf { name: Some(name), place } => {
+                write!(out, "the BPF program {name}")?;
+                place.iter().try_for_each(|place| write!(out, " on {place}"))
+            }
+            Hook::Kprof => out.write_str("kprof's own probes"),
+            Hook::Audit => out.write_str("audit rules"),
+            Hook::Seccomp => out.write_str("its seccomp filter"),
+        }
+    }
+}
+
 /// Of nftables.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Chain {
@@ -346,6 +375,7 @@ impl Detail {
             | Detail::Writeback { device, .. } => Some(device.to_string()),
             Detail::Packets { place, .. } => Some(place.to_string()),
             Detail::Rules { chain, .. } => chain.as_ref().map(|it| it.name.to_string()),
+            Detail::Hook(hook) => Some(hook.to_string()),
             Detail::Daemon(_)
             | Detail::Spinning(_)
             | Detail::RunQueue(_)
@@ -461,6 +491,7 @@ impl Display for Detail {
                     if *in_replies { ", on its replies" } else { "" }
                 );
             }
+            Detail::Hook(hook) => return hook.fmt(out),
             Detail::Softirq(vector) => return write!(out, "{} softirq", words(vector)),
             Detail::CrossCpuCalls => "cross-CPU calls",
             Detail::TakingInterrupts => "taking interrupts (estimate)",

@@ -35,7 +35,7 @@ mod verdict;
 pub use builder::Builder;
 pub use counts::{Count, Measure};
 pub use coverage::Coverage;
-pub use denial::{Denial, Figures, Level, Refusal, Sharers};
+pub use denial::{Denial, Figures, Forecast, Level, Refusal, Sharers};
 pub use detail::*;
 pub use device::{Device, DeviceNumber, IoLimit};
 pub use episode::{Culprit, Episode, Harm, Topic};

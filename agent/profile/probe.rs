@@ -34,6 +34,7 @@ pub enum Probe {
     Daemon,
     Network,
     Tables,
+    Space,
     Softirq,
     Ipi,
     Counters,

@@ -128,6 +128,7 @@ impl Cause {
                 Detail::Spinning(_)
                     | Detail::Eviction { on_cpu: true, .. }
                     | Detail::Rules { in_replies: false, .. }
+                    | Detail::Hook(_)
             )
     }
 

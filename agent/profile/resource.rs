@@ -161,7 +161,7 @@ impl Resource {
                 row(16, "network", Probe::Network, "waiting for queued packets", ["#6699cc"; 2])
             }
             Resource::Hooks => {
-                row(17, "hooks", Probe::Network, "running firewall rules", ["#997700", "#c9a227"])
+                row(17, "hooks", Probe::Cpu, "running others' hooks", ["#997700", "#c9a227"])
             }
             Resource::Other => {
                 row(0, "other", Probe::Sched, "blocked in the kernel", ["#a5acb8", "#5d6673"])

@@ -38,6 +38,12 @@ pub enum Table {
     ListenQueue,
     Ports,
     SnatPorts,
+    DiskSpace,
+    Inodes,
+    DiskQuota,
+    PipePages,
+    BpfJit,
+    Ptys,
 }
 
 /// One bound on a table. Profile files store the names, so none is ever renamed.
@@ -67,6 +73,12 @@ pub enum Limit {
     ListenQueue,
     Ports,
     SnatPorts,
+    DiskSpace,
+    Inodes,
+    DiskQuota,
+    PipePages,
+    BpfJit,
+    Ptys,
 }
 
 pub struct AboutLimit {
@@ -84,6 +96,10 @@ pub struct AboutLimit {
 impl Table {
     pub fn name(self) -> &'static str {
         self.into()
+    }
+
+    pub fn is_of_a_filesystem(self) -> bool {
+        matches!(self, Table::DiskSpace | Table::Inodes | Table::DiskQuota)
     }
 
     /// Ends the stacks of this table in the `denied` and `growth` views.
@@ -209,6 +225,48 @@ impl Limit {
                 "connections that take seconds, or time out",
                 REUSE,
             ),
+            Limit::DiskSpace => (
+                Table::DiskSpace,
+                "filesystem size",
+                "of space",
+                "ENOSPC from write",
+                "a volume of its own, or a limit (ephemeral-storage, sizeLimit, log rotation)",
+            ),
+            Limit::Inodes => (
+                Table::Inodes,
+                "filesystem inodes",
+                "inodes",
+                "ENOSPC on making a file",
+                "a volume of its own, or a job that clears out its files",
+            ),
+            Limit::DiskQuota => (
+                Table::DiskQuota,
+                "disk quota",
+                "of its quota",
+                "EDQUOT or ENOSPC from write",
+                "less to keep",
+            ),
+            Limit::PipePages => (
+                Table::PipePages,
+                "fs.pipe-user-pages-soft",
+                "pages of pipes",
+                "pipes of 8 KiB in place of 64, and EPERM from F_SETPIPE_SZ",
+                OWN_USER,
+            ),
+            Limit::BpfJit => (
+                Table::BpfJit,
+                "net.core.bpf_jit_limit",
+                "of compiled BPF",
+                "errno 524 from seccomp, so that containers do not start",
+                "fewer or smaller filters",
+            ),
+            Limit::Ptys => (
+                Table::Ptys,
+                "kernel.pty.max",
+                "terminals",
+                "ENOSPC from /dev/ptmx, so that exec -t and ssh fail",
+                "a devpts mount with max=",
+            ),
         };
         AboutLimit { table, setting, entries, symptom, containment }
     }
@@ -220,7 +278,9 @@ impl Limit {
     /// A number of its entries, for people.
     pub fn amount(self, value: u64) -> String {
         match self {
-            Limit::Memory | Limit::TcpMemory => text::bytes(value),
+            Limit::Memory | Limit::TcpMemory | Limit::DiskSpace | Limit::BpfJit => {
+                text::bytes(value)
+            }
             _ => text::count(value),
         }
     }

@@ -241,6 +241,10 @@ pub enum Event {
     RulesSent {
         network: u32,
     },
+    /// It loaded this BPF program, or with `None` an audit rule.
+    Loaded {
+        program: Option<NonZeroU32>,
+    },
 }
 
 impl Event {
@@ -330,6 +334,7 @@ impl Event {
             | Event::QueueDrop { .. }
             | Event::PacketSent
             | Event::RulesSent { .. }
+            | Event::Loaded { .. }
             | Event::Acquired { .. }
             | Event::FileLockHeld { .. } => None,
         };

@@ -4,6 +4,7 @@ mod daemon;
 mod event;
 mod memory;
 mod network;
+mod programs;
 mod signals;
 mod storage;
 mod tables;
@@ -21,6 +22,7 @@ pub use daemon::*;
 pub use event::*;
 pub use memory::*;
 pub use network::*;
+pub use programs::*;
 pub use signals::*;
 pub use storage::*;
 pub use tables::*;
@@ -49,6 +51,11 @@ pub struct Window {
     pub chains: Vec<LongChain>,
     /// kprof may not list them.
     pub chains_are_hidden: bool,
+    /// Those that samples met, and those that hide from samples.
+    pub programs: Vec<Program>,
+    /// The one workload that was seen to load audit rules.
+    pub auditor: Option<CgroupId>,
+    pub own_cgroup: Option<CgroupId>,
     pub sample_period_ns: u64,
     /// What an empty cross-CPU call costs its receiver in all. It is measured in a storm of them.
     pub interrupt_ns: Option<u64>,
@@ -166,6 +173,12 @@ impl Stack {
 }
 
 impl RawSlice {
+    /// Samples that the kernel did not let kprof take. Timers run late now and then on any host.
+    pub fn skipped_samples(&self) -> u64 {
+        let skips = self.signals.sightings.iter().filter(|it| it.sign == Sign::Skipped);
+        Some(skips.map(|it| it.amount).sum()).filter(|&it| it >= 4).unwrap_or(0)
+    }
+
     /// With repeats.
     pub fn cgroups(&self) -> impl Iterator<Item = CgroupId> {
         let entries = self.entries.iter().map(|it| (it.cgroup, it.event.other_side()));

@@ -71,6 +71,7 @@ pub enum Sign {
     Backlog,
     Overflow,
     TimeOut,
+    Skipped,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

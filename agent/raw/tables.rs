@@ -1,9 +1,11 @@
 //! How full the shared tables are, and who holds them.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::CgroupId;
-use crate::profile::{Level, Limit};
+use crate::profile::{DeviceNumber, Level, Limit};
 
 /// Who share one limit. Namespaces go by their inode numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -22,6 +24,7 @@ pub enum Scope {
     },
     /// Those who connect to a server's.
     Port(u16),
+    Filesystem(DeviceNumber),
 }
 
 /// A table that is nearly full, or that has refused someone.
@@ -34,6 +37,19 @@ pub struct Tight {
     pub holders: Vec<Holder>,
     /// They are scaled from a sample, or known only by their network namespace.
     pub inferred: bool,
+    #[serde(default)]
+    pub volume: Option<Volume>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Volume {
+    pub mount: Arc<str>,
+    /// Where each holder has most of its part.
+    pub objects: Vec<(CgroupId, Arc<str>)>,
+    /// Since the first census.
+    pub grew: u64,
+    /// Seconds until it is full at this rate, and whether the kubelet's line is what it reaches then.
+    pub deadline: Option<(u64, bool)>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

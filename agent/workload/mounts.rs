@@ -2,6 +2,7 @@
 
 use crate::profile::DeviceNumber;
 
+#[derive(Clone)]
 pub struct Mount {
     pub device: DeviceNumber,
     /// Whether it shows its filesystem from the root, as against a bind mount of a part.

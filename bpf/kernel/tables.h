@@ -12,6 +12,9 @@
 #define NR_INOTIFY_ADD_WATCH 254
 #define NR_IO_SETUP 206
 #define NR_KEYCTL 250
+#define CALLS_THAT_PIPE 22, 293
+// seccomp, prctl and setsockopt.
+#define CALLS_THAT_FILTER 317, 157, 54
 #else
 #define CALLS_THAT_FORK 220, 435
 #define CALLS_THAT_START_INOTIFY 26
@@ -20,10 +23,16 @@
 #define NR_INOTIFY_ADD_WATCH 27
 #define NR_IO_SETUP 0
 #define NR_KEYCTL 219
+#define CALLS_THAT_PIPE 59
+#define CALLS_THAT_FILTER 277, 167, 208
 #endif
 
 #define KEYCTL_JOIN_SESSION_KEYRING 1
 #define RLIMIT_NPROC 6
+#define F_SETPIPE_SZ 1031
+#define USUAL_PIPE_PAGES 16
+#define PIPE_PRIVILEGES (1 << 21 | 1 << 24) // CAP_SYS_ADMIN and CAP_SYS_RESOURCE
+#define PTMX_DEVICE (5 << MINOR_BITS | 2)
 #define MOST_PIDS (4 << 20) // a larger pids.max means none
 #define PIDCG_FORKFAIL 1
 #define ANON_INODE_MAGIC 0x09041934
@@ -75,6 +84,7 @@ struct user_namespace {
     struct ns_common ns;
     struct ucounts *ucounts;
     long ucount_max[1];
+    int level;
 };
 
 struct assoc_array {
@@ -89,13 +99,26 @@ struct key___kernel {
 
 struct user_struct {
     atomic_t processes; // before 5.14
+    atomic_long_t pipe_bufs;
+    kuid_t uid;
 };
+
+struct pipe_inode_info {
+    unsigned int ring_size;
+    unsigned int nr_accounted;
+    struct user_struct *user;
+};
+
+typedef struct {
+} kernel_cap_t;
 
 struct cred {
     kuid_t uid;
     struct user_struct *user;
     struct ucounts *ucounts;
     struct key___kernel *session_keyring;
+    struct user_namespace *user_ns;
+    kernel_cap_t cap_effective;
 };
 
 struct kioctx {
@@ -212,6 +235,12 @@ static __always_inline u64 processes_of_user(struct task_struct *task) {
     if (!bpf_core_enum_value_exists(enum ucount_type, UCOUNT_RLIMIT_NPROC))
         return 0;
     return count_of_user(counts, bpf_core_enum_value(enum ucount_type, UCOUNT_RLIMIT_NPROC));
+}
+
+static __always_inline bool is_bound_by_pipe_limit(const struct cred *credentials) {
+    u64 capabilities =
+        read_word((u64)credentials + bpf_core_field_offset(credentials->cap_effective));
+    return BPF_CORE_READ(credentials, user_ns, level) || !(capabilities & PIPE_PRIVILEGES);
 }
 
 // As the current task's namespace numbers it.

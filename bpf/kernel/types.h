@@ -50,17 +50,22 @@ typedef _Bool bool;
 #define BTRFS_MAGIC 0x9123683e
 #define EXT4_MAGIC 0xef53
 #define XFS_MAGIC 0x58465342
+#define TMPFS_MAGIC 0x01021994
 #define NR_IO_URING_ENTER 426
 
 #define FILE_TYPE 0170000
 #define REGULAR_FILE 0100000
 #define SOCKET_FILE 0140000
+#define PIPE_FILE 0010000
+#define CHARACTER_FILE 0020000
 
+#define EPERM 1
 #define EAGAIN 11
 #define ENFILE 23
 #define EMFILE 24
 #define ENOSPC 28
 #define EDQUOT 122
+#define ENOTSUPP 524
 
 #define MICROSECOND 1000ULL
 #define MILLISECOND 1000000ULL
@@ -180,7 +185,16 @@ struct cgroup_root {
     int hierarchy_id;
 };
 
+struct work_struct {};
+
+struct rcu_work {};
+
+struct cgroup_bpf {
+    struct work_struct release_work;
+};
+
 struct cgroup {
+    struct cgroup_bpf bpf;
     struct kernfs_node *kn;
     struct cgroup_root *root;
 };
@@ -188,6 +202,8 @@ struct cgroup {
 struct cgroup_subsys_state {
     struct cgroup *cgroup;
     struct cgroup_subsys_state *parent;
+    struct work_struct destroy_work;
+    struct rcu_work destroy_rwork;
 };
 
 struct css_set {
@@ -332,6 +348,7 @@ struct mm_struct {
 struct super_block {
     u32 s_dev;
     unsigned long s_magic;
+    unsigned long s_flags;
 };
 
 struct inode {
@@ -343,6 +360,12 @@ struct inode {
         void *first;
     } i_dentry;
     s64 i_size;
+    u64 i_blocks;
+    unsigned long i_ino;
+    u32 i_generation;
+    unsigned int i_nlink;
+    struct list_head i_sb_list;
+    struct address_space *i_mapping;
     struct rw_semaphore i_rwsem;
 };
 
@@ -360,6 +383,7 @@ struct xa_node {
 struct address_space {
     struct inode *host;
     struct xarray i_pages;
+    unsigned long nrpages;
 };
 
 struct folio {
@@ -465,11 +489,16 @@ struct path {
 
 struct fs_struct {
     struct path root;
+    struct path pwd;
 };
 
 struct file {
     struct path f_path;
     struct inode *f_inode;
+    struct address_space *f_mapping;
+    unsigned int f_mode;
+    unsigned int f_flags;
+    s64 f_pos;
     void *private_data;
 };
 
@@ -480,6 +509,7 @@ struct fdtable {
 
 struct files_struct {
     struct fdtable *fdt;
+    unsigned int next_fd;
 };
 
 struct kmem_cache {
@@ -542,8 +572,13 @@ struct __call_single_data {
     struct __call_single_node node;
 };
 
+struct task_io_accounting {
+    u64 wchar;
+};
+
 struct seccomp {
     int mode;
+    struct seccomp_filter *filter;
 };
 
 struct sigset {
@@ -618,6 +653,7 @@ struct task_struct {
     struct files_struct *files;
     struct css_set *cgroups;
     struct seccomp seccomp;
+    struct task_io_accounting ioac;
     struct sigpending pending;
     struct signal_struct *signal;
 };

@@ -3,6 +3,7 @@
 mod compute;
 mod files;
 pub mod jobs;
+mod leavings;
 mod links;
 mod logging;
 mod memory;
@@ -79,6 +80,10 @@ pub enum Actor {
     Caller,
     PortHoarder,
     RuleLoader,
+    VolumeKeeper,
+    OrderSaver,
+    VolumeFiller,
+    CallMonitor,
 }
 
 impl Actor {
@@ -86,8 +91,13 @@ impl Actor {
         // Or reports would take it for the profiler.
         rustix::thread::set_name(c"kprof-actor")?;
         // Before any thread starts: a process with threads cannot leave its mount namespace.
-        if matches!(self, Actor::Mounter | Actor::TreeMounter | Actor::UdpFlooder) {
+        if matches!(
+            self,
+            Actor::Mounter | Actor::TreeMounter | Actor::UdpFlooder | Actor::VolumeKeeper
+        ) {
             mounts::leave_namespace().context("cannot make a mount namespace")?;
+        } else if matches!(self, Actor::OrderSaver | Actor::VolumeFiller) {
+            leavings::join_keeper(directory).context("cannot reach the volume")?;
         }
         let mut requests = Signals::new([SIGUSR1])?;
         std::thread::spawn(move || requests.forever().for_each(|_| report()));
@@ -145,6 +155,10 @@ impl Actor {
             Actor::Caller => links::caller(),
             Actor::PortHoarder => links::port_hoarder(),
             Actor::RuleLoader => links::rule_loader(),
+            Actor::VolumeKeeper => leavings::volume_keeper(),
+            Actor::OrderSaver => leavings::order_saver(),
+            Actor::VolumeFiller => leavings::volume_filler(),
+            Actor::CallMonitor => leavings::call_monitor(),
             Actor::ThreadLeaker => sharing::thread_leaker(),
         }
         .with_context(|| format!("{self:?} failed"))

@@ -8,6 +8,7 @@ mod corpus;
 mod faults;
 mod guests;
 mod kubectl;
+mod leavings;
 mod memory;
 mod mitigations;
 mod nested;

@@ -47,11 +47,13 @@ pub fn book(books: &mut Books, memory: &Memory, slice: &RawSlice) {
             capacity: size,
             held: user.map(|it| it.peak),
             grew: user.map(|it| memory.growth(it)),
+            ..Figures::default()
         };
         let named = slice.memory.killed.iter().find(|(it, _)| *it == pid);
         let process = named.map_or("[unknown]".into(), |(_, name)| name.clone());
         books.add_bare(&View::Denied, (victim, culprit), Table::Memory, process.clone(), count);
         let refusal = Refusal {
+            object: None,
             victim: Some(victim),
             culprit,
             limit: Limit::Memory,

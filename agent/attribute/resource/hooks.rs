@@ -1,4 +1,5 @@
-//! `hooks`: CPU samples in a long chain of firewall rules, laid on who loaded it.
+//! `hooks`: CPU samples in a long chain of firewall rules, laid on who loaded it. `programs.rs` has
+//! the other kinds.
 
 use crate::attribute::books::{Books, Charge};
 use crate::attribute::pools::Pool;

@@ -15,6 +15,7 @@ mod mitigation;
 mod network;
 mod other;
 mod page_cache;
+pub mod programs;
 pub mod reclaim;
 mod softirq;
 mod spinning;

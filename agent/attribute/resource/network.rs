@@ -126,8 +126,12 @@ fn book_drops(
     let Some(&(Some(heaviest), _)) = shares.iter().max_by_key(|it| it.1) else { return };
     let Some(victim) = named(entry.cgroup).and_then(|it| books.victim(it)) else { return };
     let limit = if table == Table::SocketBuffer { Limit::SocketBuffer } else { Limit::PacketQueue };
-    let verdict =
-        Verdict { culprit: named(heaviest), basis: Basis::Inferred, figures: Figures::default() };
+    let verdict = Verdict {
+        culprit: named(heaviest),
+        basis: Basis::Inferred,
+        figures: Figures::default(),
+        object: None,
+    };
     let culprit =
         denials::add(books, Some(victim), (limit, Sharers::Queue(place)), verdict, entry.count);
     books.add_marked(&View::Denied, (victim, culprit), table, &sending(entry.cgroup), entry.count);

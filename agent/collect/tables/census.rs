@@ -31,6 +31,18 @@ pub fn find_lock_holders(attached: &mut Attached) {
     each_file(attached, 0, |_| {});
 }
 
+/// Has the kernel side follow each file that is open for writing, and bring all up to date.
+pub fn find_written_files(attached: &mut Attached) {
+    each_file(attached, file_kind::FILE_WRITTEN.0, |_| {});
+}
+
+/// Each open BPF program's id, who has it open, and the hook that it is attached to by that file.
+pub fn each_program(attached: &mut Attached, mut take: impl FnMut(u32, CgroupId, &str)) {
+    each_file(attached, file_kind::FILE_PROGRAM.0, |file| {
+        take(file.program, CgroupId(file.party), &crate::text::from_kernel(&file.hook))
+    });
+}
+
 /// Each file once, however many descriptors share it. Returns whether that was all of them.
 fn each_file(attached: &mut Attached, kinds: u32, mut take: impl FnMut(counted_file)) -> bool {
     attached.object.update_control(|control| control.counted_files = kinds);
@@ -49,6 +61,14 @@ impl Census {
         let pass = |link| read_pass(link, MAX_PROCESSES, |_, process| processes.push(process)).ok();
         let is_whole = attached.link(PROCESS_CENSUS).and_then(pass).unwrap_or(false);
         Census { processes, is_incomplete: !is_whole }
+    }
+
+    /// The bytes of each chain of seccomp filters, with one workload that has it.
+    pub fn filters(&self) -> impl Iterator<Item = (CgroupId, u64)> {
+        let mut seen = FxHashSet::default();
+        let first =
+            self.processes.iter().filter(move |it| it.filter != 0 && seen.insert(it.filter));
+        first.map(|it| (CgroupId(it.party), it.filter_bytes))
     }
 
     pub fn networks(&self) -> BTreeMap<u32, Network> {
@@ -148,6 +168,10 @@ impl Census {
             };
             holdings.add(cgroup, held);
         }
+        if limit == Limit::BpfJit {
+            self.filters().for_each(|(cgroup, bytes)| holdings.add(cgroup, bytes));
+            holdings.inferred = true;
+        }
         if matches!(limit, Limit::KeyBytes | Limit::RootKeyBytes) {
             // A key's size is not read, so all of that user's count alike.
             let keys = super::keys::held_by(scope).unwrap_or(u64::MAX).max(1);
@@ -163,7 +187,13 @@ impl Census {
 
 fn files_that_hold(limit: Limit) -> u32 {
     match limit {
-        Limit::Files => u32::MAX,
+        Limit::Files => {
+            use file_kind as kind;
+            kind::FILE_OTHER.0 | kind::FILE_INOTIFY.0 | kind::FILE_SOCKET.0 | kind::FILE_PTY.0
+        }
+        Limit::PipePages => file_kind::FILE_PIPE.0,
+        Limit::Ptys => file_kind::FILE_PTY.0,
+        Limit::BpfJit => file_kind::FILE_PROGRAM.0,
         Limit::InotifyInstances | Limit::InotifyWatches => file_kind::FILE_INOTIFY.0,
         Limit::Conntrack
         | Limit::TcpMemory
@@ -178,6 +208,13 @@ fn held_by_file((limit, scope): Place, file: &counted_file) -> u64 {
     let is_inotify_of = |word| file.kind == file_kind::FILE_INOTIFY.0 && user_scope(word) == scope;
     match limit {
         Limit::Files => 1,
+        Limit::PipePages
+            if file.kind == file_kind::FILE_PIPE.0 && user_scope(file.instance_scope) == scope =>
+        {
+            file.amount
+        }
+        Limit::Ptys if file.kind == file_kind::FILE_PTY.0 => 1,
+        Limit::BpfJit if file.kind == file_kind::FILE_PROGRAM.0 && file.hook[0] == 0 => file.amount,
         Limit::InotifyInstances if is_inotify_of(file.instance_scope) => 1,
         Limit::InotifyWatches if is_inotify_of(file.watch_scope) => file.amount,
         Limit::TcpMemory if file.protocol == libc::IPPROTO_TCP as u32 => file.amount,

@@ -43,8 +43,17 @@ pub fn read(census: &Census) -> Readings {
         (Limit::ProcessIds, threads.map(|threads| threads + RESERVED_PIDS / 2)),
         (Limit::Files, number("fs.file-nr", 0)),
         (Limit::Aio, number("fs.aio-nr", 0)),
+        (Limit::BpfJit, Some(census.filters().map(|it| it.1).sum())),
     ] {
         readings.add(kind, Scope::Host, used, limit(kind));
+    }
+    // The reserve is for the host's own devpts.
+    let ptys = limit(Limit::Ptys).zip(number("kernel.pty.reserve", 0));
+    let ptys = ptys.map(|(most, reserve)| most.saturating_sub(reserve));
+    readings.add(Limit::Ptys, Scope::Host, number("kernel.pty.nr", 0), ptys);
+    let pipe_pages = limit(Limit::PipePages);
+    for fill in census.processes.iter().map(|it| it.pipe_pages).filter(|it| it.limit != 0) {
+        readings.add(Limit::PipePages, user_scope(fill.scope), Some(fill.used), pipe_pages);
     }
     for (uid, levels) in keys::users() {
         let limits = if uid == 0 {

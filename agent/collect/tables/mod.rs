@@ -16,7 +16,7 @@ use crate::probe::catalog::{CALL_RETURNS, PACKET_DROPS};
 use crate::profile::{Level, Limit, Probe, Table};
 use crate::raw::{CgroupId, Entry, Event, Holder, Scope, Tight};
 use crate::workload::Registry;
-pub use census::{Census, find_lock_holders};
+pub use census::{Census, each_program, find_lock_holders, find_written_files};
 use holdings::Holdings;
 use sockets::Listing;
 
@@ -85,7 +85,9 @@ impl Tables {
             return Vec::new();
         }
         let refused = entries.iter().filter_map(|entry| match entry.event {
-            Event::Refused { table, scope, .. } => Some((table, scope)),
+            Event::Refused { table, scope, .. } if !table.is_of_a_filesystem() => {
+                Some((table, scope))
+            }
             _ => None,
         });
         let refused: BTreeSet<(Table, Scope)> = refused.collect();
@@ -115,6 +117,7 @@ impl Tables {
             level: it.level,
             holders: it.holders.clone(),
             inferred: it.inferred,
+            volume: None,
         });
         tight.collect()
     }
@@ -141,8 +144,9 @@ impl Tables {
         levels.sort_by(|a, b| b.1.share().total_cmp(&a.1.share()));
         for (place @ (limit, scope), level) in levels {
             // A burst of forks is over before anyone looks.
-            let has_refused = limit == Limit::CgroupPids
-                && (refused.contains(&(Table::Pids, scope)) || counted.contains(&place));
+            // Filters that have leaked are in no gauge.
+            let has_refused = matches!(limit, Limit::CgroupPids | Limit::BpfJit)
+                && (refused.contains(&(limit.table(), scope)) || counted.contains(&place));
             if (level.is_nearly_full() || has_refused) && self.watched.len() < MAX_TIGHT {
                 let new = Watched {
                     level,

@@ -202,19 +202,26 @@ impl Judge {
         self.storms = detectors;
     }
 
-    /// One refusal is trouble, however brief.
+    /// One refusal is trouble, however brief, and so is a filesystem that will soon be full.
     fn note_refusal(
         &mut self,
         window: &Profile,
-        Denial { refusal, events, .. }: &Denial,
+        Denial { refusal, events, figures, .. }: &Denial,
         slice: Slice,
     ) {
         let path = |id: WorkloadId| &window.workload(id).identity.cgroup;
-        let Some(victim) = refusal.victim.filter(|_| *events > 0) else { return };
+        let victim = refusal.victim.filter(|_| *events > 0);
+        if victim.is_none() && figures.forecast.is_none() {
+            return;
+        }
         let culprit =
             refusal.culprit.map_or(Culprit::Unknown, |id| Culprit::Workload(path(id).clone()));
         if let Some(incident) = self.incident(Topic { culprit, harm: Harm::of_refusal(refusal) }) {
-            incident.extend(Some(path(victim)), Severity::Warning, &[(slice, *events as f64)]);
+            incident.extend(
+                victim.map(|it| &**path(it)),
+                Severity::Warning,
+                &[(slice, *events as f64 + 0.5)],
+            );
         }
     }
 

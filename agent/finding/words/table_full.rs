@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::brief::{self, Side};
 use super::command::{self, Change};
@@ -18,6 +19,7 @@ struct Shortage {
     refused: BTreeMap<WorkloadId, u64>,
     figures: Figures,
     inferred: u64,
+    object: Option<Arc<str>>,
 }
 
 type Key<'a> = (Limit, &'a Sharers, Option<WorkloadId>);
@@ -26,7 +28,9 @@ type Key<'a> = (Limit, &'a Sharers, Option<WorkloadId>);
 pub fn describe(profile: &Profile, denials: &[&Denial]) -> Option<Finding> {
     let refusals = |it: &Shortage| total(it.refused.values().copied());
     let worst = shortages(denials.iter().copied()).into_iter().max_by_key(|(_, it)| refusals(it));
-    worst.filter(|(_, it)| refusals(it) > 0).map(|(key, it)| in_words(profile, key, &it))
+    worst
+        .filter(|(_, it)| refusals(it) > 0 || it.figures.forecast.is_some())
+        .map(|(key, it)| in_words(profile, key, &it))
 }
 
 /// The tables that have refused nobody yet.
@@ -35,7 +39,9 @@ pub fn nearly_full(profile: &Profile) -> Vec<Finding> {
     let is_outdone = |(limit, sharers, culprit): Key| {
         all.iter().any(|(&(other, others, named), it)| {
             (other, others) == (limit, sharers)
-                && (!it.refused.is_empty() || (culprit.is_none() && named.is_some()))
+                && (!it.refused.is_empty()
+                    || it.figures.forecast.is_some()
+                    || (culprit.is_none() && named.is_some()))
         })
     };
     all.iter()
@@ -49,6 +55,9 @@ fn shortages<'a>(denials: impl Iterator<Item = &'a Denial>) -> BTreeMap<Key<'a>,
     for Denial { refusal, events, figures, .. } in denials {
         let shortage =
             shortages.entry((refusal.limit, &refusal.sharers, refusal.culprit)).or_default();
+        if figures.held >= shortage.figures.held {
+            shortage.object.clone_from(&refusal.object);
+        }
         shortage.figures.add(figures);
         if let Some(victim) = refusal.victim {
             let refused = shortage.refused.entry(victim).or_default();
@@ -75,13 +84,24 @@ fn in_words(profile: &Profile, (limit, sharers, culprit): Key, shortage: &Shorta
     let table = format!("{} {}{}", amount(figures.capacity), about.entries, whose(sharers));
     let holder = culprit.map(|id| blamed(profile, id, &View::Growth, None));
     let queue = if let Sharers::Queue(name) = sharers { Some(name) } else { None };
+    let mount = if let Sharers::Mount(point) = sharers { Some(point) } else { None };
+    let place = shortage.object.as_ref().map(|it| format!(", in {it}")).unwrap_or_default();
     let holding = match (&holder, figures.held) {
+        (Some(holder), _) if limit == Limit::DiskQuota => {
+            format!("{holder} is at its quota{}", whose(sharers))
+        }
+        (None, _) if figures.unowned.is_some() => {
+            format!(
+                "{} of the {table} were taken where kprof did not see it",
+                amount(figures.unowned)
+            )
+        }
         _ if queue.is_some() && figures.capacity.is_none() => {
             let holder = holder.as_deref().unwrap_or("traffic of no known workload");
             format!("{holder} fills {}", queue.map_or("", |it| it))
         }
         (Some(holder), Some(held)) => {
-            format!("{holder} holds {} of the {table}", limit.amount(held))
+            format!("{holder} holds {} of the {table}{place}", limit.amount(held))
         }
         (Some(holder), None) => format!("{holder} takes most of the {table}"),
         (None, _) => format!("no one known workload holds much of the {table}"),
@@ -91,6 +111,9 @@ fn in_words(profile: &Profile, (limit, sharers, culprit): Key, shortage: &Shorta
         .zip(figures.capacity)
         .map(|(used, capacity)| percent(Level { used, capacity }.share()));
     let summary = match victims[..] {
+        [] if let Some((mount, forecast)) = mount.zip(figures.forecast) => {
+            foretold(mount, limit, forecast, holder.as_deref()) + &place
+        }
         [] => format!("{} is {} full: {holding}", about.table.name(), share.unwrap_or_default()),
         [only] if Some(only) == culprit => {
             format!("{holding}, and was itself refused {}", times(events))
@@ -126,6 +149,11 @@ fn in_words(profile: &Profile, (limit, sharers, culprit): Key, shortage: &Shorta
             about.setting
         )
     }));
+    let unowned =
+        figures.unowned.filter(|&it| culprit.is_some() && it > figures.used.unwrap_or(0) / 10);
+    evidence.extend(
+        unowned.map(|it| format!("{} were taken before kprof began, or unseen", limit.amount(it))),
+    );
     let growth = culprit.zip(figures.grew.filter(|&grew| grew > 0));
     evidence.extend(growth.map(|(id, grew)| {
         format!("{} is still growing, by {} so far", name(profile, id), limit.amount(grew))
@@ -137,7 +165,7 @@ fn in_words(profile: &Profile, (limit, sharers, culprit): Key, shortage: &Shorta
     let mut finding = Finding {
         id: "table-full".into(),
         severity: match events {
-            0 => Severity::Info,
+            0 if figures.forecast.is_none() => Severity::Info,
             CRITICAL_REFUSALS.. if !is_alone => Severity::Critical,
             _ => Severity::Warning,
         },
@@ -146,6 +174,15 @@ fn in_words(profile: &Profile, (limit, sharers, culprit): Key, shortage: &Shorta
         summary,
         evidence,
         fix: match holder {
+            Some(holder) if mount.is_some() && !is_alone => {
+                format!(
+                    "Clear out what {holder} wrote, and give it {}; or {raise}.",
+                    about.containment
+                )
+            }
+            None if mount.is_some() => {
+                format!("See what is large there with du -x and lsof +L1, or {raise}.")
+            }
             Some(holder) if queue.is_some() => {
                 format!("Give {holder} {}; or {raise}.", about.containment)
             }
@@ -167,7 +204,7 @@ fn in_words(profile: &Profile, (limit, sharers, culprit): Key, shortage: &Shorta
         lost_ns: None,
         particulars: Particulars {
             table: Some(about.table),
-            object: Some(queue.map_or(about.setting, |it| it).into()),
+            object: Some(queue.or(mount).map_or(about.setting, |it| it).into()),
             denied: Some(events),
             ..Particulars::default()
         },
@@ -181,11 +218,28 @@ fn in_words(profile: &Profile, (limit, sharers, culprit): Key, shortage: &Shorta
                 }
             }
             (Limit::UserProcesses | Limit::TcpMemory | Limit::Ports | Limit::SnatPorts, _)
-            | (_, Sharers::Cgroup(_) | Sharers::Queue(_)) => {}
+            | (_, Sharers::Cgroup(_) | Sharers::Queue(_) | Sharers::Mount(_)) => {}
             _ => command::attach_sysctl(&mut finding, about.setting, from, to),
         }
     }
     finding
+}
+
+/// Such as `/var is full in about 20 minutes, and logger wrote 92% of the growth`.
+fn foretold(mount: &str, limit: Limit, forecast: Forecast, holder: Option<&str>) -> String {
+    let fate = match (forecast.evicts, limit) {
+        (true, _) => "makes the kubelet evict pods",
+        (_, Limit::Inodes) => "is out of inodes",
+        _ => "is full",
+    };
+    let time = match forecast.seconds {
+        seconds @ ..120 => format!("{} seconds", seconds.max(2)),
+        seconds => format!("{} minutes", (seconds + 30) / 60),
+    };
+    let who = holder.map_or("no one known workload wrote most".into(), |it| {
+        format!("{it} wrote {}%", forecast.percent)
+    });
+    format!("{mount} {fate} in about {time}, and {who} of the growth")
 }
 
 fn times(events: u64) -> String {
@@ -199,6 +253,7 @@ fn whose(sharers: &Sharers) -> String {
         Sharers::User(uid) => format!(" that user {uid} may have"),
         Sharers::Network(id) => format!(" that net:[{id}] may have"),
         Sharers::Queue(name) => format!(" that {name} may have"),
+        Sharers::Mount(point) => format!(" on {point}"),
     }
 }
 
@@ -208,6 +263,8 @@ fn raising(limit: Limit, sharers: &Sharers, capacity: u64) -> String {
         (_, Sharers::Cgroup(path)) => {
             format!("raise {setting} of {path}, for example to {doubled}")
         }
+        (Limit::DiskQuota, _) => "raise that quota".into(),
+        (_, Sharers::Mount(point)) => format!("make {point} larger"),
         (Limit::UserProcesses, _) => format!(
             "raise {setting}, for example with --ulimit nproc={doubled} or LimitNPROC={doubled}"
         ),

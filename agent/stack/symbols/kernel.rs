@@ -11,6 +11,7 @@ use lru::LruCache;
 use rustc_hash::FxBuildHasher;
 
 use crate::profile::{Frame, FrameKind};
+use crate::raw::OWN_PROGRAM;
 use crate::stack::perf::record::KernelCode;
 
 /// kallsyms gives no sizes, and nothing marks the end of a module or a BPF program.
@@ -158,7 +159,7 @@ impl Kernel {
         }
     }
 
-    /// Root first, without our own probes.
+    /// Root first. Our own probes are left out, or in a CPU sample are one frame.
     pub fn frames(&mut self, leaf_first: &[u64], is_cpu_sample: bool) -> Vec<Frame> {
         if self.kallsyms.symbols.is_empty() && !leaf_first.is_empty() {
             return vec![Frame { named: false, ..Frame::new("[kernel]", FrameKind::Kernel) }];
@@ -178,6 +179,7 @@ impl Kernel {
             !frame.named || PLUMBING.iter().any(|prefix| frame.name.starts_with(prefix))
         };
         while frames.pop_if(is_plumbing).is_some() {}
+        frames.extend(is_cpu_sample.then(|| Frame::new(OWN_PROGRAM, FrameKind::Kernel)));
         frames
     }
 
@@ -240,7 +242,7 @@ mod tests {
         let kernel = &mut Kernel::with(Kallsyms::parse(KALLSYMS));
         let hooked = |program| [program, 0x1310, 0x1210, 0x1110, 0x1010];
         assert_eq!(names(kernel, &hooked(0x6010), false), "vfs_read;lock.isra.0");
-        assert_eq!(names(kernel, &hooked(0x6010), true), "vfs_read;lock.isra.0");
+        assert_eq!(names(kernel, &hooked(0x6010), true), "vfs_read;lock.isra.0;[kprof]");
         assert!(names(kernel, &hooked(0x7010), true).ends_with("run2;bpf_prog_bbbb_theirs"));
     }
 

@@ -130,7 +130,7 @@ macro_rules! judge {
     };
 }
 
-judge!(incident: lock, fadvise, dentry, crowding, quota, file_lock, daemon, network, ports, rules, pids, rtnl, mount, softirq, ipi, sandboxed, stalled);
+judge!(incident: lock, fadvise, dentry, crowding, quota, file_lock, daemon, network, ports, rules, volume, hook, pids, rtnl, mount, softirq, ipi, sandboxed, stalled);
 judge!(control: lock_fixed, fadvise_fixed, path_search, quiet);
 judge!(needs_a_guest:
     #[ignore = "runs in a guest: it needs memory pressure"] reclaim,
