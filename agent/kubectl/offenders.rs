@@ -130,6 +130,7 @@ fn write(answer: &Answer, out: &mut dyn Write) -> Result<()> {
             ">WARNINGS",
             ">ON NODES",
             ">CPU",
+            ">DEFERRED",
             ">REQUEST",
             ">LIMIT",
             ">MEMORY",
@@ -142,7 +143,7 @@ fn write(answer: &Answer, out: &mut dyn Write) -> Result<()> {
         }
         writeln!(
             out,
-            "CPU is the average of a pod, and memory that of the largest. - is not known."
+            "CPU is the average of a pod, and memory that of the largest. Deferred is kernel work outside its limit. - is not known."
         )?;
     }
     let unknown = answer.offenders.iter().filter(|it| it.total.owner.namespace.is_some());
@@ -197,6 +198,7 @@ impl Row {
             Some(count(total.episodes)),
             Some(format!("{} of {}", self.nodes_hurt.len(), self.nodes)),
             self.cpu_used.map(cores),
+            Some(Some(total.deferred_cpu_ns).filter(|&it| it > 0).map(duration).unwrap_or_default()),
             reserved(&|it| it.cpu_request.map(cores)),
             reserved(&|it| it.cpu_limit.map(cores)),
             total.memory_bytes.map(bytes),

@@ -36,7 +36,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "The packets of {{ $labels.victim }} are held up in {{ $labels.object }} on {{ $labels.instance }}"
+          summary: "{{ $labels.victim }} is held up in {{ $labels.object }} on {{ $labels.instance }}"
           description: 'The culprit is {{ or $labels.culprit "not known" }}.'
 
       - alert: KprofSharedDaemon
@@ -95,8 +95,17 @@ groups:
           description: 'The culprit is {{ or $labels.culprit_name "not known" }}. The agent''s report has the fix.'
           particulars: *particulars
 
+      - alert: KprofFilesystemFilling
+        expr: max by (instance, culprit, table, object) (kprof_finding_info{table=~"disk-space|inodes", victim=""})
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.object }} on {{ $labels.instance }} runs out of {{ $labels.table }} within the hour"
+          description: 'The culprit is {{ or $labels.culprit "not known" }}. The agent''s report has the file.'
+
       - alert: KprofTableNearlyFull
-        expr: kprof_table_used / kprof_table_limit > 0.8
+        expr: kprof_table_used{table!~"disk-space|inodes"} / kprof_table_limit > 0.8
         for: 5m
         labels:
           severity: info

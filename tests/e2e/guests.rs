@@ -197,6 +197,15 @@ mod matrix {
 
     #[test]
     #[ignore = "make test-kernels"]
+    fn what_is_left_behind() {
+        run_in_guest(
+            &["6.1"],
+            &["terminals_and_compiled", "audit_rules_are", "who_filled_a_volume"],
+        );
+    }
+
+    #[test]
+    #[ignore = "make test-kernels"]
     fn sched_ext() {
         run_in_guest(&["newest"], &["under_sched_ext"]);
     }

@@ -161,5 +161,20 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, victim: /shop, culprit: /backup, object: eth0}
             exp_annotations:
-              summary: The packets of /shop are held up in eth0 on a
+              summary: /shop is held up in eth0 on a
               description: The culprit is /backup.
+  - name: a filesystem alerts by its rate, and not by its level
+    interval: 1m
+    input_series:
+      - {series: 'kprof_table_used{instance="a", table="disk-space", setting="filesystem size"}', values: 85x10}
+      - {series: 'kprof_table_limit{instance="a", table="disk-space", setting="filesystem size"}', values: 100x10}
+      - {series: 'kprof_finding_info{instance="a", id="table-full", table="disk-space", culprit="/logger", object="/var"}', values: 1x10}
+    alert_rule_test:
+      - {alertname: KprofTableNearlyFull, eval_time: 9m, exp_alerts: []}
+      - alertname: KprofFilesystemFilling
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, table: disk-space, culprit: /logger, object: /var}
+            exp_annotations:
+              summary: /var on a runs out of disk-space within the hour
+              description: The culprit is /logger. The agent's report has the file.
