@@ -80,7 +80,7 @@ PROGRAM("perf_event", cpu_sample, struct overflow_context *, ctx) {
         cpu->spin_lock = 0;
         cpu->in_softirq = cpu->in_ipi = false;
         key.victim = own;
-        key.meta = meta(KIND_CPU, 0, settings_of(task));
+        key.meta = meta(KIND_CPU, 0, sampled_settings(task));
     } else if (raiser || in_foreign_softirq(cpu)) {
         key.victim = raiser ?: cpu->softirq_owner ?: ROOT_CGROUP_ID;
         key.meta = meta(KIND_CPU, FLAG_KERNEL_MODE | FLAG_INTERRUPT, 0);
@@ -94,7 +94,7 @@ PROGRAM("perf_event", cpu_sample, struct overflow_context *, ctx) {
         key.culprit = is_kernel_thread(task) ? actor_of(task, state) : 0;
         if (enabled(FEATURE_LOCK) && !cpu->in_ipi)
             look_for_spinlock(ctx, cpu, key.culprit ? cgroup_in(key.culprit) : own);
-        key.meta = meta(KIND_CPU, flags, settings_of(task));
+        key.meta = meta(KIND_CPU, flags, sampled_settings(task));
         bool sends = enabled(FEATURE_QUEUES) && !key.culprit && system_call_of(task) == NR_SENDMSG;
         u32 ruled = sends ? network_being_ruled(address_of(task), registers_of(task)) : 0;
         if (ruled)

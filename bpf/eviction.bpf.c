@@ -51,6 +51,9 @@ PROGRAM("raw_tp/mm_filemap_add_to_page_cache", page_cached, u64 *, ctx) {
     if (!due)
         return 0;
     struct inode *inode = BPF_CORE_READ(mapping, host);
+    u64 size = BPF_CORE_READ(inode, i_size);
+    if (flags && size)
+        book(key.victim, size >> 20 ?: 1, meta(KIND_REREAD, 0, hash((u64)inode)), 0, 0);
     struct file *file = file_of_call(task);
     // An overlay's file has another inode than its pages.
     if (file && (BPF_CORE_READ(file, f_inode) == inode ||

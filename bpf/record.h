@@ -54,6 +54,7 @@ enum kind {
     KIND_MEMORY_LIMIT, // culprit: pages
     KIND_ALLOCATED,    // amount: pages
     KIND_CACHED,       // amount: pages; a miss is a page that was thrown out before
+    KIND_REREAD,       // culprit: the MiB of a file that had a refault; detail: a hash of the file
     KIND_MEMORY_HELD,  // culprit: pages, rounded down by an eighth at most
     KIND_KILLED,       // culprit: the limit's owner; detail: the PID
     KIND_KILLED_NAME,  // victim and culprit: the bytes of its name; detail: the PID
@@ -107,6 +108,7 @@ enum flag {
 enum setting {
     SETTING_SECCOMP_STRICT = 1 << 0,
     SETTING_SECCOMP_FILTER = 1 << 1,
+    SETTING_REAL_TIME = 1 << 2, // only in samples
     SETTING_SSBD = 1 << 3,
     SETTING_SSBD_FORCED = 1 << 4,
     SETTING_STIBP = 1 << 5,

@@ -11,3 +11,9 @@ static __always_inline u32 settings_of(struct task_struct *task) {
         settings |= FIELD(task, seccomp.mode) & (SETTING_SECCOMP_STRICT | SETTING_SECCOMP_FILTER);
     return settings;
 }
+
+// No weight holds back SCHED_FIFO, SCHED_RR or SCHED_DEADLINE.
+static __always_inline u32 sampled_settings(struct task_struct *task) {
+    u32 policy = FIELD(task, policy);
+    return settings_of(task) | (policy == 1 || policy == 2 || policy == 6 ? SETTING_REAL_TIME : 0);
+}

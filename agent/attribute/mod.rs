@@ -2,6 +2,7 @@
 //!
 //! A slice's ledger follows from that slice and those before it, wherever the windows end.
 
+mod allowances;
 mod books;
 mod daemons;
 mod denials;
@@ -67,6 +68,7 @@ impl Attribution {
         }
         // Last, so that it knows which workloads outside the targets are culprits.
         usage::book(&mut books);
+        allowances::book(&mut books);
 
         let in_use = self
             .recent

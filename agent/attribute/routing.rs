@@ -133,6 +133,7 @@ fn route(victim: CgroupId, event: Event, sees_lock_ends: bool) -> Option<(Resour
         | Event::PacketSent
         | Event::RulesSent { .. }
         | Event::Loaded { .. }
+        | Event::Reread { .. }
         | Event::IpiSent => return None,
     })
 }

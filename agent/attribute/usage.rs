@@ -29,21 +29,6 @@ pub fn book(books: &mut Books) {
         grade_stacks(books, slice);
     }
     estimate_lookups(books, slices);
-    for workload in &mut books.builder.profile.workloads {
-        if let Some(controls) = books.window.controls.get(&workload.identity.cgroup) {
-            note_controls(workload, controls);
-        }
-    }
-}
-
-fn note_controls(Workload { gauges, .. }: &mut Workload, controls: &Controls) {
-    let weights = controls.cpu_weights.iter().enumerate();
-    gauges.extend(weights.filter_map(|(up, &weight)| Some((gauge::cpu_weight(up), weight?))));
-    gauges.extend(controls.memory_max.map(|bytes| (gauge::MEMORY_MAX_BYTES.into(), bytes)));
-    if let Some(limits) = &controls.io_max {
-        gauges.insert(gauge::IO_LIMITS.into(), limits.len() as u64);
-        gauges.extend(limits.iter().map(|&(disk, it)| (gauge::io_max(disk, it).into(), it.value)));
-    }
 }
 
 fn entries(slices: &[RawSlice]) -> impl Iterator<Item = &Entry> {
@@ -179,6 +164,7 @@ fn count_cpu(books: &mut Books, id: WorkloadId, mode: CpuMode, settings: Setting
         (mode == CpuMode::User, counter::CPU_USER_NS),
         (mode != CpuMode::User, counter::CPU_KERNEL_NS),
         (mode == CpuMode::KernelInWait, counter::CPU_IN_WAITS_NS),
+        (settings.real_time, counter::CPU_REAL_TIME_NS),
         (settings.seccomp_filter, counter::SECCOMP_CPU_NS),
         (settings.ssbd, counter::SSBD_CPU_NS),
         (settings.stibp, counter::STIBP_CPU_NS),

@@ -1,4 +1,4 @@
-//! The options with which `report` and `diff` read an agent.
+//! The options with which `report`, `diff` and `limits` read an agent.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -20,7 +20,7 @@ pub struct HistoryArgs {
     /// Read the history of the agent at this address, not a file
     #[arg(long, value_name = "URL", num_args = 0..=1, default_missing_value = "http://127.0.0.1:7476")]
     pub agent: Option<String>,
-    /// From when: 1h or -1h for an hour ago, 03:12, or 2026-01-31 03:12 [default for an agent: 5m]
+    /// From when: 1h or -1h for an hour ago, 03:12, or 2026-01-31 03:12 [default for an agent: 5m; for limits, 1d]
     #[arg(long, visible_alias = "from", value_name = "TIME", allow_hyphen_values = true, value_parser = parse_since)]
     since: Option<u64>,
     /// Until when [default: now]
@@ -33,8 +33,12 @@ pub struct HistoryArgs {
 
 impl HistoryArgs {
     pub fn range(&self) -> Result<(u64, u64)> {
+        self.range_or(USUAL_LENGTH_NS)
+    }
+
+    pub fn range_or(&self, usual_length_ns: u64) -> Result<(u64, u64)> {
         let until = self.until.unwrap_or_else(now_unix_ns);
-        let since = self.since.unwrap_or(until.saturating_sub(USUAL_LENGTH_NS));
+        let since = self.since.unwrap_or(until.saturating_sub(usual_length_ns));
         if since >= until {
             bail!(UsageError(format!(
                 "--since must be earlier than {}",
@@ -59,12 +63,22 @@ impl HistoryArgs {
     }
 
     pub fn fetch(&self, agent: &str, range: (u64, u64), cgroup: Option<&str>) -> Result<Profile> {
+        let body = self.ask(agent, "profile?format=kprof", range, cgroup)?;
+        file::decode(&body).with_context(|| format!("cannot read the answer of {agent}"))
+    }
+
+    pub fn ask(
+        &self,
+        agent: &str,
+        route: &str,
+        range: (u64, u64),
+        cgroup: Option<&str>,
+    ) -> Result<Vec<u8>> {
         let agent = agent.trim().trim_end_matches('/');
         let base = if agent.contains("://") { agent.into() } else { format!("http://{agent}") };
         crate::http::check_authorities(&base)?;
-        let request = crate::http::client(TIMEOUT).get(format!("{base}/api/v1/profile"));
+        let request = crate::http::client(TIMEOUT).get(format!("{base}/api/v1/{route}"));
         let mut request = request
-            .query("format", "kprof")
             .query("from", unix_seconds(range.0))
             .query("to", unix_seconds(range.1))
             .query("cgroup", cgroup.unwrap_or_default());
@@ -93,9 +107,7 @@ impl HistoryArgs {
             .map_err(unreachable)?;
         let complaint = serde_json::from_slice::<serde_json::Value>(&body).ok();
         match (answer.status().as_u16(), complaint.as_ref().and_then(|it| it["error"].as_str())) {
-            (200, _) => {
-                file::decode(&body).with_context(|| format!("cannot read the answer of {base}"))
-            }
+            (200, _) => Ok(body),
             (401, _) => bail!("the agent at {base} wants its token; give the right --token-file"),
             (_, Some(complaint)) => bail!("the agent at {base} says: {complaint}"),
             (status, None) => {

@@ -18,7 +18,7 @@ pub struct Args {
 }
 
 /// For each page, what each example does and its command.
-const EXAMPLES: [(&str, &str, &str); 18] = [
+const EXAMPLES: [(&str, &str, &str); 19] = [
     ("kprof", "See it explain an incident of its own making", "sudo kprof demo"),
     ("kprof", "Find who slows a container", "sudo kprof record --container web -d 10s"),
     ("kprof-demo", "Reproduce a CPU quota's throttling", "sudo kprof demo quota"),
@@ -40,6 +40,7 @@ const EXAMPLES: [(&str, &str, &str); 18] = [
         "kprof report profile.kprof --view cause --lines -o cause.svg",
     ),
     ("kprof-diff", "See what a fix changed", "kprof diff before.kprof after.kprof"),
+    ("kprof-limits", "Judge every limit by the last day", "sudo kprof limits --agent"),
     ("kprof-view", "Open a profile in a browser", "kprof view profile.kprof"),
     ("kprof-top", "Watch one service", "sudo kprof top --cgroup /system.slice/postgresql.service"),
     (

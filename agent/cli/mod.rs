@@ -13,6 +13,7 @@ mod exit;
 mod headroom;
 mod history_args;
 mod interrupt;
+mod limits;
 mod man;
 mod output_args;
 mod record;
@@ -50,6 +51,8 @@ enum Command {
     Report(report::Args),
     /// Show what changed between two profiles
     Diff(diff::Args),
+    /// Say which limits are too low or too high, by what workloads lost to them
+    Limits(limits::Args),
     /// Explore a profile, or compare two, in a browser
     View(view::Args),
     /// Watch live who slows whom
@@ -92,6 +95,7 @@ fn dispatch(command: Command) -> Result<()> {
         Command::TaxWorker(args) => crate::tax::run_worker(args),
         Command::StackHelper(args) => crate::stack::run_helper(args),
         Command::Diff(args) => diff::run(args),
+        Command::Limits(args) => limits::run(args),
         Command::Top(args) => top::run(args),
         Command::View(args) => view::run(args),
     }

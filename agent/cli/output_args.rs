@@ -126,7 +126,8 @@ pub fn is_stdout(path: &Path) -> bool {
 pub fn format_by_name(path: &Path) -> Option<Format> {
     use Format::*;
     let name = path.to_string_lossy().to_lowercase();
-    let endings = [Text, Json, Folded, Pprof, Svg, Html, Kprof].map(|it| (it.extension(), it));
+    let endings =
+        [Text, Json, Markdown, Folded, Pprof, Svg, Html, Kprof].map(|it| (it.extension(), it));
     let others = [("pprof", Pprof), ("pprof.gz", Pprof), ("htm", Html), ("collapsed", Folded)];
     endings
         .into_iter()

@@ -174,6 +174,7 @@ fn totals(slice: &RawSlice, times_sleeps: bool, period: f64) -> Levels {
             | Event::PacketSent
             | Event::RulesSent { .. }
             | Event::Loaded { .. }
+            | Event::Reread { .. }
             | Event::Refused { .. }
             | Event::Acquired { .. }
             | Event::FileLockHeld { .. } => {}

@@ -10,6 +10,8 @@ mod folded;
 pub mod functions;
 mod html;
 mod json;
+pub mod limits;
+pub mod markdown;
 pub mod offenders;
 pub mod paths;
 mod pprof;
@@ -45,6 +47,9 @@ pub enum Format {
     Text,
     /// The same for programs, without stacks
     Json,
+    /// A post-mortem for a ticket
+    #[value(alias = "md")]
+    Markdown,
     /// One line for each stack
     Folded,
     /// For `go tool pprof` and Pyroscope
@@ -64,6 +69,7 @@ impl Format {
     pub fn content_type(self) -> &'static str {
         match self {
             Format::Text | Format::Folded => "text/plain; charset=utf-8",
+            Format::Markdown => "text/markdown; charset=utf-8",
             Format::Json | Format::Ui => "application/json",
             Format::Pprof | Format::Kprof => "application/octet-stream",
             Format::Svg => "image/svg+xml",
@@ -75,6 +81,7 @@ impl Format {
         match self {
             Format::Text => "txt",
             Format::Json | Format::Ui => "json",
+            Format::Markdown => "md",
             Format::Folded => "folded",
             Format::Pprof => "pb.gz",
             Format::Svg => "svg",
@@ -105,6 +112,7 @@ pub fn write(
     match format {
         Format::Text => text::write(&excerpt(), selection, out),
         Format::Json => json::write(&json::Report::with_ledger(&excerpt()), out),
+        Format::Markdown => markdown::Page::of(&excerpt()).write(out),
         Format::Folded => folded::write(&Paths::of(profile, selection), out),
         Format::Pprof => pprof::write(&[(profile, selection, 1.0)], out),
         Format::Svg => svg::write(Paths::of(profile, selection), selection, out),

@@ -45,7 +45,7 @@ impl Request {
             "format" => {
                 let advice = |_| {
                     format!(
-                        "there is no format {value:?}; choose from text, json, folded, pprof, svg, html, kprof"
+                        "there is no format {value:?}; choose from text, json, markdown, folded, pprof, svg, html, kprof"
                     )
                 };
                 self.format = Format::from_str(value, true).map_err(advice)?;

@@ -136,7 +136,7 @@ impl Selection {
     }
 
     /// For each workload, whether it is the cgroup's.
-    pub(super) fn inside(&self, profile: &Profile) -> Vec<bool> {
+    pub fn inside(&self, profile: &Profile) -> Vec<bool> {
         self.parties(profile).inside
     }
 

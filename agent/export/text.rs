@@ -79,6 +79,9 @@ pub fn finding(finding: &Finding, out: &mut dyn Write) -> Result<()> {
     if let Some(command) = &finding.particulars.command {
         writeln!(out, "{:<9} $ {}", "", printable(command))?;
     }
+    for line in finding.particulars.outcome().iter().chain(&finding.particulars.placement) {
+        writeln!(out, "{:<9} {}", "", printable(line))?;
+    }
     if let Some(undo) = &finding.particulars.undo {
         writeln!(out, "{:<9} Undo: {}", "", printable(undo))?;
     }

@@ -1,11 +1,14 @@
 //! From the ledger to a verdict. `judge` finds the episodes, `words` makes findings of them, and
 //! `range` gives those of one profile. `thresholds` has every number that a verdict turns on.
 
+pub mod change;
 mod fair_share;
 mod family;
 mod judge;
+pub mod limits;
 mod outlook;
 mod range;
+mod sizing;
 #[cfg(test)]
 mod sketch;
 mod slowdown;

@@ -54,7 +54,7 @@ pub struct Time {
     /// The part of that on a CPU, or queued behind its own threads.
     on_cpu: f64,
     /// How many of its threads queue for each CPU. They all wait behind the same neighbour.
-    depth: f64,
+    pub depth: f64,
 }
 
 impl Time {

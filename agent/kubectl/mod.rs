@@ -2,6 +2,7 @@
 
 mod agents;
 mod cluster;
+mod limits;
 mod offenders;
 mod record;
 mod reservation;
@@ -45,12 +46,16 @@ enum Command {
     Top(top::Args),
     /// Rank Deployments, Jobs and other owners by what they took from their neighbours
     Offenders(offenders::Args),
+    /// Say whether a pod's limits are too low or too high, by what it lost to them
+    Limits(limits::Args),
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Output {
     Text,
     Json,
+    /// A post-mortem, from `why`
+    Markdown,
 }
 
 #[derive(clap::Args)]
@@ -69,6 +74,7 @@ impl OutputArgs {
         let mut out = Vec::new();
         match self.output {
             Output::Text => as_text(&mut out)?,
+            Output::Markdown => anyhow::bail!("only `why` writes markdown; choose text or json"),
             Output::Json => writeln!(out, "{}", serde_json::to_string_pretty(answer)?)?,
         }
         Ok(std::io::stdout().write_all(&out)?)
@@ -77,7 +83,7 @@ impl OutputArgs {
 
 #[derive(clap::Args)]
 struct RangeArgs {
-    /// From when: 1h for an hour ago, 03:12, or 2026-01-31 03:12 [default: 15m; for offenders, 24h]
+    /// From when: 1h for an hour ago, 03:12, or 2026-01-31 03:12 [default: 15m; for offenders and limits, 24h]
     #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = parse_since)]
     since: Option<u64>,
     /// Until when [default: now]
@@ -127,6 +133,7 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::Record(args) => record::run(&cluster, args).await,
         Command::View(args) => view::run(&cluster, args).await,
         Command::Top(args) => top::run(&cluster, args).await,
+        Command::Limits(args) => limits::run(&cluster, args).await,
         Command::Offenders(args) => offenders::run(&cluster, args).await,
     }
 }

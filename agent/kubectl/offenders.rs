@@ -198,7 +198,9 @@ impl Row {
             Some(count(total.episodes)),
             Some(format!("{} of {}", self.nodes_hurt.len(), self.nodes)),
             self.cpu_used.map(cores),
-            Some(Some(total.deferred_cpu_ns).filter(|&it| it > 0).map(duration).unwrap_or_default()),
+            Some(
+                Some(total.deferred_cpu_ns).filter(|&it| it > 0).map(duration).unwrap_or_default(),
+            ),
             reserved(&|it| it.cpu_request.map(cores)),
             reserved(&|it| it.cpu_limit.map(cores)),
             total.memory_bytes.map(bytes),

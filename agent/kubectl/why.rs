@@ -118,6 +118,17 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
         answer.gaps.write(&mut std::io::stderr())?;
         bail!(not_found(&target, &answer));
     }
+    if args.output.output == super::Output::Markdown {
+        let mut unseen = Vec::new();
+        answer.gaps.write(&mut unseen)?;
+        let page = export::markdown::Page {
+            title: format!("{target}, {range}"),
+            opening: vec![format!("It has {}.", answer.gaps.episodes(answer.episodes.len()))],
+            findings: answer.episodes.iter().map(|it| &it.finding).collect(),
+            unseen: String::from_utf8_lossy(&unseen).lines().map(Into::into).collect(),
+        };
+        return page.write(&mut std::io::stdout());
+    }
     let mut reports = Vec::new();
     if answer.episodes.is_empty() && args.output.output == super::Output::Text {
         for pod in pods.iter().take(MAX_REPORTS) {

@@ -143,7 +143,11 @@ pub const fn about(probe: Probe) -> About {
                     takes: "allow perf events",
                     counts: &[
                         (While::Running, Exact, &[CPU_USER_NS, CPU_KERNEL_NS, CPU_IN_WAITS_NS]),
-                        (While::Running, Estimate, &[CPU_UNSAMPLED_NS, CPU_DEFERRED_NS]),
+                        (
+                            While::Running,
+                            Estimate,
+                            &[CPU_UNSAMPLED_NS, CPU_DEFERRED_NS, CPU_REAL_TIME_NS],
+                        ),
                     ],
                     feature: 0,
                     hook_sets: &[HookSet::new(Tier::Tracepoint, Mode::PerfEvent, &[CPU_SAMPLER])],

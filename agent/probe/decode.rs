@@ -195,6 +195,9 @@ impl Key {
             kind::KIND_MEMORY_HELD if is_whole => {
                 Event::MemoryHeld { bytes: in_bytes(self.culprit) }
             }
+            kind::KIND_REREAD if is_whole => {
+                Event::Reread { file: detail, mebibytes: self.culprit as u32 }
+            }
             kind::KIND_CACHED => Event::Cached { refault: self.has(flag::FLAG_MISS) },
             kind::KIND_KILLED => Event::Killed { pid: detail, owner: party.cgroup() },
             kind::KIND_CGROUP_MADE => Event::CgroupMade,
@@ -258,6 +261,7 @@ impl Key {
             | kind::KIND_QUOTA
             | kind::KIND_MEMORY_LIMIT
             | kind::KIND_MEMORY_HELD
+            | kind::KIND_REREAD
             | kind::KIND_REFUSED
             | kind::KIND_ACQUIRED => return None,
             // No pattern takes the rest, so that a new kind does not compile until it is decoded.
@@ -406,6 +410,7 @@ fn settings(bits: u32) -> Settings {
     Settings {
         seccomp_strict: has(setting::SETTING_SECCOMP_STRICT),
         seccomp_filter: has(setting::SETTING_SECCOMP_FILTER),
+        real_time: has(setting::SETTING_REAL_TIME),
         ssbd: has(setting::SETTING_SSBD),
         ssbd_forced: has(setting::SETTING_SSBD_FORCED),
         stibp: has(setting::SETTING_STIBP),

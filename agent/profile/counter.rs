@@ -10,6 +10,15 @@ pub const CPU_UNSAMPLED_NS: &str = "cpu_unsampled_ns";
 /// CPU time of kernel threads on its behalf. It is no part of its own, and outside its limit.
 pub const CPU_DEFERRED_NS: &str = "cpu_deferred_ns";
 
+/// The part of its CPU time under a real-time policy.
+pub const CPU_REAL_TIME_NS: &str = "cpu_real_time_ns";
+
+/// Its memory and its tasks at each reading, added up, and the number of those readings.
+pub const MEMORY_SUM_BYTES: &str = "memory_sum_bytes";
+pub const MEMORY_READINGS: &str = "memory_readings";
+pub const PIDS_SUM: &str = "pids_sum";
+pub const PIDS_READINGS: &str = "pids_readings";
+
 /// How often its threads went to sleep, and their CPU time. Both leave out a thread's last second.
 pub const BURSTS: &str = "bursts";
 pub const BURSTS_NS: &str = "bursts_ns";
@@ -156,6 +165,20 @@ pub mod gauge {
     pub const USUAL_P99_NS: &str = "usual_p99_ns";
     /// Its `memory.max`, where it has one.
     pub const MEMORY_MAX_BYTES: &str = "memory_max_bytes";
+    /// Its quota and period in microseconds. A quota of 0 is no limit.
+    pub const CPU_MAX_US: &str = "cpu_max_us";
+    pub const CPU_MAX_PERIOD_US: &str = "cpu_max_period_us";
+    /// 1 where its cgroup has `cpu.idle`.
+    pub const HAS_CPU_IDLE: &str = "has_cpu_idle";
+    pub const PIDS_MAX: &str = "pids_max";
+    /// Of gauges whose names begin so, the largest wins and not the latest.
+    pub const PEAK: &str = "peak_";
+    pub const PEAK_MILLICORES: &str = "peak_millicores";
+    pub const PEAK_MEMORY_BYTES: &str = "peak_memory_bytes";
+    pub const PEAK_PIDS: &str = "peak_pids";
+    pub const PEAK_IO_BYTES: &str = "peak_io_bytes_per_second";
+    /// The size of the files that it had to read back within one window.
+    pub const PEAK_REREAD_BYTES: &str = "peak_reread_bytes";
     /// How many I/O limits it has. Absent without the I/O controller.
     pub const IO_LIMITS: &str = "io_limits";
 
@@ -164,11 +187,15 @@ pub mod gauge {
         format!("io_max {disk} {}", kind.key())
     }
 
-    /// Its `cpu.weight`, or an ancestor's. It is 0 under `cpu.idle`.
-    pub fn cpu_weight(levels_up: usize) -> compact_str::CompactString {
+    /// These three are each its own, or with [`above`] an ancestor's. The weight is 0 under `cpu.idle`.
+    pub const CPU_WEIGHT: &str = "cpu_weight";
+    pub const CPU_SHARES: &str = "cpu_shares";
+    pub const MEMORY_LOW_BYTES: &str = "memory_low_bytes";
+
+    pub fn above(name: &str, levels_up: usize) -> compact_str::CompactString {
         match levels_up {
-            0 => "cpu_weight".into(),
-            _ => compact_str::format_compact!("cpu_weight_{levels_up}_up"),
+            0 => name.into(),
+            _ => compact_str::format_compact!("{name}_{levels_up}_up"),
         }
     }
 }

@@ -51,7 +51,11 @@ impl Builder {
         workload.identity = other.identity.clone();
         workload.selected |= other.selected;
         workload.add_totals_of(other);
-        workload.gauges.extend(other.gauges.clone());
+        if workload.gauges.is_empty() {
+            workload.gauges.clone_from(&other.gauges);
+        } else {
+            other.gauges.iter().for_each(|(name, &value)| workload.set_gauge(name, value));
+        }
         workload.stack_hints.extend(other.stack_hints.iter().cloned());
         id
     }

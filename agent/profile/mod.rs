@@ -24,6 +24,7 @@ mod probe;
 mod query;
 pub mod reduce;
 mod relay;
+pub mod request;
 mod resource;
 mod responses;
 mod runtimes;

@@ -190,7 +190,20 @@ impl Workload {
 
     /// Its own, or that of the ancestor so many levels up. `None` without the CPU controller.
     pub fn cpu_weight(&self, levels_up: usize) -> Option<u64> {
-        self.gauges.get(counter::gauge::cpu_weight(levels_up).as_str()).copied()
+        self.gauge_above(counter::gauge::CPU_WEIGHT, levels_up)
+    }
+
+    pub fn gauge(&self, name: &str) -> Option<u64> {
+        self.gauges.get(name).copied()
+    }
+
+    pub fn gauge_above(&self, name: &str, levels_up: usize) -> Option<u64> {
+        self.gauge(&counter::gauge::above(name, levels_up))
+    }
+
+    pub fn set_gauge(&mut self, name: &str, value: u64) {
+        let least = self.gauge(name).filter(|_| name.starts_with(counter::gauge::PEAK));
+        self.gauges.insert(name.into(), value.max(least.unwrap_or(0)));
     }
 
     pub fn count(&mut self, counter: &str, value: u64) {

@@ -47,6 +47,12 @@ pub struct Particulars {
     pub command: Option<String>,
     /// Takes `command` back. One is never there without the other.
     pub undo: Option<String>,
+    /// The share of the loss that `command` should give back.
+    pub expected_gain: Option<f64>,
+    /// What else `command` does: what the neighbour gives up, and whether anything restarts.
+    pub effect: Option<String>,
+    /// Where no setting helps: an anti-affinity, as YAML for the victim's pod template.
+    pub placement: Option<String>,
     /// How many times slower the worst victim is, as its own clock would give it.
     pub slowdown: Option<f64>,
     pub longest_stall_ns: Option<u64>,
@@ -168,6 +174,18 @@ impl Severity {
             Severity::Warning => "warning",
             Severity::Critical => "critical",
         }
+    }
+}
+
+impl Particulars {
+    /// Such as `It should give back about 85% of the loss. Nothing restarts.`
+    pub fn outcome(&self) -> Option<String> {
+        let gain = self.expected_gain.map(|it| {
+            format!("It should give back about {:.0}% of the loss.", (it * 20.0).floor() * 5.0)
+        });
+        gain.into_iter()
+            .chain(self.effect.clone())
+            .reduce(|gain, effect| format!("{gain} {effect}"))
     }
 }
 

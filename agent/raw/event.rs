@@ -153,6 +153,11 @@ pub enum Event {
     Cached {
         refault: bool,
     },
+    /// A file of this size had a refault. `file` is a hash.
+    Reread {
+        file: u32,
+        mebibytes: u32,
+    },
     /// What its memory cgroup held at some moment: this, or up to an eighth more.
     MemoryHeld {
         bytes: u64,
@@ -335,6 +340,7 @@ impl Event {
             | Event::PacketSent
             | Event::RulesSent { .. }
             | Event::Loaded { .. }
+            | Event::Reread { .. }
             | Event::Acquired { .. }
             | Event::FileLockHeld { .. } => None,
         };
@@ -377,6 +383,8 @@ pub struct Settings {
     pub ssbd_forced: bool,
     pub stibp: bool,
     pub stibp_forced: bool,
+    #[serde(default)]
+    pub real_time: bool,
 }
 
 /// In the order of the kernel's numbers.

@@ -97,10 +97,22 @@ pub struct Cgroup {
 
 /// A cgroup's weights and limits.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Controls {
     /// Its own `cpu.weight`, then each ancestor's: 0 under `cpu.idle`, `None` without the controller.
     pub cpu_weights: Vec<Option<u64>>,
+    /// The same as cgroup v1 has them, and empty under v2.
+    pub cpu_shares: Vec<Option<u64>>,
+    pub has_cpu_idle: bool,
+    /// Microseconds of quota, or zero for no limit, and of the period.
+    pub cpu_max: Option<(u64, u64)>,
     pub memory_max: Option<u64>,
+    /// Its own `memory.low`, then each ancestor's.
+    pub memory_lows: Vec<Option<u64>>,
+    pub pids_max: Option<u64>,
+    /// These two are given only in the window in which they were read.
+    pub memory_used: Option<u64>,
+    pub pids_used: Option<u64>,
     /// `None` without the controller.
     pub io_max: Option<Vec<(DeviceNumber, IoLimit)>>,
 }

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::Comparison;
+use super::verdicts::{self, Verdict};
 use crate::export::json::SCHEMA;
 use crate::export::paths::{Label, Path, Paths};
 use crate::finding::{Finding, Severity};
@@ -22,6 +23,7 @@ pub struct Changes<'a> {
     before_duration_ns: u64,
     /// Every value below is for this length of time.
     duration_ns: u64,
+    pub verdicts: Vec<Verdict<'a>>,
     pub findings: Vec<FindingChange>,
     /// The view that shows the cause of the worst finding that came or went, and its paths.
     pub finding_view: Option<&'static str>,
@@ -89,7 +91,9 @@ pub struct BlameChange<'a> {
 
 impl<'a> Changes<'a> {
     pub fn of(comparison: &'a Comparison) -> Self {
-        let (paths, findings) = (comparison.paths(), findings(comparison));
+        let sides = comparison.excerpts().map(|excerpt| excerpt.findings);
+        let verdicts = verdicts::of(comparison, &sides);
+        let (paths, findings) = (comparison.paths(), findings(comparison, sides));
         let changed =
             findings.iter().find(|it| it.change != "still" && it.finding.culprit.is_some());
         let finding_view =
@@ -102,6 +106,7 @@ impl<'a> Changes<'a> {
             unit: comparison.view().unit(),
             before_duration_ns: comparison.profiles[0].duration_ns(),
             duration_ns: comparison.profiles[1].duration_ns(),
+            verdicts,
             findings,
             finding_view,
             finding_paths: finding_paths.unwrap_or_default(),
@@ -113,8 +118,7 @@ impl<'a> Changes<'a> {
     }
 }
 
-fn findings(comparison: &Comparison) -> Vec<FindingChange> {
-    let [before, after] = comparison.excerpts().map(|excerpt| excerpt.findings);
+fn findings(comparison: &Comparison, [before, after]: [Vec<Finding>; 2]) -> Vec<FindingChange> {
     let key = |side: usize, finding: &Finding| {
         let cgroup = finding.culprit.as_ref().or(finding.victims.first());
         let mut workloads = comparison.profiles[side].workloads.iter();

@@ -4,13 +4,16 @@ mod changes;
 #[cfg(test)]
 mod tests;
 mod text;
+mod verdicts;
 
+use std::collections::BTreeSet;
 use std::io::Write;
 
 use anyhow::{Result, bail};
 
 use super::paths::Paths;
-use super::{Excerpt, Format, Selection, folded, html, json, pprof, svg};
+use super::{Excerpt, Format, Selection, folded, html, json, markdown, pprof, provenance, svg};
+use crate::finding::{Finding, Severity};
 use crate::profile::{Profile, View};
 use changes::Changes;
 
@@ -67,6 +70,7 @@ impl<'a> Comparison<'a> {
         match format {
             Format::Text => text::write(&Changes::of(self), self, out),
             Format::Json => json::write(&Changes::of(self), out),
+            Format::Markdown => self.write_post_mortem(out),
             Format::Folded => folded::write(&self.paths(), out),
             Format::Svg => svg::write(self.paths(), late, out),
             Format::Pprof => pprof::write(
@@ -80,14 +84,33 @@ impl<'a> Comparison<'a> {
             ),
             Format::Kprof | Format::Ui => {
                 bail!(
-                    "a comparison is no profile; write it as text, json, folded, pprof, svg or html, or cut each side with `kprof report --format kprof`"
+                    "a comparison is no profile; write it as text, json, markdown, folded, pprof, svg or html, or cut each side with `kprof report --format kprof`"
                 )
             }
         }
     }
 
+    fn write_post_mortem(&self, out: &mut dyn Write) -> Result<()> {
+        let (changes, [before, after]) = (Changes::of(self), self.profiles);
+        let told = changes.findings.iter().filter(|it| it.finding.severity > Severity::Info);
+        let marked = |it: &changes::FindingChange| Finding {
+            summary: format!("({}) {}", it.change, it.finding.summary),
+            ..it.finding.clone()
+        };
+        let findings = Vec::from_iter(told.map(marked));
+        let page = markdown::Page {
+            title: format!("{}, against {}", provenance(after), provenance(before)),
+            opening: verdicts::in_words(&changes.verdicts),
+            findings: findings.iter().collect(),
+            unseen: BTreeSet::from_iter(markdown::lacks(before).chain(markdown::lacks(after)))
+                .into_iter()
+                .collect(),
+        };
+        page.write(out)
+    }
+
     /// Those that are new or still there.
-    pub fn later_findings(&self) -> Vec<crate::finding::Finding> {
+    pub fn later_findings(&self) -> Vec<Finding> {
         Excerpt::of(self.profiles[1], &self.selections[1]).findings
     }
 

@@ -16,6 +16,10 @@ const LINES: usize = 10;
 const PATH_FRAMES: usize = 3;
 
 pub fn write(changes: &Changes, comparison: &Comparison, out: &mut dyn Write) -> Result<()> {
+    for line in super::verdicts::in_words(&changes.verdicts) {
+        writeln!(out, "{}", printable(&line))?;
+    }
+    writeln!(out)?;
     for it in &changes.findings {
         let (severity, summary) = (it.finding.severity.name(), printable(&it.finding.summary));
         writeln!(out, "{:<6} {severity:<9} {summary} [{}]", it.change, it.finding.id)?;

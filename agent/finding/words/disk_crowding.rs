@@ -1,10 +1,11 @@
 //! `disk-crowding`: a workload's requests are late for another's, for a limit or for a slow device.
 
 use super::case::Case;
-use super::command::{self, Change};
+use super::command::{self, Remedy, Setting};
 use super::io_advice::{Load, setting};
 use super::names::{most_tallied, name, time_lost};
 use super::remedy;
+use crate::finding::sizing::Loss;
 use crate::finding::thresholds::{LEAST_SHARE, MENTION};
 use crate::profile::counter::{DISK_LATE_NS, DISK_SERVICE_NS, tally};
 use crate::profile::*;
@@ -22,6 +23,10 @@ pub fn describe(case: &Case) -> Option<Finding> {
     let (profile, number) = (case.profile, disk.number);
     let (culprit, victims, lost) = (case.culprit_name(), case.victim_names(), case.time_lost());
     let load = case.culprit.and_then(|id| Some((id, Load::of(profile, id, Some(number))?)));
+    let raised = |limit: IoLimit| {
+        Loss::of(profile, case.victim(), |it| it.resource == Resource::Disk)
+            .raised_rate(limit.value)
+    };
     let (summary, fix) = match (late, case.culprit) {
         (Late::SlowDevice, _) => (
             format!("{disk} is the limit: {victims} lost {lost} to its slow requests, with no competitor to blame"),
@@ -29,7 +34,7 @@ pub fn describe(case: &Case) -> Option<Finding> {
         ),
         (Late::AtLimit(limit), _) if case.is_own_doing() => (
             format!("{victims} lost {lost} at its own I/O limit, {limit} on {disk}"),
-            format!("Raise the limit, for example to {}.", setting(profile, number, IoLimit { value: limit.value.saturating_mul(2), ..limit })),
+            format!("Raise the limit, for example to {}.", setting(profile, number, IoLimit { value: raised(limit).to, ..limit })),
         ),
         (Late::AtLimit(limit), _) => (
             format!("{culprit} uses up an I/O limit that it shares, {limit} on {disk}, and {victims} lost {lost}"),
@@ -49,17 +54,16 @@ pub fn describe(case: &Case) -> Option<Finding> {
     };
     let mut finding = case.finding(ID, ("waits in", "does I/O in"), summary, fix);
     finding.particulars.object = Some(disk.to_string());
-    let change = match late {
-        Late::AtLimit(limit) => case.is_own_doing().then(|| Change::Io {
-            disk: number,
-            from: Some(limit.value),
-            to: IoLimit { value: limit.value.saturating_mul(2), ..limit },
+    let remedy = match late {
+        Late::AtLimit(limit) => case.is_own_doing().then(|| {
+            let sized = raised(limit);
+            let change = [sized.to, limit.value].map(|it| Setting::Io(number, limit, Some(it)));
+            let price = "It holds as far as the disk has that much to spare.".into();
+            Remedy::of(profile, case.victim(), change, sized.gain, price)
         }),
         _ => load.as_ref().and_then(|(id, load)| remedy::slower_io(profile, *id, load)),
     };
-    if let Some((id, change)) = case.culprit.zip(change) {
-        command::attach(profile, &mut finding, id, change);
-    }
+    remedy.into_iter().for_each(|it| command::attach(profile, &mut finding, it));
     finding.evidence.extend(load.map(|(id, load)| load.in_words(profile, id)));
     let victim = case.victim();
     let late_ns =

@@ -8,6 +8,8 @@ use crate::text::bytes;
 /// The programs that keep the node running, and an operator's way into it.
 const VITAL: &str =
     "containerd crio docker podman conmon kubelet k3s rke2 k0s init systemd dbus ssh";
+/// Of its rate. A victim then finds the disk busy for about as much of the time.
+pub const LEFT_TO_CULPRIT: f64 = 0.125;
 /// Smaller requests are limited by their number.
 const LARGE_REQUEST_BYTES: u64 = 32 << 10;
 
@@ -51,29 +53,30 @@ impl Load {
         )
     }
 
-    /// Such as `limit backup to half its rate, with "8:0 wbps=16000000" in its io.max`.
+    /// Such as `limit backup to an eighth of its rate, with "8:0 wbps=16000000" in its io.max`.
     pub fn limit(&self, profile: &Profile, id: WorkloadId) -> String {
         if is_vital(profile, id) {
             return "find out what has it do so much I/O; a limit on it could stall the node"
                 .into();
         }
-        let (disk, limit) = self.halved(profile);
+        let (disk, limit) = self.reduced(profile);
         format!(
-            "limit {} to half its rate, with {}",
+            "limit {} to an eighth of its rate, with {}",
             blamed(profile, id, &View::Cause, None),
             setting(profile, disk, limit)
         )
     }
 
-    pub fn halved(&self, profile: &Profile) -> (DeviceNumber, IoLimit) {
+    pub fn reduced(&self, profile: &Profile) -> (DeviceNumber, IoLimit) {
         let in_bytes = self.bytes / self.requests.max(1) >= LARGE_REQUEST_BYTES;
-        let half = profile.per_second(if in_bytes { self.bytes } else { self.requests }) / 2.0;
+        let rate =
+            profile.per_second(if in_bytes { self.bytes } else { self.requests }) * LEFT_TO_CULPRIT;
         // Two digits say enough.
-        let step = 10u64.pow((half as u64).max(10).ilog10() - 1);
+        let step = 10u64.pow((rate as u64).max(10).ilog10() - 1);
         let limit = IoLimit {
             on_writes: self.on_writes,
             in_bytes,
-            value: (half as u64 / step * step).max(2),
+            value: (rate as u64 / step * step).max(2),
         };
         (self.disk, limit)
     }

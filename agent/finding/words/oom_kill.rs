@@ -90,9 +90,13 @@ pub fn describe(profile: &Profile, kills: &[&Denial]) -> Option<Finding> {
         },
     };
     if let Some((id, limit)) = culprit.zip(figures.capacity).filter(|_| at_own_limit)
-        && let Some(change) = super::remedy::more_memory(profile, id, limit)
+        && let Some(remedy) = super::remedy::more_memory(profile, id, limit)
     {
-        super::command::attach(profile, &mut finding, id, change);
+        super::command::attach(
+            profile,
+            &mut finding,
+            super::command::Remedy { gain: None, ..remedy },
+        );
     }
     Some(finding)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::brief::{self, Side};
-use super::command::{self, Change};
+use super::command::{self, Remedy, Setting};
 use super::names::{blamed, is_host, name, names};
 use crate::finding::thresholds::CRITICAL_REFUSALS;
 use crate::profile::*;
@@ -214,7 +214,13 @@ fn in_words(profile: &Profile, (limit, sharers, culprit): Key, shortage: &Shorta
         match (limit, sharers) {
             (Limit::CgroupPids, Sharers::Cgroup(path)) if is_alone => {
                 if let Some(id) = profile.workload_at(path) {
-                    command::attach(profile, &mut finding, id, Change::Tasks { from, to });
+                    let price = "A leak will reach the new limit too.".into();
+                    let change = [to, from].map(Setting::Tasks);
+                    command::attach(
+                        profile,
+                        &mut finding,
+                        Remedy::of(profile, id, change, None, price),
+                    );
                 }
             }
             (Limit::UserProcesses | Limit::TcpMemory | Limit::Ports | Limit::SnatPorts, _)

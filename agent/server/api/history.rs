@@ -138,6 +138,18 @@ pub async fn offenders(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response
     Ok(([(header::CONTENT_TYPE, Format::Json.content_type())], body.await?).into_response())
 }
 
+pub async fn limits(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response, Failure> {
+    let question = question(&api, &uri)?;
+    let body = in_turn(api, move |api| {
+        let profile = checked(api, api.store.read(question.range, None), &question)?;
+        let inside = question.request.selection.inside(&profile);
+        let answer = finding::limits::of(&profile, |id| inside[id as usize]);
+        let answer = WithUnseen { answer, unseen: unseen(api, &question)? };
+        api.capacity.hold(serde_json::to_vec(&answer).map_err(Failure::internal)?)
+    });
+    Ok(([(header::CONTENT_TYPE, Format::Json.content_type())], body.await?).into_response())
+}
+
 /// The time since the newest window, once the next is overdue.
 fn overdue(api: &Api, question: &Question) -> Option<Gap> {
     let (now, newest) = (crate::time::now_unix_ns(), api.store.status().extent?.1);

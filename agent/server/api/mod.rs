@@ -86,7 +86,7 @@ pub fn spawn(api: Arc<Api>, socket: TcpListener, spare_descriptors: u64) -> Resu
 
 fn router(api: Arc<Api>) -> Router {
     let no_route = async || {
-        let routes = "/api/v1/report, /api/v1/episodes, /api/v1/offenders, /api/v1/profile, /api/v1/info, /metrics, /healthz or /readyz";
+        let routes = "/api/v1/report, /api/v1/episodes, /api/v1/offenders, /api/v1/limits, /api/v1/profile, /api/v1/info, /metrics, /healthz or /readyz";
         Failure::new(StatusCode::NOT_FOUND, format!("there is no such route; try {routes}"))
     };
     let no_method = async || Failure::new(StatusCode::METHOD_NOT_ALLOWED, "every route takes GET");
@@ -95,6 +95,7 @@ fn router(api: Arc<Api>) -> Router {
         .route("/api/v1/profile", get(history::profile))
         .route("/api/v1/episodes", get(history::episodes))
         .route("/api/v1/offenders", get(history::offenders))
+        .route("/api/v1/limits", get(history::limits))
         .route("/api/v1/info", get(info))
         .route_layer(middleware::from_fn_with_state(Arc::clone(&api.access), access::authorize))
         .route("/metrics", get(scrape))
