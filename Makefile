@@ -48,7 +48,7 @@ test-host: deps-test ## Run them without the guests
 test-kernels: deps-test deps-arm64 deps-kernel ## Run the guests of `make test`, and those of every other kernel and of arm64
 	$(SUDO) env KPROF_TEST_ARM64=$(call E2E_UNDER,scripts/for-arm64) $(E2E) --test-threads=1 --include-ignored guests::
 
-test-interpreters: deps-test ## Read the frames of every known Python and Ruby, from conda-forge
+test-interpreters: deps-test ## Read the frames of every known Python, Ruby, JDK and Node, from conda-forge
 	$(SUDO) env KPROF_TEST_INTERPRETERS="$$(tests/interpreters)" $(E2E) $(RUN_IGNORED) scripts::other_versions
 
 test-collector: deps-test ## Send profiles and logs to a real OpenTelemetry Collector, built with Go

@@ -16,10 +16,11 @@ const TABS = Object.entries({
   workloads: "Workloads",
   stacks: "Flamegraph",
   compare: "Compare",
+  limits: "Limits",
 });
 
 const KEYS = [
-  ["1 – 5", "Go to a screen"],
+  ["1 – 6", "Go to a screen"],
   ["/", "Search"],
   ["Arrows", "Move in a flamegraph or the timeline"],
   ["Enter", "Zoom in; select the range"],

@@ -6,6 +6,7 @@ import { button, empty, fill, h } from "./dom.js";
 import { duration, period } from "./format.js";
 import { header, shortcut } from "./header.js";
 import { timeControls } from "./history.js";
+import { limits } from "./limits.js";
 import { overview } from "./overview.js";
 import { extent } from "./profile.js";
 import { learnResources } from "./resources.js";
@@ -26,7 +27,7 @@ import { workloads } from "./workloads.js";
  */
 
 /** @type {Record<string, (scene: Scene) => import("./dom.js").Child[]>} */
-const SCREENS = { overview, blame, workloads, stacks, compare };
+const SCREENS = { overview, blame, workloads, stacks, compare, limits };
 const MIN_REFRESH_SECONDS = 2;
 
 const [headerElement, mainElement] = ["header", "main"].map(

@@ -83,6 +83,8 @@ import { printable } from "./format.js";
  * @typedef {object} Data
  * @property {Report} report
  * @property {string[]} headline
+ * @property {[cgroup: string, cells: string[]][]} limits
+ * @property {string[]} limit_headings
  * @property {Finding[]} episodes
  * @property {boolean} is_narrowed
  * @property {[running: number | null, ownIo: number | null][]} work

@@ -10,7 +10,7 @@ import { get } from "./state.js";
 
 /** How the URL names a culprit that is not known. */
 export const UNKNOWN_CULPRIT = "?";
-const TABS = ["overview", "blame", "workloads", "stacks", "compare"];
+const TABS = ["overview", "blame", "workloads", "stacks", "compare", "limits"];
 const USUAL_LENGTH = 300;
 
 /** A screen's selection has only what that screen can show. @param {Info | undefined} info */

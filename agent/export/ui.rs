@@ -1,7 +1,7 @@
 //! What the browser view loads: the JSON report, and the large tables as columns of numbers.
 //! `ui/profile.js` reads it.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use super::Excerpt;
@@ -27,6 +27,9 @@ pub struct Data<'a> {
     episodes: Vec<&'a Finding>,
     /// For each workload, the keys under which it is looked for in another profile.
     matches: Vec<[String; 2]>,
+    /// Each row's cgroup and cells, as `kprof limits` prints them, under `limit_headings`.
+    limits: Vec<(String, Vec<String>)>,
+    limit_headings: &'static [&'static str],
     ns_per_sample: Option<f64>,
     /// Start and length, in milliseconds.
     slices: Vec<[f64; 2]>,
@@ -138,6 +141,10 @@ impl<'a> Data<'a> {
             [(slice.start_unix_ns / 1_000_000) as f64, slice.duration_ns as f64 / 1e6]
         };
         let report = Report::without_ledger(excerpt);
+        let targets = FxHashSet::from_iter(excerpt.targets());
+        let mut limits =
+            crate::finding::limits::of(excerpt.whole, |id| targets.contains(&id)).limits;
+        limits.retain(|it| it.limit.is_some() || it.request.is_some());
         Data {
             headline: report.outlook.in_words(whole),
             report,
@@ -153,6 +160,11 @@ impl<'a> Data<'a> {
                     ]
                 })
                 .collect(),
+            limits: limits
+                .into_iter()
+                .map(|row| (row.cgroup.clone(), super::limits::cells(&row)))
+                .collect(),
+            limit_headings: &super::limits::HEADINGS,
             matches: whole.match_keys(),
             ns_per_sample: whole.ns_per_sample(),
             slices: profile.slices.iter().map(milliseconds).collect(),

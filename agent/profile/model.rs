@@ -198,7 +198,7 @@ pub struct Frame {
 pub enum FrameKind {
     User,
     Kernel,
-    /// Compiled at run time, named by a perf map.
+    /// Of a runtime that compiles: read from its memory, or named by a perf map.
     Jit,
     /// A script's. A hint says where it was polled later, and so is approximate.
     Interpreted,

@@ -44,7 +44,9 @@ impl Frame {
             FrameKind::Kernel | FrameKind::Marker => true,
             FrameKind::Interpreted => is_standard_script(file),
             FrameKind::Jit => {
-                name.contains(" node:") || begins(without_return_type(name), GENERATED)
+                name.contains(" node:")
+                    || file.starts_with("node:")
+                    || begins(without_return_type(name), GENERATED)
             }
             FrameKind::User if file.ends_with(".go") => {
                 name.starts_with("golang.org/x/sys/")

@@ -1,6 +1,7 @@
 //! Turns samples into captures.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -11,11 +12,12 @@ use super::perf::record::{Flags, KernelCode, Sample};
 use super::priority;
 use super::process::address_space::AddressSpace;
 use super::script::interpreter::Interpreters;
+use super::script::machines::Machines;
 use super::script::walked::{Outcome, ScriptWalker, Scripts};
 use super::symbols::kernel::Kernel;
 use super::symbols::sites::Sites;
 use super::system::lock;
-use super::unwind::walker::{End, Walker};
+use super::unwind::walker::{End, Live, Site, Walk, Walker};
 use crate::profile::{Frame, FrameKind};
 
 pub enum Job {
@@ -44,6 +46,7 @@ pub struct Resolver {
     sites: Sites,
     walker: Walker,
     scripts: Scripts,
+    machines: Machines,
     interpreters: Interpreters,
 }
 
@@ -58,6 +61,7 @@ impl Resolver {
             sites: Sites::new(limits),
             walker: Walker::default(),
             scripts: Scripts::new(limits),
+            machines: Machines::new(limits),
             interpreters: Interpreters::new(limits),
         }
     }
@@ -130,10 +134,27 @@ impl Resolver {
             draft.hints.push(hint.into());
             return draft;
         };
-        let (sites, end) =
-            self.walker.walk(&sample.stack, &sample.frame_pointer_chain, registers, |address| {
-                self.sites.at(space, address)
-            });
+        let machine = self.machines.of(sample.pid, space);
+        let site_at = |address, live: Option<Live>| {
+            let native = self.sites.at(space, address);
+            let better = machine
+                .as_ref()
+                .and_then(|it| self.machines.site(it, address, live, native.as_deref()));
+            better.or(native)
+        };
+        let Walk { mut sites, mut end, fp } =
+            self.walker.walk(&sample.stack, &sample.frame_pointer_chain, registers, site_at);
+        if is_in(sites.last(), "runtime.asmcgocall") {
+            // C runs on a stack of its own. The goroutine's is as it was for as long as the call lasts.
+            let chain = self.machines.chain(sample.pid, fp).into_iter();
+            let callers = Vec::from_iter(chain.map_while(|it| self.sites.at(space, it - 1)));
+            if is_in(callers.first(), "runtime.cgocall")
+                && callers.last().is_some_and(|it| it.is_root)
+            {
+                sites.extend(callers);
+                end = End::Root;
+            }
+        }
         for site in sites.iter().rev() {
             draft.user.extend_from_slice(&site.frames);
             if let Some(hint) = site.hint.as_ref().filter(|hint| !draft.hints.contains(hint)) {
@@ -178,4 +199,8 @@ impl Resolver {
             self.shared.count_dropped("stack_backlog_full", 1);
         }
     }
+}
+
+fn is_in(site: Option<&Rc<Site>>, function: &str) -> bool {
+    site.and_then(|it| it.frames.first()).is_some_and(|it| *it.name == *function)
 }

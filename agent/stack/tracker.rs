@@ -24,6 +24,7 @@ use super::process::procfs;
 use super::process::watchdog::{Overdue, Watchdog};
 use super::resolver::Job;
 use super::script::language::Language;
+use super::script::machines::is_machine;
 use super::system::monotonic_ns;
 
 const SECOND: u64 = 1_000_000_000;
@@ -382,7 +383,11 @@ fn needs_its_process(job: &Job) -> bool {
     let (Job::Meet { space, .. } | Job::Sample { space: Some(space), .. }) = job else {
         return false;
     };
-    space.mappings.iter().any(|it| Language::of_module(it.key.file_name()).is_some())
+    space
+        .mappings
+        .iter()
+        .map(|it| it.key.file_name())
+        .any(|it| Language::of_module(it).is_some() || is_machine(it))
 }
 
 fn watch(poller: &OwnedFd, source: &OwnedFd) -> rustix::io::Result<()> {

@@ -206,6 +206,12 @@ mod matrix {
 
     #[test]
     #[ignore = "make test-kernels"]
+    fn cures() {
+        run_in_guest(&["--memory", "1024", "6.12"], &["cures::guest", "--skip", "under_systemd"]);
+    }
+
+    #[test]
+    #[ignore = "make test-kernels"]
     fn sched_ext() {
         run_in_guest(&["newest"], &["under_sched_ext"]);
     }

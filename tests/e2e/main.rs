@@ -5,6 +5,7 @@ mod bench;
 mod commands;
 mod confirm;
 mod corpus;
+mod cures;
 mod faults;
 mod guests;
 mod kubectl;

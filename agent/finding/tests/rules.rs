@@ -76,7 +76,7 @@ fn crowd(sketch: &mut Sketch, victim: &str, culprit: &str, tenths: u64) {
 
 fn weigh(sketch: &mut Sketch, cgroup: &str, weight: u64) {
     let id = sketch.profile().workload_at(cgroup).unwrap();
-    sketch.profile_mut().workloads[id as usize].gauges.insert(gauge::cpu_weight(0), weight);
+    sketch.profile_mut().workloads[id as usize].gauges.insert(gauge::CPU_WEIGHT.into(), weight);
 }
 
 fn warnings(sketch: &Sketch) -> Vec<(&'static str, Severity, Option<String>)> {

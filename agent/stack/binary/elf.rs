@@ -18,7 +18,8 @@ use crate::text::from_kernel;
 const MAX_HEADERS: usize = 1024;
 
 /// The sections that anything here reads.
-const WANTED: [&str; 9] = [
+const WANTED: [&str; 10] = [
+    ".go.module",
     ".bss",
     ".eh_frame",
     ".text",

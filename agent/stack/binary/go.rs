@@ -7,11 +7,16 @@ use std::os::unix::fs::FileExt;
 use super::elf::{self, Elf};
 
 const MAGICS: [u32; 2] = [0xffff_fff0, 0xffff_fff1];
+/// Where the runtime's description of a module has the start of its code.
+const MODULE_TEXT: u64 = 176;
+const WRITES_SP: u64 = 2;
 const MAX_VALUE_TABLE_BYTES: usize = 8192;
 
 /// Each table is given by its offset in the file.
 pub struct GoTable {
     function_count: u64,
+    /// Go 1.20 put another field before it.
+    flags_field: u64,
     instruction_unit: u64,
     text_start: u64,
     names: u64,
@@ -25,8 +30,8 @@ pub struct GoFunction {
     pub name: String,
     pub file: Option<String>,
     pub line: Option<u32>,
-    /// False in a leaf function, and before or after a function's frame is set up.
-    pub has_frame: bool,
+    /// What it has on the stack at this instruction. `None` in one that switches stacks.
+    pub frame_bytes: Option<u32>,
 }
 
 impl GoTable {
@@ -34,13 +39,24 @@ impl GoTable {
         let section =
             elf.section(".gopclntab").or_else(|| elf.section(".data.rel.ro.gopclntab"))?;
         let header = elf::read(&elf.file, section.offset, 72)?;
-        MAGICS.contains(&u32::from_le_bytes(*header.first_chunk()?)).then_some(())?;
+        let magic = u32::from_le_bytes(*header.first_chunk()?);
+        let version = MAGICS.iter().position(|&it| it == magic)?;
         let word = |index: usize| Some(u64::from_le_bytes(*header[8 + 8 * index..].first_chunk()?));
         let table = |index| section.offset.checked_add(word(index)?).filter(|&at| at < 1 << 48);
-        // The header's start is blank where the loader relocates it.
-        let text_start = word(2).filter(|&start| start != 0);
+        // The header's start is blank where the loader relocates it, and since Go 1.26. With cgo, C
+        // comes before it in the section.
+        let in_module = || {
+            let bytes = elf::read(
+                &elf.file,
+                elf.section(".go.module")?.offset.checked_add(MODULE_TEXT)?,
+                8,
+            )?;
+            Some(u64::from_le_bytes(*bytes.first_chunk()?)).filter(|&start| start != 0)
+        };
+        let text_start = word(2).filter(|&start| start != 0).or_else(in_module);
         Some(GoTable {
             function_count: word(0)?.min(section.size / 8).min(u32::MAX.into()),
+            flags_field: 9 + version as u64,
             instruction_unit: header[6].into(),
             text_start: text_start.or_else(|| Some(elf.section(".text")?.address))?,
             names: table(3)?,
@@ -80,7 +96,8 @@ impl GoTable {
             name: elf::read_name(file, self.names + field(1)?)?,
             file: source(),
             line: value(6),
-            has_frame: value(4) != Some(0),
+            frame_bytes: value(4)
+                .filter(|_| field(self.flags_field).is_some_and(|it| it >> 8 & WRITES_SP == 0)),
         })
     }
 

@@ -73,27 +73,46 @@ impl SymbolTable {
 
 /// The addresses of some variables, from either of a file's tables.
 pub fn variables<const N: usize>(binary: &elf::Elf, wanted: [&str; N]) -> [Option<u64>; N] {
-    const MAX_TABLE_BYTES: usize = 2 << 20;
     let mut found = [None; N];
     for sections in [binary.dynsym, binary.symtab].into_iter().flatten() {
-        let read =
-            |extent| elf::read_extent(&binary.file, extent, MAX_TABLE_BYTES).unwrap_or_default();
-        let (symbols, names) = (read(sections.symbols), read(sections.names));
-        let symbols = object::slice_from_all_bytes::<Sym64<LE>>(&symbols).unwrap_or_default();
-        for symbol in symbols
-            .iter()
-            .filter(|it| it.st_type() == STT_OBJECT && it.st_shndx.get(LE) != SHN_UNDEF)
-        {
-            let name = names.get(symbol.st_name.get(LE) as usize..).unwrap_or_default();
-            let is_it = |it: &&str| {
-                name.strip_prefix(it.as_bytes()).is_some_and(|rest| rest.first() == Some(&0))
-            };
-            if let Some(position) = wanted.iter().position(is_it) {
-                found[position] = Some(symbol.st_value.get(LE));
+        each_variable(binary, sections, 2 << 20, |name, address| {
+            if let Some(position) = wanted.iter().position(|it| it.as_bytes() == name) {
+                found[position] = Some(address);
             }
-        }
+        });
     }
     found
+}
+
+/// The exported ones whose names begin so, by the rest of the name.
+pub fn variables_beginning(binary: &elf::Elf, prefix: &str) -> Vec<(String, u64)> {
+    const MOST: usize = 4096;
+    let mut found = Vec::new();
+    if let Some(sections) = binary.dynsym {
+        each_variable(binary, sections, 16 << 20, |name, address| {
+            let rest = name.strip_prefix(prefix.as_bytes()).filter(|_| found.len() < MOST);
+            found.extend(rest.map(|it| (String::from_utf8_lossy(it).into(), address)));
+        });
+    }
+    found
+}
+
+fn each_variable(
+    binary: &elf::Elf,
+    sections: SymbolSections,
+    most_bytes: usize,
+    mut take: impl FnMut(&[u8], u64),
+) {
+    let read = |extent| elf::read_extent(&binary.file, extent, most_bytes).unwrap_or_default();
+    let (symbols, names) = (read(sections.symbols), read(sections.names));
+    let symbols = object::slice_from_all_bytes::<Sym64<LE>>(&symbols).unwrap_or_default();
+    for symbol in
+        symbols.iter().filter(|it| it.st_type() == STT_OBJECT && it.st_shndx.get(LE) != SHN_UNDEF)
+    {
+        let name = names.get(symbol.st_name.get(LE) as usize..).unwrap_or_default();
+        let length = name.iter().take(256).position(|&it| it == 0).unwrap_or(0);
+        take(&name[..length], symbol.st_value.get(LE));
+    }
 }
 
 /// C++ loses its parameter and return types, which would bury the name.

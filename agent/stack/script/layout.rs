@@ -1,4 +1,4 @@
-//! What the readers of both interpreters share. All that they read is untrusted, and bounded.
+//! What the readers of all runtimes share. All that they read is untrusted, and bounded.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -54,6 +54,23 @@ impl Memory {
 
     pub fn word(&self, address: u64, offset: u64) -> Option<u64> {
         Some(u64::from_ne_bytes(*self.bytes(address, offset, 8)?.first_chunk()?))
+    }
+
+    /// An unsigned one of up to eight bytes.
+    pub fn number(&self, address: u64, offset: u64, width: u64) -> Option<u64> {
+        Some(
+            self.bytes(address, offset, width)?
+                .iter()
+                .rfold(0, |number, &byte| number << 8 | u64::from(byte)),
+        )
+    }
+
+    /// As much of that as is mapped.
+    pub fn up_to(&self, address: u64, length: u64) -> Vec<u8> {
+        let mut bytes = vec![0; length.min(MAX_TABLE_BYTES) as usize];
+        let read = self.0.read_at(&mut bytes, address).unwrap_or(0);
+        bytes.truncate(read);
+        bytes
     }
 
     pub fn pointer(&self, address: u64, offset: u64) -> Option<u64> {

@@ -99,7 +99,7 @@ impl Sites {
             None => {
                 let frame =
                     Frame { named: false, ..Frame::new("[generated code]", FrameKind::Jit) };
-                let hint = "code compiled at run time needs a perf map: run node with \
+                let hint = "kprof cannot read this runtime, so its code needs a perf map: run node with \
                     --perf-basic-prof, or java with -XX:+PreserveFramePointer and \
                     `jcmd PID Compiler.perfmap`";
                 Site::without_tables(frame, Some(hint.into()))
@@ -152,11 +152,17 @@ impl Sites {
         let (start, step) = tables.call_frames.find(file, address).unwrap_or_else(|| {
             // glibc's clone ends its tables one instruction earlier, at the system call.
             let before = address.saturating_sub(if cfg!(target_arch = "x86_64") { 3 } else { 5 });
-            if let Some((start, _)) = tables.call_frames.find(file, before) {
+            if let Some((start, _)) = tables.call_frames.find(file, before).filter(|_| go.is_none())
+            {
                 return (start, Step::Frameless);
             }
-            let is_frameless = go.as_ref().is_some_and(|function| !function.has_frame);
-            (address, if is_frameless { Step::Frameless } else { Step::FramePointer })
+            let step = match go.as_ref().and_then(|function| function.frame_bytes) {
+                // Assembly routines use the frame pointer's register for their own ends.
+                Some(bytes) if cfg!(target_arch = "x86_64") => Step::Sized(u64::from(bytes) + 8),
+                Some(0) => Step::Frameless,
+                _ => Step::FramePointer,
+            };
+            (address, step)
         });
         // Naming it after the function's start keeps all of its samples together.
         let mut frame = unnamed(binary.name.clone(), binary.build_id.clone(), start);
@@ -181,7 +187,7 @@ impl Sites {
         let hint = hint.map(Arc::from);
         let is_root = ROOT_FUNCTIONS.contains(&&*frames[0].name)
             || (address.wrapping_sub(binary.elf.entry) < ENTRY_CODE_BYTES
-                && matches!(step, Step::FramePointer));
+                && matches!(step, Step::FramePointer | Step::Sized(_)));
         Site { frames, address, step, is_root, hint }
     }
 

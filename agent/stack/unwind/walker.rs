@@ -18,8 +18,8 @@ pub type Rules = UnwinderNative<Vec<u8>, MayAllocateDuringUnwind>;
 #[derive(Clone, Copy)]
 pub struct Registers {
     pub pc: u64,
-    sp: u64,
-    fp: u64,
+    pub sp: u64,
+    pub fp: u64,
     /// The link register, where there is one.
     #[cfg_attr(target_arch = "x86_64", expect(dead_code))]
     lr: u64,
@@ -115,6 +115,28 @@ pub enum Step {
     /// The function has put nothing on the stack.
     Frameless,
     SignalReturn,
+    /// These two are for x86-64. The frame's bytes include the return address, and if there is room,
+    /// the caller's frame pointer below that.
+    Sized(u64),
+    /// As `FramePointer`, with the caller's stack pointer in the word below the saved one.
+    Interpreted,
+}
+
+/// What a walk knows of the frame that it has come to.
+#[derive(Clone, Copy)]
+pub struct Live<'a> {
+    pub registers: Registers,
+    /// It was interrupted at this instruction, and is not in a call.
+    pub is_exact: bool,
+    pub read: &'a dyn Fn(u64) -> Option<u64>,
+}
+
+pub struct Walk {
+    /// Leaf first.
+    pub sites: Vec<Rc<Site>>,
+    pub end: End,
+    /// The frame pointer where the copy of the stack gave out.
+    pub fp: u64,
 }
 
 /// From an `.eh_frame` section and its address in the binary.
@@ -146,15 +168,14 @@ pub struct Walker {
 }
 
 impl Walker {
-    /// The sites of a user stack, leaf first.
     pub fn walk(
         &mut self,
         stack: &[u8],
         frame_pointer_chain: &[u64],
         mut registers: Registers,
-        mut site_at: impl FnMut(u64) -> Option<Rc<Site>>,
-    ) -> (Vec<Rc<Site>>, End) {
-        let base = registers.sp;
+        mut site_at: impl FnMut(u64, Option<Live>) -> Option<Rc<Site>>,
+    ) -> Walk {
+        let Registers { sp: base, fp: first_fp, .. } = registers;
         let read = |address: u64| {
             let word = stack.get(address.checked_sub(base)? as usize..)?.first_chunk()?;
             Some(u64::from_ne_bytes(*word))
@@ -165,11 +186,14 @@ impl Walker {
         let mut is_exact = true;
         let end = loop {
             let address = registers.pc.wrapping_sub(u64::from(!is_exact));
-            let Some(site) = site_at(address) else { break End::Lost };
+            let Some(site) = site_at(address, Some(Live { registers, is_exact, read: &read }))
+            else {
+                break End::Lost;
+            };
             addresses.push(registers.pc);
             sites.push(site.clone());
             if sites.len() == MAX_DEPTH {
-                return (sites, End::TooDeep);
+                return Walk { sites, end: End::TooDeep, fp: registers.fp };
             }
             match self.step(&site, registers, is_exact, read) {
                 Ok(caller) => registers = caller,
@@ -180,13 +204,18 @@ impl Walker {
         };
         let is_at_root = |sites: &[Rc<Site>]| sites.last().is_some_and(|site| site.is_root);
         if end != End::Root && !is_at_root(&sites) {
-            let rest = continuation(&addresses, frame_pointer_chain).iter();
-            sites.extend(rest.map_while(|address| {
-                site_at((address & architecture::address_mask()).wrapping_sub(1))
+            let mut rest = continuation(&addresses, frame_pointer_chain);
+            // Code that leaves the frame pointer alone is in no chain, which then begins at its caller.
+            let is_on_chain = sites.last().is_some_and(|it| matches!(it.step, Step::FramePointer));
+            if rest.is_empty() && is_on_chain && registers.fp == first_fp {
+                rest = frame_pointer_chain.get(1..).unwrap_or_default();
+            }
+            sites.extend(rest.iter().map_while(|address| {
+                site_at((address & architecture::address_mask()).wrapping_sub(1), None)
             }));
         }
         let end = if is_at_root(&sites) { End::Root } else { end };
-        (sites, end)
+        Walk { sites, end, fp: registers.fp }
     }
 
     fn step(
@@ -201,6 +230,17 @@ impl Walker {
             _ if site.is_root => return Err(End::Root),
             Step::Frameless if is_exact => return registers.after_return(read).ok_or(End::Lost),
             Step::Frameless | Step::FramePointer => &self.frame_pointer,
+            &Step::Sized(bytes) => {
+                let sp = registers.sp.wrapping_add(bytes);
+                let fp = if bytes >= 16 { read(sp.wrapping_sub(16)) } else { Some(registers.fp) };
+                let (pc, fp) = read(sp.wrapping_sub(8)).zip(fp).ok_or(End::TooDeep)?;
+                return Ok(Registers { pc, sp, fp, ..registers });
+            }
+            Step::Interpreted => {
+                let [sp, fp, pc] = [-8, 0, 8].map(|it| read(registers.fp.wrapping_add_signed(it)));
+                let ((sp, fp), pc) = sp.zip(fp).zip(pc).ok_or(End::Lost)?;
+                return Ok(Registers { pc, sp, fp, ..registers });
+            }
             Step::SignalReturn => {
                 let saved = architecture::SIGNAL_FRAME
                     .map(|offset| read(registers.sp.wrapping_add(offset)).unwrap_or(0));

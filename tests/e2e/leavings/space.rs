@@ -24,6 +24,7 @@ struct Volume {
 impl Volume {
     fn new(kind: &str, step: &str) -> Volume {
         let (directory, cgroups) = (scratch(), ["v", "a", "b"].map(Cgroup::new));
+        guest().inspect(|_| in_guest("modprobe -a loop overlay"));
         let script = match kind {
             "tmpfs" => "mount -t tmpfs -o size=32m,nr_inodes=3000 none here".into(),
             "overlay" => "mkdir layers; mount -t tmpfs -o size=32m none layers; mkdir layers/l layers/u layers/w
@@ -193,11 +194,15 @@ fn terminals_and_compiled_filters_name_their_holders() {
     code = ctypes.create_string_buffer(struct.pack('HBBI', 32, 0, 0, 16) * 3000 + struct.pack('HBBI', 6, 0, 0, 0x7fff0000))
     if not (child := os.fork()): os.setuid(1000); failed = libc.prctl(22, 2, struct.pack('HP', 3001, ctypes.addressof(code)), 0, 0); failed or time.sleep(KEEP); os._exit(-failed)
     if not KEEP and os.waitpid(child, 0)[1]: raise OSError";
-    let old = stdout(Command::new("sysctl").args(["kernel.pty.max", "net.core.bpf_jit_limit"]))
-        .replace(' ', "");
+    let old = stdout(Command::new("sysctl").args([
+        "kernel.pty.max",
+        "kernel.pty.reserve",
+        "net.core.bpf_jit_limit",
+    ]))
+    .replace(' ', "");
     in_guest(
         "mkdir -p /dev/pts; mountpoint -q /dev/pts || mount -t devpts none /dev/pts
-        sysctl -w kernel.pty.max=1124 net.core.bpf_jit_limit=4000000",
+        sysctl -w kernel.pty.reserve=0 kernel.pty.max=100 net.core.bpf_jit_limit=4000000",
     );
     for (table, take, ask, pause) in [
         (

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::*;
 
-const BURST: &str = "dd if=/dev/zero of=/dev/null bs=136M count=1 status=none";
+pub const BURST: &str = "dd if=/dev/zero of=/dev/null bs=136M count=1 status=none";
 const NEIGHBOURS: [(&str, &str); 2] = [
     ("anonymous memory", BURST),
     (
@@ -15,7 +15,7 @@ const NEIGHBOURS: [(&str, &str); 2] = [
 ];
 
 /// Reads a file at random, which it has brought into the page cache itself.
-fn warm_reader(node: &Node, disk: &Filesystem) -> Process {
+pub fn warm_reader(node: &Node, disk: &Filesystem) -> Process {
     let file = disk.file("table", 64);
     in_guest(&format!("dd if={} iflag=nocache count=0 status=none", file.display()));
     stdout(
@@ -31,7 +31,7 @@ fn warm_reader(node: &Node, disk: &Filesystem) -> Process {
     reader
 }
 
-fn bytes_read(process: &Process) -> f64 {
+pub fn bytes_read(process: &Process) -> f64 {
     let account = fs::read_to_string(format!("/proc/{}/io", process.0.id())).unwrap();
     account.lines().find_map(|line| line.strip_prefix("rchar: ")?.parse().ok()).unwrap()
 }

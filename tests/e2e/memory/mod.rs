@@ -1,7 +1,7 @@
 //! Memory pressure, which only a guest may be put under.
 
 mod causes;
-mod eviction;
+pub mod eviction;
 mod headroom;
 mod kills;
 
@@ -9,18 +9,18 @@ use std::fs;
 
 use crate::support::*;
 
-const PROBES: [&str; 2] = ["--probes", "cpu,sched,reclaim,eviction,oom,disk"];
+pub const PROBES: [&str; 2] = ["--probes", "cpu,sched,reclaim,eviction,oom,disk"];
 
 /// A victim, a culprit and a bystander under one limit, as pods are under `kubepods`.
-struct Node {
-    victim: Cgroup,
-    culprit: Cgroup,
-    bystander: Cgroup,
+pub struct Node {
+    pub victim: Cgroup,
+    pub culprit: Cgroup,
+    pub bystander: Cgroup,
     parent: Cgroup,
 }
 
 impl Node {
-    fn new(limit: &str) -> Self {
+    pub fn new(limit: &str) -> Self {
         assert!(guest().is_some(), "memory pressure needs a guest");
         let parent = Cgroup::new("pods");
         let [victim, culprit, bystander] =
@@ -64,7 +64,7 @@ impl Cgroup {
         self
     }
 
-    fn set_memory(&self, file: &str, value: &str) {
+    pub fn set_memory(&self, file: &str, value: &str) {
         let path = match own_cgroup("memory") {
             Some(_) if value == "max" => return,
             Some((mount, _)) => mount.join(&self.path[1..]).join("memory.limit_in_bytes"),
@@ -78,6 +78,6 @@ impl Cgroup {
     }
 }
 
-fn sparse_file(directory: &std::path::Path, name: &str, mebibytes: u64) {
+pub fn sparse_file(directory: &std::path::Path, name: &str, mebibytes: u64) {
     fs::File::create(directory.join(name)).unwrap().set_len(mebibytes << 20).unwrap();
 }

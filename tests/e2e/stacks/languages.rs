@@ -64,35 +64,34 @@ fn node_in_a_container() {
     fs::hard_link(&node, container.root.join("node"))
         .or_else(|_| fs::copy(&node, container.root.join("node")).map(drop))
         .unwrap();
-    let args = ["/node", "--perf-basic-prof", "--interpreted-frames-native-stack", "hot.js"];
-    let _running = started(&mut container.command(&args));
-    assert!(container.root.join("tmp/perf-1.map").exists());
-    assert_share(&record_cpu(2.0), &container.cgroup, &[";node::Start", "hotLoop"], 0.9);
+    let _running = started(&mut container.command(&["/node", "hot.js"]));
+    assert_share(&record_cpu(2.0), &container.cgroup, &[";node::Start", "hotLoop"], 0.95);
 }
 
 #[test]
 fn java() {
-    let directory = scratch();
-    stdout(Command::new("javac").arg("-d").arg(directory.path()).arg(source("Hot.java")));
+    let classes = super::scripts::compile_java("Hot.java");
     let cgroup = Cgroup::new("java");
-    let mut java = cgroup.command("java");
-    // Code that is compiled after the map is written would have no name.
-    java.args([
-        "-XX:-TieredCompilation",
-        "-XX:CompileCommand=quiet",
-        "-XX:CompileCommand=dontinline,Hot::*",
-    ]);
-    let running =
-        started(java.args(["-XX:+PreserveFramePointer", "-Xbatch", "Hot"]).current_dir(&directory));
-    assert!(hints(&record_cpu(0.7), &cgroup).contains("Compiler.perfmap"));
+    let _running = started(cgroup.command("java").arg("Hot").current_dir(&classes));
+    sleep_seconds(1);
+    assert_share(&record_cpu(2.0), &cgroup, &["JavaMain", "Hot.main", "Hot.hotLoop"], 0.95);
+}
 
-    let pid = running.0.id().to_string();
-    stdout(Command::new("jcmd").args([&pid, "Compiler.perfmap"]));
-    let recording = record_cpu(2.0);
-    for litter in [format!("/tmp/perf-{pid}.map"), format!("/tmp/.java_pid{pid}")] {
-        let _ = fs::remove_file(litter);
+#[test]
+fn go_through_assembly_stack_switches_and_cgo() {
+    let directory = scratch();
+    let program = directory.path().join("mixed");
+    stdout(Command::new("go").args(["build", "-o"]).arg(&program).arg(source("mixed.go")));
+    let cgroups = ["hash", "switch", "cgo"].map(|mode| (mode, Cgroup::new(mode)));
+    let _running = cgroups
+        .each_ref()
+        .map(|(mode, cgroup)| started(cgroup.command(&program).arg(mode).env("GOGC", "off")));
+    let recording = record_cpu(2.5);
+    for (_, cgroup) in &cgroups {
+        let monitor = recording.share("cpu", cgroup, &["runtime.sysmon"]);
+        let least = 0.95 * (1.0 - monitor.min(0.2));
+        assert_share(&recording, cgroup, &["runtime.main;main.main;main.serve"], least);
     }
-    assert_share(&recording, &cgroup, &["JavaMain", "Hot.hotLoop"], 0.9);
 }
 
 #[test]

@@ -32,11 +32,7 @@ fn run(cgroup: &Cgroup, interpreter: &[&str], args: &[&str]) -> Process {
 }
 
 /// One stores in a directory that the other scans. Returns both sides' processes in the finding.
-fn assert_both_sides(
-    interpreter: &[&str],
-    names: [&str; 2],
-    prepare: impl Fn(&Process),
-) -> [Value; 2] {
+fn assert_both_sides(interpreter: &[&str], names: [&str; 2]) -> [Value; 2] {
     let (directory, [victim, culprit, bystander]) =
         (scratch(), ["store", "scan", "bystander"].map(Cgroup::new));
     let [shared, apart] =
@@ -46,7 +42,6 @@ fn assert_both_sides(
     let running =
         [(&bystander, "store", &apart), (&victim, "store", &shared), (&culprit, "scan", &shared)];
     let running = running.map(|(cgroup, mode, path)| run(cgroup, interpreter, &[mode, path]));
-    running[1..].iter().for_each(prepare);
     let recording =
         record(&["--probes", "cpu,lock", "-d", &seconds(3.0), "--cgroup", &victim.path]);
     drop(running);
@@ -75,11 +70,8 @@ fn assert_both_sides(
 }
 
 fn assert_lines(interpreter: &str, script: &str) {
-    let sides = assert_both_sides(
-        &[interpreter, source(script).to_str().unwrap()],
-        [";store;", ";scan;"],
-        |_| {},
-    );
+    let sides =
+        assert_both_sides(&[interpreter, source(script).to_str().unwrap()], [";store;", ";scan;"]);
     for (side, mark) in sides.iter().zip(["# waits", "# holds"]) {
         assert_eq!(
             (&side["file"], &side["line"]),
@@ -103,39 +95,53 @@ fn ruby_on_both_sides_of_a_lock() {
 #[ignore = "make test-interpreters"]
 fn other_versions() {
     for interpreter in std::env::var("KPROF_TEST_INTERPRETERS").unwrap().split_whitespace() {
-        assert_lines(
-            interpreter,
-            if interpreter.ends_with("ruby") { "spool.rb" } else { "spool.py" },
-        );
+        match interpreter.rsplit('/').next().unwrap() {
+            "node" => assert_node(interpreter),
+            "java" => assert_java(interpreter),
+            "ruby" => assert_lines(interpreter, "spool.rb"),
+            _ => assert_lines(interpreter, "spool.py"),
+        }
     }
+}
+
+pub fn compile_java(class: &str) -> tempfile::TempDir {
+    let classes = scratch();
+    stdout(
+        Command::new("javac")
+            .args(["--release", "8", "-nowarn", "-d"])
+            .arg(classes.path())
+            .arg(source(class)),
+    );
+    classes
+}
+
+fn assert_node(node: &str) {
+    let script = source("spool.js");
+    let module = scratch();
+    let script = fs::copy(script, module.path().join("spool.mjs"))
+        .map(|_| module.path().join("spool.mjs"))
+        .unwrap();
+    for side in assert_both_sides(&[node, script.to_str().unwrap()], [";store;", ";scan;"]) {
+        assert_eq!(side["file"], script.to_str().unwrap());
+    }
+}
+
+fn assert_java(java: &str) {
+    let classes = compile_java("Spool.java");
+    let sides = assert_both_sides(
+        &[java, "-cp", classes.path().to_str().unwrap(), "Spool"],
+        ["Spool.store", "Spool.scan"],
+    );
+    assert_eq!(
+        (&sides[1]["file"], &sides[1]["line"]),
+        (&"Spool.java".into(), &line_marked("Spool.java", "list();").into())
+    );
 }
 
 #[test]
 fn node_and_java_on_both_sides_of_a_lock() {
-    let litter = std::cell::RefCell::new(Vec::new());
-    let map_of =
-        |process: &Process| litter.borrow_mut().push(format!("/tmp/perf-{}.map", process.0.id()));
-    let script = source("spool.js");
-    let node = [
-        "node",
-        "--perf-basic-prof",
-        "--no-logfile-per-isolate",
-        "--logfile=/dev/null",
-        "--interpreted-frames-native-stack",
-        script.to_str().unwrap(),
-    ];
-    assert_both_sides(&node, ["store ", "scan "], map_of);
-
-    let classes = scratch();
-    stdout(Command::new("javac").arg("-d").arg(classes.path()).arg(source("Spool.java")));
-    let java =
-        "java -XX:+PreserveFramePointer -Xcomp -XX:TieredStopAtLevel=1 -XX:-Inline -cp".split(' ');
-    let java: Vec<&str> = java.chain([classes.path().to_str().unwrap(), "Spool"]).collect();
-    assert_both_sides(&java, ["Spool.store", "Spool.scan"], |process| {
-        stdout(Command::new("jcmd").args([&process.0.id().to_string(), "Compiler.perfmap"]));
-        map_of(process);
-    });
-    litter.take().into_iter().for_each(|map| _ = fs::remove_file(map));
+    assert_node("node");
+    assert_java("java");
 }
 
 #[test]

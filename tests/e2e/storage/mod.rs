@@ -11,8 +11,8 @@ use serde_json::Value;
 
 use crate::support::*;
 
-const READER: &str = "--rw=randread --bs=4k --direct=1";
-const DEEP_WRITER: &str = "--rw=write --bs=1m --direct=1 --ioengine=libaio --iodepth=32";
+pub const READER: &str = "--rw=randread --bs=4k --direct=1";
+pub const DEEP_WRITER: &str = "--rw=write --bs=1m --direct=1 --ioengine=libaio --iodepth=32";
 const COMMITTER: &str = "--rw=write --bs=4k --fsync=1 --fallocate=none";
 const LIGHT_READER: &str = "--rw=randread --bs=4k --direct=1 --rate_iops=5";
 
@@ -24,7 +24,7 @@ fn record_with_rate(seconds: u64, progress: impl Fn() -> f64) -> (Recording, f64
     (recorder.stop(), rate)
 }
 
-fn rate_over(seconds: u64, progress: impl Fn() -> f64) -> f64 {
+pub fn rate_over(seconds: u64, progress: impl Fn() -> f64) -> f64 {
     let (began, before) = (Instant::now(), progress());
     std::thread::sleep(Duration::from_secs(seconds));
     (progress() - before) / began.elapsed().as_secs_f64()

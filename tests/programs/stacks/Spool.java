@@ -1,7 +1,7 @@
 import java.io.File;
 import java.io.IOException;
 
-/** usage: Spool store|scan DIRECTORY. It says that it is ready once its method is compiled. */
+/** usage: Spool store|scan DIRECTORY. */
 public class Spool {
     static void store(File directory) throws IOException {
         File upload = new File(directory, "upload");
