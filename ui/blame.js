@@ -3,7 +3,7 @@
 import { button, card, empty, h, swatch } from "./dom.js";
 import { basisTag, findingCard } from "./findings.js";
 import { flamegraph } from "./flamegraph.js";
-import { count, duration, percent, printable } from "./format.js";
+import { count, denials as inDenials, duration, percent, printable } from "./format.js";
 import { nameTag } from "./names.js";
 import { ofTable, pick } from "./paths.js";
 import { findingsIn, ledger, whyNoLoss } from "./profile.js";
@@ -27,8 +27,7 @@ export function blame(scene) {
   const { span, whole, selection } = scene;
   const [{ profile }, { victims, culprit, resource, table }] = [span, selection];
   /** @param {string} path */
-  const nameOf = (path) =>
-    [profile, whole.profile].flatMap((it) => it.workloads[it.ids.get(path) ?? -1]?.name ?? [])[0];
+  const nameOf = (path) => [profile, whole.profile].find((it) => it.ids.has(path))?.nameAt(path);
   const missing = [...victims, culprit].find(
     (path) => path && path !== UNKNOWN_CULPRIT && !nameOf(path),
   );
@@ -48,7 +47,9 @@ export function blame(scene) {
       !table &&
       isLine(it.victim, it.culprit, it.resource) &&
       [it.victim, it.culprit, it.resource, it.inferred, it.detail].join(),
+    true,
   );
+  const expected = lines.reduce((sum, it) => sum + (it.isExpected ? it.lost : 0), 0);
   const denials = profile.denials.filter(
     (it) => span.has[it.slice] && it.table === table && isLine(it.victim, it.culprit),
   );
@@ -61,8 +62,8 @@ export function blame(scene) {
   const culpritName = culprit === UNKNOWN_CULPRIT ? "an unknown culprit" : nameOf(culprit);
   const other = victims.length === 1 && victims[0] === culprit ? "itself" : culpritName;
   const harm = table
-    ? `had ${count(total)} ${table === "memory" ? `process${total === 1 ? "" : "es"} killed` : `refused by ${table}`}${other ? ` because of ${other}` : ""}`
-    : `lost ${total ? duration(total) : "no measured time"}${other ? ` to ${other}` : ""}`;
+    ? `had ${inDenials(table, total)}${other ? ` because of ${other}` : ""}`
+    : `lost ${total > expected ? duration(total - expected) : "no measured time"}${other ? ` to ${other}` : ""}`;
   const headline = `${victimNames || (culprit ? "Others" : "Workloads")} ${harm} in ${duration(span.durationNs)}`;
   const isOutside =
     victims.length > 0 &&
@@ -91,11 +92,19 @@ export function blame(scene) {
         { class: "title" },
         h("h1", { "data-total": total }, headline),
         resource && h("p", { class: "hint" }, `${resource}: ${inWords(resource)}`),
+        expected > 0 &&
+          h(
+            "p",
+            { class: "hint" },
+            `The stacks also hold ${duration(expected)} of waits that any host would have.`,
+          ),
       ),
       searchBox("Search functions (regex)"),
     ),
     !table && resourceChips(span, keep(profile), resource),
-    ...findings.slice(0, 2).map((finding, rank) => findingCard(finding, { isOpen: rank === 0 })),
+    ...findings
+      .slice(0, 2)
+      .map((finding, rank) => findingCard(finding, span, { isOpen: rank === 0 })),
     // A storm is a finding even before anyone loses time to it.
     total || findings.length ? h("div", { class: "pair" }, sides(scene, names)) : empty(none),
     lines.length > 0 && card("Ledger", null, ledgerTable(span, lines)),
@@ -116,9 +125,9 @@ function sides({ span, selection }, names) {
       span,
       view,
       keep,
-      rootName: workload ? undefined : (id) => profile.nameOf(id),
+      rootName: workload ? undefined : (id) => profile.workloads[id].name,
     });
-    return { view, workload, root: CallNode.root(table ? ofTable(paths, table) : paths) };
+    return { view, table, workload, root: CallNode.root(table ? ofTable(paths, table) : paths) };
   };
   const waiting = stacks(selection.view, victims.length === 1 ? victims[0] : undefined, isLine);
   const first = side(`Where ${names.victim} ${table ? "was denied" : "waited"}`, waiting, "zoom");
@@ -150,19 +159,24 @@ function sides({ span, selection }, names) {
   ];
 }
 
-/** @typedef {{view: string, workload: string | undefined, root: CallNode}} Side */
+/** @typedef {{view: string, table: string, workload: string | undefined, root: CallNode}} Side */
 
 /**
  * @param {string} title
  * @param {Side} side
  * @param {"zoom" | "zoom2" | "zoom3"} zoomKey
  */
-function side(title, { view, workload, root }, zoomKey) {
+function side(title, { view, table, workload, root }, zoomKey) {
   if (!root.weight) return card(title, null, empty("No stacks were recorded for this."));
   const inspect = (/** @type {string} */ key) =>
     go({ tab: "stacks", view, workload, function: key });
   const hint = "Each box is a function, called by the one above. Wider means more.";
-  return card(title, hint, hotSpot(root, inspect), flamegraph(root, { view, zoomKey, inspect }));
+  return card(
+    title,
+    hint,
+    hotSpot(root, inspect),
+    flamegraph(root, { view, table, zoomKey, inspect }),
+  );
 }
 
 /**

@@ -92,6 +92,7 @@ export function changedLines(sides) {
     for (const line of ledger(
       span,
       (it) => (keep(it.victim) || keep(it.culprit)) && [it.victim, it.culprit, it.resource].join(),
+      true,
     )) {
       const [victim, resource] = [names[line.victim], line.resource];
       const culprit = line.culprit === line.victim ? "itself" : (names[line.culprit] ?? "unknown");
@@ -108,4 +109,26 @@ export function changedLines(sides) {
   });
   const size = (/** @type {Line} */ line) => Math.abs(change(line) ?? 0);
   return [...lines.values()].filter((line) => change(line) !== 0).sort((a, b) => size(b) - size(a));
+}
+
+/**
+ * Largest change first. They are not scaled, as a kill is no rate.
+ * @param {Side[]} sides
+ */
+export function changedDenials(sides) {
+  /** @type {Map<string, {victim: string, culprit: string | null, table: string, before: number, after: number}>} */
+  const lines = new Map();
+  sides.forEach(({ span: { profile, has }, names, keep }, index) => {
+    for (const it of profile.denials.filter(
+      (it) => has[it.slice] && (keep(it.victim) || keep(it.culprit)),
+    )) {
+      const who = { victim: names[it.victim], culprit: names[it.culprit] ?? null, table: it.table };
+      const sum = lines.get(JSON.stringify(who)) ?? { ...who, before: 0, after: 0 };
+      sum[index ? "after" : "before"] += it.events;
+      lines.set(JSON.stringify(who), sum);
+    }
+  });
+  const size = (/** @type {{before: number, after: number}} */ it) =>
+    Math.abs(it.after - it.before);
+  return [...lines.values()].filter(size).sort((a, b) => size(b) - size(a));
 }

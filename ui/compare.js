@@ -1,9 +1,16 @@
 // What changed: between two profiles, two ranges of one, or two workloads.
 
-import { change, changedFindings, changedLines, pairedNames, stackScale } from "./changes.js";
+import {
+  change,
+  changedDenials,
+  changedFindings,
+  changedLines,
+  pairedNames,
+  stackScale,
+} from "./changes.js";
 import { button, card, empty, h, swatch, unknown } from "./dom.js";
 import { belowToggle, explorer, shapeControls, viewPicker, workloadPicker } from "./explorer.js";
-import { duration, period, printable, signed } from "./format.js";
+import { count, duration, period, printable, signed } from "./format.js";
 import { earlierPicker } from "./history.js";
 import { pick } from "./paths.js";
 import { extent } from "./profile.js";
@@ -93,6 +100,8 @@ export function compare(scene) {
       h("b", {}, " → After "),
       describe(1),
     ),
+    baseline && !versus && verdicts(baseline, sides),
+    denialChanges(sides),
     h("div", { class: baseline && "pair" }, baseline && findingList(findings), blameChanges(sides)),
     ...explorer(pick(...filters), selection),
   ];
@@ -132,6 +141,48 @@ function sidesOf(spans, { workload, versus, below }) {
       scale: spans[1].durationNs / span.durationNs,
     };
   });
+}
+
+/**
+ * @param {import("./profile.js").Profile} baseline
+ * @param {Side[]} sides
+ */
+function verdicts(baseline, sides) {
+  const selected = new Set(sides.flatMap(({ names, keep }) => names.filter((_, id) => keep(id))));
+  const lines = baseline.verdicts.filter(([victim]) => selected.has(printable(victim)));
+  return (
+    lines.length > 0 &&
+    card(
+      "Did it help?",
+      null,
+      lines.map(([, words]) => h("p", {}, printable(words))),
+    )
+  );
+}
+
+/** @param {Side[]} sides */
+function denialChanges(sides) {
+  const rows = changedDenials(sides);
+  /** @type {import("./table.js").Column<(typeof rows)[0]>[]} */
+  const columns = [
+    { title: "Before", cell: (it) => count(it.before) },
+    { title: "After", cell: (it) => count(it.after) },
+    { title: "Victim", isText: true, cell: (it) => it.victim },
+    {
+      title: "Culprit",
+      isText: true,
+      cell: (it) => (it.culprit === it.victim ? "itself" : (it.culprit ?? "unknown")),
+    },
+    { title: "Table", isText: true, cell: (it) => it.table },
+  ];
+  return (
+    rows.length > 0 &&
+    card(
+      "Refused or killed",
+      null,
+      table(columns, () => rows, { name: "Denials", page: 4, none: "" }),
+    )
+  );
 }
 
 /** @param {ReturnType<typeof changedFindings>} changes */

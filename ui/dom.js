@@ -126,7 +126,8 @@ function update(node, wanted) {
     node.style.cssText = wanted.style.cssText;
   handlers.get(wanted)?.forEach((handler, type) => listen(node, type, handler));
   const chosen = wanted instanceof HTMLSelectElement && wanted.value;
-  fill(node, [...wanted.childNodes]);
+  // Such a one is filled by its own handler.
+  if (!node.hasAttribute("data-own")) fill(node, [...wanted.childNodes]);
   if (node instanceof HTMLSelectElement && chosen !== false && node.value !== chosen)
     node.value = chosen;
 }
@@ -142,18 +143,6 @@ export function h(tag, attributes = {}, ...children) {
   const element = document.createElement(tag);
   setAttributes(element, attributes);
   element.append(...nodesOf(children));
-  return element;
-}
-
-/**
- * @param {string} tag
- * @param {Attributes} attributes
- * @param {Element[]} children
- */
-export function svg(tag, attributes, children = []) {
-  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  setAttributes(element, attributes);
-  children.forEach((child) => element.append(child));
   return element;
 }
 

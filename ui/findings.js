@@ -1,12 +1,28 @@
 // A finding as a card, and the way from it to its two stacks.
 
+import { copyButton } from "./clipboard.js";
 import { h } from "./dom.js";
-import { clock, duration, percent, period, printable } from "./format.js";
+import { clock, period, printable } from "./format.js";
 import { extent } from "./profile.js";
+import { inWords } from "./resources.js";
+import { UNKNOWN_CULPRIT } from "./selection.js";
 import { link } from "./state.js";
 
 /** @typedef {import("./profile.js").Finding} Finding */
 /** @typedef {import("./profile.js").Span} Span */
+
+/** Whether each story's evidence is open, once it has been. @type {Map<string, boolean>} */
+const opened = new Map();
+
+/** The same for each time that it happens. @param {Finding} finding */
+export function storyOf({ id, table, culprit, victims }) {
+  return [id, table, culprit ?? victims[0]].join();
+}
+
+/** @param {Finding} finding */
+export function wasOpened(finding) {
+  return Boolean(opened.get(storyOf(finding)));
+}
 
 /** @param {Finding} finding */
 export function sentence({ summary, basis }) {
@@ -35,7 +51,9 @@ export function targetOf(finding, span) {
     span.profile.episodes.find(
       (it) => it.id === id && it.culprit === culprit && it.worst_unix_ns === worst_unix_ns,
     ) ?? finding;
-  const [from, to] = [worst.start_unix_ns, worst.end_unix_ns].map((ns) => Math.round(ns / 1e6));
+  const [from, end] = [worst.start_unix_ns, worst.end_unix_ns].map((ns) => Math.round(ns / 1e6));
+  // A kill takes no time, and a range must.
+  const to = Math.max(end, from + 1000);
   const [first, last] = extent(span);
   const isPart = from > first + 500 || to < last - 500;
   const time = isPart ? { range: `${from}-${to}` } : {};
@@ -45,23 +63,28 @@ export function targetOf(finding, span) {
 
 /**
  * @param {Finding} finding
- * @param {{from?: Span, isOpen: boolean}} options With a span to go from, it leads to its stacks.
+ * @param {Span} span
+ * @param {{isOpen: boolean, leadsOn?: boolean}} options
  */
-export function findingCard(finding, { from, isOpen }) {
-  const { id, severity, evidence, fix, basis, culprit, victims, chain, table } = finding;
-  const key = [id, table, culprit, victims[0]].join();
-  const lines = [...parties(finding), ...evidence.map(printable)];
+export function findingCard(finding, span, { isOpen, leadsOn }) {
+  const { id, severity, evidence, fix, basis, outcome } = finding;
+  const key = storyOf(finding);
+  const lines = [...finding.parties, ...evidence].map(printable);
   const body = h(
     "div",
     { class: "body" },
-    chain.length > 0 && causes(finding),
+    causes(finding, span),
     lines.length > 0 && h("pre", {}, lines.join("\n")),
     h("p", {}, h("b", {}, "Fix: "), printable(fix)),
-    finding.command && h("pre", { class: "command" }, printable(finding.command)),
-    finding.undo && h("p", {}, h("b", {}, "Undo:")),
-    finding.undo && h("pre", { class: "command" }, printable(finding.undo)),
+    pastable("the command", finding.command),
+    pastable("the placement", finding.placement),
+    outcome && h("p", { class: "outcome" }, printable(outcome)),
+    finding.undo && h("p", { class: "undo" }, h("b", {}, "Undo:")),
+    pastable("the undo", finding.undo),
   );
-  const target = from && targetOf(finding, from);
+  /** @type {import("./dom.js").Handler} */
+  const toggle = (event) => void opened.set(key, event.target.open);
+  const target = leadsOn && targetOf(finding, span);
   return h(
     "article",
     { class: `card finding ${severity}`, "data-key": key },
@@ -74,46 +97,71 @@ export function findingCard(finding, { from, isOpen }) {
       target && link(target, { class: "onward" }, "Show the code →"),
     ),
     h("h2", {}, target ? link(target, { tabindex: -1 }, sentence(finding)) : sentence(finding)),
-    isOpen ? body : h("details", {}, h("summary", {}, "Evidence and fix"), body),
+    h(
+      "details",
+      { open: opened.get(key) ?? isOpen, toggle },
+      h("summary", {}, "Evidence and fix"),
+      body,
+    ),
   );
 }
 
-/** From the first cause down to the harm. @param {Finding} finding */
-function causes(finding) {
-  const steps = finding.chain.map((it) => printable(it.summary)).reverse();
-  const harm = steps.reduce(
-    (rest, step) => rest.replace(`${step}, and so `, ""),
-    sentence(finding),
+/**
+ * @param {string} what
+ * @param {string | null} text
+ */
+function pastable(what, text) {
+  if (!text) return null;
+  const shown = h("pre", { class: "command" }, printable(text));
+  return h(
+    "div",
+    { class: "pastable", "data-key": what },
+    shown,
+    copyButton(`Copy ${what}`, () => text),
   );
+}
+
+/**
+ * From the root cause, through any daemon, to the victims. Each arrow opens the stacks at its two ends.
+ * @param {Finding} finding
+ * @param {Span} span
+ */
+function causes(finding, span) {
+  const { chain, culprit, via, victims, resource, table, basis } = finding;
+  const root = chain.length ? chain.at(-1)?.culprit : culprit;
+  const last = chain[0]?.workload ?? culprit;
+  if (!last || !victims.length || (!chain.length && victims.includes(last))) return null;
+  const whole = targetOf(finding, span);
+  /** @param {string} text */
+  const node = (text) => h("li", { class: "node" }, text);
+  /** @type {(text: string, title: string, basis: string, target: import("./state.js").Changes) => HTMLElement} */
+  const arrow = (text, title, basis, target) =>
+    h(
+      "li",
+      { class: `arrow ${basis}` },
+      link(target, { title }, `${basis === "inferred" ? "~" : ""}${text}`),
+    );
+  const name = (/** @type {string} */ cgroup) => span.profile.nameAt(cgroup);
+  const links = chain.toReversed().flatMap((it) => [
+    arrow(it.resource, printable(it.summary), it.basis, {
+      ...whole,
+      victim: it.workload,
+      culprit: it.culprit ?? UNKNOWN_CULPRIT,
+      resource: it.resource,
+      table: null,
+    }),
+    node(name(it.workload)),
+  ]);
+  const hasDaemon = via && via !== last;
+  const others = victims.length > 1 ? ` and ${victims.length - 1} more` : "";
   return h(
     "ol",
     { class: "chain", "aria-label": "Chain of causes" },
-    [...steps, harm].map((step) => h("li", {}, step)),
-  );
-}
-
-/** As the text report has them. @param {Finding} finding */
-export function parties({ processes, object, slowdown, longest_stall_ns }) {
-  const felt = [
-    slowdown && `${slowdown.toFixed(1)} times slower`,
-    longest_stall_ns && longest_stall_ns >= 1e6 && `stalls of up to ${duration(longest_stall_ns)}`,
-  ];
-  /** @param {import("./profile.js").Process} it */
-  const describe = (it) => {
-    const pid =
-      it.pid && `PID ${it.pid}${it.container_pid ? `, ${it.container_pid} in its container` : ""}`;
-    const origin = pid || (it.parent && `started by ${it.parent}, PID ${it.parent_pid}`);
-    return `${it.arguments ?? it.name} (${[origin, percent(it.share)].filter(Boolean).join("; ")})`;
-  };
-  const sides = ["culprit", "victim"].map((role) => [
-    role,
-    processes
-      .filter((it) => it.role === role)
-      .map(describe)
-      .join(", "),
-  ]);
-  return [["harm", felt.filter(Boolean).join(", ")], ...sides, ["object", object]].flatMap(
-    ([title, text]) => (text ? [printable(`${title}: ${text}`)] : []),
+    node(!root ? "unknown" : root === chain.at(-1)?.workload ? `${name(root)} itself` : name(root)),
+    links,
+    hasDaemon ? [arrow("keeps busy", "What both were doing", basis, whole), node(name(via))] : [],
+    arrow(resource ?? table ?? finding.id, inWords(resource ?? ""), basis, whole),
+    node(name(victims[0]) + others),
   );
 }
 

@@ -4,7 +4,7 @@ import { button, empty, fill, h, swatch } from "./dom.js";
 import { amount, percent, signed } from "./format.js";
 import { ROW_HEIGHT, paint } from "./paint.js";
 import { match } from "./paths.js";
-import { follow, get, go, widget } from "./state.js";
+import { follow, get, go, shown, widget } from "./state.js";
 import { isCode, sourcePosition } from "./symbols.js";
 import { layOut } from "./tree.js";
 
@@ -28,6 +28,7 @@ const KINDS = {
 /**
  * @typedef {object} Options
  * @property {string} view
+ * @property {string} [table]
  * @property {"zoom" | "zoom2" | "zoom3"} zoomKey
  * @property {(key: string) => void} inspect Shows a function's callers and callees.
  * @property {boolean} [isDiff]
@@ -122,6 +123,7 @@ class Flamegraph {
     );
 
     const top = (this.#top = this.#root.find(get(this.#options.zoomKey)));
+    shown.set(this.#options.zoomKey, top.address);
     const { lineage } = top;
     const crumbs = lineage.flatMap((node, depth) => {
       const isHidden = depth > 0 && depth <= lineage.length - MAX_CRUMBS;
@@ -138,8 +140,8 @@ class Flamegraph {
         }),
       ];
     });
-    const { isDiff, view, inspect } = this.#options;
-    const size = !isDiff && h("span", { class: "hint" }, amount(view, top.after));
+    const { isDiff, view, table, inspect } = this.#options;
+    const size = !isDiff && h("span", { class: "hint" }, amount(view, top.after, table));
     fill(
       this.#crumbs,
       crumbs,
@@ -251,8 +253,8 @@ class Flamegraph {
 
   /** @param {CallNode} node */
   #describe(node) {
-    const { view, isDiff, isUpward, all = this.#root.after } = this.#options;
-    const size = (/** @type {number} */ value) => amount(view, value);
+    const { view, table, isDiff, isUpward, all = this.#root.after } = this.#options;
+    const size = (/** @type {number} */ value) => amount(view, value, table);
     const { func, site, before, after } = node;
     const own = node.children.reduce((rest, child) => rest - child.after, after);
     const figures = isDiff

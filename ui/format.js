@@ -8,8 +8,8 @@ const VIEWS = new Map([
   ["via", { title: "Via: what daemons did while their clients waited", unit: "ns" }],
   ["fadvise", { title: "fadvise: who called it", unit: "calls" }],
   ["dentry", { title: "Dentry: who looked up missing files", unit: "dentries" }],
-  ["denied", { title: "Denied: who was refused or killed", unit: "refusals" }],
-  ["growth", { title: "Growth: who takes more of a tight table", unit: "entries" }],
+  ["denied", { title: "Denied: who was refused or killed", unit: "denied" }],
+  ["growth", { title: "Growth: who takes more of a tight table", unit: "taken" }],
 ]);
 
 export const BUILT_IN_VIEWS = [...VIEWS.keys()];
@@ -22,18 +22,34 @@ export function viewTitle(view) {
 /**
  * @param {string} view
  * @param {number} value
+ * @param {string} [table] The denied and growth views have a unit only within one.
  */
-export function amount(view, value) {
-  const unit = VIEWS.get(view)?.unit ?? "events";
+export function amount(view, value, table) {
+  if (table && view === "denied") return denials(table, value);
+  const unit = table === "memory" ? "MiB" : (VIEWS.get(view)?.unit ?? "events");
   return unit === "ns" ? duration(value) : `${count(value)} ${unit}`;
 }
+
+/**
+ * @param {string} table
+ * @param {number} events
+ */
+export function denials(table, events) {
+  const [one, many] =
+    table === "memory"
+      ? ["process killed", "processes killed"]
+      : [`refusal by ${table}`, `refusals by ${table}`];
+  return `${count(events)} ${events === 1 ? one : many}`;
+}
+
+// These three and `printable` are as in `agent/text.rs`, to which a test holds them.
 
 /** @param {number} ns */
 export function duration(ns) {
   if (ns < 999.5) return ns === 0 ? "0" : `${Math.round(ns)} ns`;
   const [scale, unit] = ns < 999_500 ? [1e3, "µs"] : ns < 999_500_000 ? [1e6, "ms"] : [1e9, "s"];
   const value = ns / scale;
-  return `${value < 99.95 ? value.toFixed(1) : count(value)} ${unit}`;
+  return `${value.toFixed(value < 99.95 ? 1 : 0)} ${unit}`;
 }
 
 /** @param {number} value */
@@ -44,8 +60,7 @@ export function count(value) {
 
 /** @param {number} fraction */
 export function percent(fraction) {
-  if (fraction > 0 && fraction < 0.0005) return "<0.1%";
-  return `${(fraction * 100).toFixed(fraction > 0 && fraction < 0.0995 ? 1 : 0)}%`;
+  return `${(fraction * 100).toFixed(fraction < 0.0995 ? 1 : 0)}%`;
 }
 
 /**
@@ -95,6 +110,8 @@ export function clock(unixMs) {
  */
 export function printable(name) {
   return name.replace(/[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu, (character) =>
-    character === "\n" ? "\\n" : `\\u{${character.charCodeAt(0).toString(16)}}`,
+    "\t\n\r".includes(character)
+      ? JSON.stringify(character).slice(1, -1)
+      : `\\u{${character.charCodeAt(0).toString(16)}}`,
   );
 }

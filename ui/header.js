@@ -16,11 +16,12 @@ const TABS = Object.entries({
   workloads: "Workloads",
   stacks: "Flamegraph",
   compare: "Compare",
+  episodes: "Episodes",
   limits: "Limits",
 });
 
 const KEYS = [
-  ["1 – 6", "Go to a screen"],
+  ["1 – 7", "Go to a screen"],
   ["/", "Search"],
   ["Arrows", "Move in a flamegraph or the timeline"],
   ["Enter", "Zoom in; select the range"],
@@ -77,7 +78,9 @@ export function header(tab, info, scene) {
     ),
     h("span", { class: "hint about" }, about),
     info?.files?.length === 2 && tab !== "compare" && files,
-    profile && gaps(profile) && menu("gaps", `⚠ ${gaps(profile)}`, recording(profile)),
+    profile &&
+      gaps(profile) &&
+      menu("gaps", `⚠ ${gaps(profile)}`, recording(profile, !scene?.whole.isWhole)),
     scene && menu("export", "Export", ...exportItems(scene)),
     button("◐", switchTheme, { title: "Light or dark", "aria-label": "Light or dark" }),
     menu("keys", "Keys", keys),

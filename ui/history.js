@@ -1,8 +1,8 @@
 // The agent's time controls: live mode, a fixed range, and an earlier range to compare with.
 
-import { button, h, picker } from "./dom.js";
+import { button, fill, h, picker } from "./dom.js";
 import { dateTime, zone } from "./format.js";
-import { go } from "./state.js";
+import { go, widget } from "./state.js";
 
 /** @typedef {import("./selection.js").Selection} Selection */
 
@@ -18,9 +18,21 @@ const LENGTHS = [
 ];
 /** Data that is older than this many windows has stopped coming. */
 const STALE_WINDOWS = 3;
+/** A long range moves on by one of these at a time. */
+const TIMELINE_SLICES = 360;
 
-/** @param {number[]} range */
-const fix = ([from, to]) => go({ from: String(from), to: String(to), range: null });
+/** The button that says how old the data on screen is, whether or not the screen is built again. */
+class Pulse {
+  element = h("span", { class: "field" });
+  draw = () => {};
+
+  constructor() {
+    const timer = setInterval(
+      () => (this.element.isConnected ? this.draw() : clearInterval(timer)),
+      1000,
+    );
+  }
+}
 
 /**
  * @param {import("./source.js").Info} info
@@ -31,14 +43,28 @@ export function timeControls(info, selection, hasFailed) {
   const { from, to, isLive } = selection;
   /** @param {string} last */
   const resume = (last) => go({ last, from: null, to: null, range: null });
-  const age = (info.now_unix ?? 0) - (info.newest_unix ?? Infinity);
-  const isFrozen = hasFailed || age > STALE_WINDOWS * (info.window_seconds ?? 0) + 5;
+  const pulse = () => {
+    const now = (info.now_unix ?? 0) + (Date.now() - (info.asked_ms ?? 0)) / 1000;
+    const age = Math.max(0, Math.round(now - (info.newest_unix ?? now)));
+    const usual = STALE_WINDOWS * (info.window_seconds ?? 0) + (to - from) / TIMELINE_SLICES + 2;
+    const isFrozen = hasFailed || age > usual;
+    const pause = () => go({ from: String(from), to: String(to) });
+    const attributes = { "aria-pressed": !isFrozen, title: "Pause", "data-key": "live" };
+    return [
+      button(isFrozen ? "○ Not updating" : "● Live", pause, attributes),
+      h(
+        "span",
+        { class: "hint age" },
+        `${age < 120 ? `${age} s` : `${Math.round(age / 60)} min`} old`,
+      ),
+    ];
+  };
   const live = isLive
-    ? button(isFrozen ? "○ Not updating" : "● Live", () => fix([from, to]), {
-        "aria-pressed": !isFrozen,
-        title: "Pause",
-        "data-key": "live",
-      })
+    ? widget(
+        "pulse",
+        () => new Pulse(),
+        (it) => (it.draw = () => fill(it.element, pulse()))(),
+      )
     : button("Go live", () => go({ from: null, to: null, range: null }), {
         "aria-pressed": false,
         "data-key": "live",
@@ -66,7 +92,7 @@ export function timeControls(info, selection, hasFailed) {
 }
 
 /** What is typed here stays until the range is changed. @param {Selection} selection */
-function rangeForm({ from, to, isLive }) {
+function rangeForm({ start: from, end: to, isLive, range }) {
   const [first, last] = Object.entries({ From: from, To: to }).map(([label, seconds]) =>
     h("input", {
       type: "datetime-local",
@@ -80,14 +106,14 @@ function rangeForm({ from, to, isLive }) {
   const submit = (event) => {
     event.preventDefault();
     const inputs = [...event.target.querySelectorAll("input")];
-    const range = inputs.map((input) => Math.floor(new Date(input.value).getTime() / 1000));
-    if (range[0] < range[1]) return fix(range);
+    const [start, end] = inputs.map((input) => Math.floor(new Date(input.value).getTime() / 1000));
+    if (start < end) return go({ from: String(start), to: String(end), range: null });
     inputs[1].setCustomValidity("The end must come after the start.");
     event.target.reportValidity();
   };
   /** @type {import("./dom.js").Handler} */
   const input = (event) => event.currentTarget.elements[1].setCustomValidity("");
-  const key = isLive ? "live" : `${from}-${to}`;
+  const key = isLive && !range ? "live" : `${from}-${to}`;
   return h(
     "form",
     { class: "field", "data-key": key, submit, input },
@@ -100,15 +126,19 @@ function rangeForm({ from, to, isLive }) {
 }
 
 /** @param {Selection} selection */
-export function earlierPicker({ from, to, earlier }) {
+export function earlierPicker({ start, end, earlier }) {
+  const length = Math.ceil(end - start);
   /** @type {[string, string][]} */
-  const offsets = LENGTHS.filter(([seconds]) => Number(seconds) > to - from).map(
-    ([seconds, text]) => [seconds, `${text} earlier`],
-  );
+  const offsets = LENGTHS.filter(([seconds]) => Number(seconds) > length).map(([seconds, text]) => [
+    seconds,
+    `${text} earlier`,
+  ]);
+  // The least offset stays "just before" whatever the length becomes.
+  const chosen = earlier === length ? "1" : String(earlier || "");
   return picker(
     "Baseline",
-    [["", "This range"], [String(to - from), "Just before"], ...offsets],
-    String(earlier || ""),
+    [["", "This range"], ["1", "Just before"], ...offsets],
+    chosen,
     (earlier) => go({ earlier }),
   );
 }

@@ -9,19 +9,26 @@ import { table } from "./table.js";
 
 /** @param {import("./main.js").Scene} scene */
 export function limits({ span: { profile } }) {
-  const { limits: rows, limit_headings: headings } = profile.data;
+  const { limits: rows, limitHeadings: headings } = profile;
   /** @type {import("./table.js").Column<Row>[]} */
   const columns = headings.map((heading, position) => ({
     title: heading.replace(">", "").replace(/\B\w+/, (rest) => rest.toLowerCase()),
     isText: !heading.startsWith(">"),
     cell: ([cgroup, cells]) => {
       const text = printable(cells[position]);
-      if (position === 0) return link({ tab: "stacks", workload: cgroup }, { title: printable(cgroup) }, text);
+      if (position === 0)
+        return link({ tab: "stacks", workload: cgroup }, { title: printable(cgroup) }, text);
       return text.startsWith("too-") ? h("b", {}, text) : text;
     },
   }));
-  const found = () => rows.filter((row) => row.flat().join(" ").toLowerCase().includes(get("search").toLowerCase()));
-  const options = { name: "limits", page: 50, none: "No workload here has a limit or a request.", isSearched: true };
+  const found = () =>
+    rows.filter((row) => row.flat().join(" ").toLowerCase().includes(get("search").toLowerCase()));
+  const options = {
+    name: "limits",
+    page: 50,
+    none: "No workload here has a limit or a request.",
+    isSearched: true,
+  };
   return [
     h("h1", { class: "unseen" }, "Limits"),
     h("div", { class: "toolbar" }, searchBox("Search workloads and verdicts")),

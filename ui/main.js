@@ -3,6 +3,7 @@
 import { blame } from "./blame.js";
 import { compare } from "./compare.js";
 import { button, empty, fill, h } from "./dom.js";
+import { episodes } from "./episodes.js";
 import { duration, period } from "./format.js";
 import { header, shortcut } from "./header.js";
 import { timeControls } from "./history.js";
@@ -10,8 +11,15 @@ import { limits } from "./limits.js";
 import { overview } from "./overview.js";
 import { extent } from "./profile.js";
 import { learnResources } from "./resources.js";
-import { readSelection } from "./selection.js";
-import { NeedsToken, forgetProfiles, loadInfo, loadProfiles, setToken } from "./source.js";
+import { readSelection, subject } from "./selection.js";
+import {
+  NeedsToken,
+  forgetProfiles,
+  loadInfo,
+  loadProfiles,
+  needsStacks,
+  setToken,
+} from "./source.js";
 import { stacks } from "./stacks.js";
 import { forgetScreen, get, go, watch } from "./state.js";
 import { workloads } from "./workloads.js";
@@ -27,8 +35,7 @@ import { workloads } from "./workloads.js";
  */
 
 /** @type {Record<string, (scene: Scene) => import("./dom.js").Child[]>} */
-const SCREENS = { overview, blame, workloads, stacks, compare, limits };
-const MIN_REFRESH_SECONDS = 2;
+const SCREENS = { overview, blame, workloads, stacks, compare, episodes, limits };
 
 const [headerElement, mainElement] = ["header", "main"].map(
   (id) => /** @type {HTMLElement} */ (document.getElementById(id)),
@@ -36,6 +43,8 @@ const [headerElement, mainElement] = ["header", "main"].map(
 
 /** @type {import("./source.js").Info | undefined} */
 let info;
+/** Where the agent's history ended when the screen was loaded. @type {number | null | undefined} */
+let newestLoaded;
 /** @type {import("./source.js").Loaded | undefined} */
 let loaded;
 /** @type {Error | undefined} */
@@ -46,7 +55,7 @@ let isLoading = false;
 /** Counts loads, so that a slow answer cannot replace a newer one. */
 let loads = 0;
 /** While this stays the same, a new screen keeps its scroll position. */
-let shownSubject = "";
+let shownScreen = "";
 
 /** @param {boolean} isAfresh Whether to ask for the source again too. */
 async function load(isAfresh) {
@@ -54,12 +63,21 @@ async function load(isAfresh) {
   try {
     const newInfo = isAfresh || !info ? await loadInfo() : info;
     if (serial !== loads) return;
-    if (isAfresh) forgetProfiles();
-    info = newInfo;
-    const profiles = await loadProfiles(newInfo, readSelection(newInfo));
+    if (isAfresh && loaded && !isLoading && !failure) {
+      // The figures hold still while they are being pressed, picked from or copied.
+      const isInUse =
+        document.querySelector("main :active") || getSelection()?.isCollapsed === false;
+      if (isInUse || newInfo.newest_unix === newestLoaded) return refreshLater(serial, newInfo);
+    }
+    if (isAfresh) {
+      newestLoaded = newInfo.newest_unix;
+      forgetProfiles();
+    }
+    if (!loaded || isLoading) info = newInfo;
+    const profiles = await loadProfiles(newInfo);
     if (serial !== loads) return;
     learnResources(profiles.whole.resources);
-    [loaded, failure] = [profiles, undefined];
+    [info, loaded, failure] = [profiles.info, profiles, undefined];
   } catch (error) {
     if (serial !== loads) return;
     failure = error instanceof Error ? error : new Error(String(error));
@@ -68,22 +86,38 @@ async function load(isAfresh) {
   isLoading = false;
   show();
   if (info?.mode === "agent" && readSelection(info).isLive && !(failure instanceof NeedsToken))
-    refreshLater(serial);
+    refreshLater(serial, info);
 }
 
-/** @param {number} serial */
-function refreshLater(serial) {
-  const refresh = () => {
-    if (serial !== loads) return;
-    // The figures hold still while they are being pressed, picked from or copied.
-    const isBusy =
-      document.hidden ||
-      document.querySelector("main :active") ||
-      getSelection()?.isCollapsed === false;
-    if (isBusy) refreshLater(serial);
-    else load(true);
+/**
+ * Asks again once the next window is due.
+ * @param {number} serial
+ * @param {import("./source.js").Info} info
+ */
+function refreshLater(serial, info) {
+  const window = info.window_seconds ?? 0;
+  const due = Math.min((newestLoaded ?? 0) + window - (info.now_unix ?? 0), window);
+  const refresh = () =>
+    serial === loads && (document.hidden ? setTimeout(refresh, 1000) : load(true));
+  setTimeout(refresh, 1000 * Math.max(due, 1));
+}
+
+/** Keeps the card that is being read where it is on screen, whatever comes in above it. */
+function holdPlace() {
+  const find = (/** @type {string} */ key) =>
+    mainElement.querySelector(`.finding[data-key="${CSS.escape(key)}"]`);
+  const key = document.activeElement?.closest(".finding")?.getAttribute("data-key");
+  const top = key && find(key)?.getBoundingClientRect().top;
+  return () => {
+    const card = key && find(key);
+    if (!card || typeof top !== "number") return;
+    const moved = card.getBoundingClientRect().top - top;
+    if (moved > 0)
+      mainElement.style.minHeight = `${scrollY + moved + innerHeight - mainElement.offsetTop}px`;
+    scrollBy(0, moved);
+    if (!card.contains(document.activeElement))
+      card.querySelector("summary")?.focus({ preventScroll: true });
   };
-  setTimeout(refresh, 1000 * Math.max(info?.window_seconds ?? 0, MIN_REFRESH_SECONDS));
 }
 
 function show() {
@@ -103,8 +137,12 @@ function show() {
       info,
     };
 
+  const restorePlace = holdPlace();
   forgetScreen();
-  document.title = ["kprof", loaded?.whole.report.host.name, tab].filter(Boolean).join(" · ");
+  const time = scene?.span.durationNs && period(extent(scene.span));
+  document.title = ["kprof", loaded?.whole.report.host.name, tab, scene && subject(scene), time]
+    .filter(Boolean)
+    .join(" · ");
   fill(headerElement, header(tab, info, scene));
   if (failure instanceof NeedsToken) {
     fill(mainElement, tokenForm(failure.message));
@@ -119,9 +157,14 @@ function show() {
     scene && scope(scene),
     scene && (scene.span.durationNs ? SCREENS[tab](scene) : nothing(range)),
   );
-  const subject = [tab, get("function"), get("victim"), get("culprit")].join();
-  if (subject !== shownSubject) scrollTo(0, 0);
-  shownSubject = subject;
+  const screen = [tab, get("function"), get("victim"), get("culprit")].join();
+  if (screen === shownScreen) {
+    restorePlace();
+  } else {
+    mainElement.style.minHeight = "";
+    scrollTo(0, 0);
+  }
+  shownScreen = screen;
   if (hadFocus && !mainElement.contains(document.activeElement))
     (mainElement.querySelector("canvas") ?? mainElement).focus({ preventScroll: true });
 }
@@ -215,6 +258,7 @@ watch(() => {
     get("range"),
     get("earlier"),
     readSelection(info).tab === "compare",
+    info?.mode === "agent" && needsStacks(info),
   ].join();
   if (wanted !== loadedFor[1]) {
     const isAfresh = source !== loadedFor[0];

@@ -2,9 +2,9 @@
 
 import { card, h } from "./dom.js";
 import { count, percent, printable } from "./format.js";
-import { findingCard } from "./findings.js";
+import { findingCard, wasOpened } from "./findings.js";
 import { matrix } from "./matrix.js";
-import { findingsIn } from "./profile.js";
+import { findingsIn, isUrgent } from "./profile.js";
 import { link } from "./state.js";
 import { suffering } from "./suffering.js";
 import { timeline } from "./timeline.js";
@@ -18,14 +18,14 @@ const OPEN_FINDINGS = 3;
 export function overview(scene) {
   const { span } = scene;
   const { profile } = span;
-  const cards = findingsIn(span).map((finding, rank) =>
-    findingCard(finding, { from: span, isOpen: rank === 0 }),
-  );
-  const rest = cards.slice(OPEN_FINDINGS);
+  const all = findingsIn(span);
+  const cards = all.map((it, rank) => findingCard(it, span, { isOpen: rank === 0, leadsOn: true }));
+  const isInSight = all.map((it, rank) => rank < OPEN_FINDINGS || isUrgent(it) || wasOpened(it));
+  const rest = cards.filter((_, rank) => !isInSight[rank]);
   const findings = h(
     "section",
     { class: "findings", "aria-label": "Findings" },
-    cards.slice(0, OPEN_FINDINGS),
+    cards.filter((_, rank) => isInSight[rank]),
     rest.length > 0 &&
       h(
         "details",
@@ -47,7 +47,12 @@ export function overview(scene) {
         timeline(scene),
         cards.length > 0 && findings,
       ),
-      h("div", { class: "column" }, matrix(scene), recording(profile)),
+      h(
+        "div",
+        { class: "column" },
+        matrix(scene),
+        recording(scene.whole.profile, !scene.whole.isWhole),
+      ),
     ),
   ];
 }
@@ -77,8 +82,14 @@ export function gaps({ report: { probes, dropped } }) {
   return parts.filter(Boolean).join(", ");
 }
 
-/** @param {Profile} profile */
-export function recording({ report: { probes, rests, dropped, cost, host, duration_ns } }) {
+/**
+ * @param {Profile} profile
+ * @param {boolean} hasRange None of this is kept by slice, so it is never a range's.
+ */
+export function recording(
+  { report: { probes, rests, dropped, cost, host, duration_ns } },
+  hasRange = false,
+) {
   /** @type {(term: string, text: string, isGap?: boolean) => HTMLElement[]} */
   const entry = (term, text, isGap = false) => [
     h("dt", { class: isGap && "gap" }, printable(term)),
@@ -117,5 +128,9 @@ export function recording({ report: { probes, rests, dropped, cost, host, durati
       `${share(cost.cpu_ns)} of a core, ${bpf}, ${count(cost.memory_bytes / 2 ** 20)} MiB`,
     ),
   ];
-  return card("What this recording could see", null, h("dl", {}, entries.flat()));
+  return card(
+    "What this recording could see",
+    hasRange && "Of all this time, not of the range.",
+    h("dl", {}, entries.flat()),
+  );
 }

@@ -23,18 +23,6 @@ import { printable } from "./format.js";
  */
 
 /**
- * @typedef {object} Process
- * @property {string} role
- * @property {string} name
- * @property {number} share
- * @property {number | null} pid
- * @property {number | null} container_pid
- * @property {string | null} parent
- * @property {number | null} parent_pid
- * @property {string | null} arguments
- */
-
-/**
  * @typedef {object} Finding
  * @property {string} id
  * @property {string} severity
@@ -53,14 +41,14 @@ import { printable } from "./format.js";
  * @property {number} occurrences
  * @property {boolean} began_earlier
  * @property {boolean} goes_on
- * @property {{summary: string}[]} chain
+ * @property {{workload: string, culprit: string | null, resource: string, basis: string, summary: string}[]} chain
  * @property {string | null} object
  * @property {string | null} via
  * @property {string | null} command
  * @property {string | null} undo
- * @property {number | null} slowdown
- * @property {number | null} longest_stall_ns
- * @property {Process[]} processes
+ * @property {string | null} placement
+ * @property {string[]} parties As the text report has them.
+ * @property {string | null} outcome What its command gives back, and what it costs.
  */
 
 /**
@@ -86,6 +74,8 @@ import { printable } from "./format.js";
  * @property {[cgroup: string, cells: string[]][]} limits
  * @property {string[]} limit_headings
  * @property {Finding[]} episodes
+ * @property {[parties: string[], outcome: string | null][]} words
+ * @property {[victim: string, words: string][]} verdicts
  * @property {boolean} is_narrowed
  * @property {[running: number | null, ownIo: number | null][]} work
  * @property {number[]} denials
@@ -144,6 +134,7 @@ export class Profile {
   /** @type {{starts: number[], sites: Int32Array} | undefined} */
   #stacks;
   #data;
+  #labels;
 
   /**
    * @param {Data} data
@@ -152,9 +143,17 @@ export class Profile {
   constructor(data, symbols) {
     this.#data = data;
     this.symbols = symbols;
-    this.report = data.report;
+    const worded = [...data.report.findings, ...data.episodes].map((it, at) => ({
+      ...it,
+      parties: data.words[at][0],
+      outcome: data.words[at][1],
+    }));
+    this.episodes = worded.splice(data.report.findings.length);
+    this.report = { ...data.report, findings: worded };
     this.headline = data.headline;
-    this.episodes = data.episodes;
+    this.verdicts = data.verdicts;
+    this.limits = data.limits;
+    this.limitHeadings = data.limit_headings;
     this.isNarrowed = data.is_narrowed;
     this.work = data.work;
     this.responses = data.responses;
@@ -165,6 +164,7 @@ export class Profile {
     this.nsPerSample = data.ns_per_sample;
     this.names = data.names.map(printable);
     this.workloads = data.report.workloads.map((it) => ({ ...it, name: printable(it.name) }));
+    this.#labels = labelsOf(this.workloads);
     this.ids = new Map(this.workloads.map((workload, id) => [workload.cgroup, id]));
     for (let at = 0; at < data.blame.length; at += BLAME_WIDTH) {
       const [slice, victim, culprit, resource, detail, flags, lost, events] = data.blame.slice(
@@ -229,9 +229,14 @@ export class Profile {
     return [...views].map((name) => this.names[name]);
   }
 
-  /** @param {number} id */
+  /** One that no other workload has. @param {number} id */
   nameOf(id) {
-    return this.workloads[id]?.name ?? "unknown";
+    return this.#labels[id] ?? "unknown";
+  }
+
+  /** A roll-up may have folded a workload that its episodes still name. @param {string} cgroup */
+  nameAt(cgroup) {
+    return this.#labels[this.ids.get(cgroup) ?? -1] ?? printable(cgroup);
   }
 
   /**
@@ -263,18 +268,30 @@ export class Profile {
   }
 }
 
+/** Namesakes get the first part of their paths in which they differ. @param {Workload[]} workloads */
+function labelsOf(workloads) {
+  const namesakes = Map.groupBy(workloads, (it) => it.name);
+  return workloads.map(({ name, cgroup }) => {
+    const others = (namesakes.get(name) ?? []).filter((it) => it.cgroup !== cgroup);
+    const parts = cgroup.split("/");
+    const own = parts.find((part, at) => others.every((it) => it.cgroup.split("/")[at] !== part));
+    return others.length ? `${name} (${printable(own ?? cgroup)})` : name;
+  });
+}
+
 /**
  * The blame within a span, added up under a key, largest first. A sum counts as inferred when
  * most of its time is.
  * @param {Span} span
  * @param {(line: Blame) => string | number | false} keyOf False leaves a line out.
+ * @param {boolean} withExpected Whether the waits that are no suffering count too.
  * @returns {Blame[]}
  */
-export function ledger({ profile, has }, keyOf) {
+export function ledger({ profile, has }, keyOf, withExpected = false) {
   /** @type {Map<string | number, Blame & {inferredNs: number}>} */
   const sums = new Map();
   for (const line of profile.blame) {
-    const key = has[line.slice] && keyOf(line);
+    const key = has[line.slice] && (withExpected || !line.isExpected) && keyOf(line);
     if (key === false) continue;
     const sum = sums.get(key) ?? { ...line, lost: 0, events: 0, inferredNs: 0 };
     sum.lost += line.lost;
@@ -328,9 +345,18 @@ export function during(span, findings) {
   );
 }
 
-/** A story may have no occurrence in a part of its time. @param {Span} span */
+/** @param {Finding} finding */
+export function isUrgent({ goes_on, severity }) {
+  return goes_on && severity !== "info";
+}
+
+/**
+ * What goes on comes first. A story may have no occurrence in a part of its time.
+ * @param {Span} span
+ */
 export function findingsIn(span) {
-  return span.isWhole ? span.profile.report.findings : during(span, span.profile.episodes);
+  const all = span.isWhole ? span.profile.report.findings : during(span, span.profile.episodes);
+  return all.toSorted((a, b) => Number(isUrgent(b)) - Number(isUrgent(a)));
 }
 
 /**

@@ -2,7 +2,7 @@
 // sends it to `agent/export/selection.rs`.
 
 import { NOBODY } from "./profile.js";
-import { get } from "./state.js";
+import { get, shown } from "./state.js";
 
 /** @typedef {import("./profile.js").Profile} Profile */
 /** @typedef {import("./source.js").Info} Info */
@@ -10,7 +10,7 @@ import { get } from "./state.js";
 
 /** How the URL names a culprit that is not known. */
 export const UNKNOWN_CULPRIT = "?";
-const TABS = ["overview", "blame", "workloads", "stacks", "compare", "limits"];
+const TABS = ["overview", "blame", "workloads", "stacks", "compare", "episodes", "limits"];
 const USUAL_LENGTH = 300;
 
 /** A screen's selection has only what that screen can show. @param {Info | undefined} info */
@@ -26,22 +26,28 @@ export function readSelection(info) {
   // The agent's clock counts, since the browser's may differ.
   const to = isLive ? Math.ceil(info?.newest_unix ?? Date.now() / 1000) : Number(get("to"));
   const table = on("table", "blame");
+  const range = /^\d+-\d+$/.test(get("range")) ? get("range") : "";
+  const [start, end] = range ? range.split("-").map((ms) => Number(ms) / 1000) : [to - length, to];
+  const seconds = Math.ceil(end - start);
   return {
     tab,
     isLive,
     from: to - length,
     to,
-    /** A baseline never overlaps its range. */
-    earlier: Number(get("earlier")) > 0 ? Math.max(Number(get("earlier")), length) : 0,
+    /** Of the range if there is one, and else the same as `from` and `to`. */
+    start,
+    end,
+    /** A baseline never overlaps what it is held against. */
+    earlier: Number(get("earlier")) > 0 ? Math.max(Number(get("earlier")), seconds) : 0,
     file: isPair ? (get("file") === "0" && tab !== "compare" ? 0 : 1) : 0,
-    range: /^\d+-\d+$/.test(get("range")) ? get("range") : "",
+    range,
     view: tab === "blame" ? (table ? "denied" : "wait") : on("view", "stacks", "compare") || "cpu",
-    workload: on("workload", "stacks", "compare"),
+    workload: on("workload", "stacks", "compare", "episodes"),
     below: Boolean(get("below")),
     versus: on("versus", "compare"),
     victims: on("victim", "blame").split("\n").filter(Boolean),
     culprit: on("culprit", "blame"),
-    resource: table ? "" : on("resource", "overview", "blame"),
+    resource: table ? "" : on("resource", "overview", "blame", "episodes"),
     table,
     invert: Boolean(on("invert", "stacks", "compare")),
     function: on("function", "stacks", "compare"),
@@ -97,6 +103,25 @@ export function isSelected(finding, { victims, culprit, resource, table }) {
   );
 }
 
+/** Such as `wait, shop, to batch, lock`. @param {import("./main.js").Scene} scene */
+export function subject({ selection, span: { profile } }) {
+  const { tab, view, workload, below, versus, victims, culprit, resource, table } = selection;
+  const zoom = shown.get("zoom")?.split("\n") ?? [];
+  const words = [
+    tab === "compare" && "diff",
+    view,
+    workload && profile.nameAt(workload) + (below ? " and below" : ""),
+    versus && `against ${profile.nameAt(versus)}`,
+    ...victims.map((it) => profile.nameAt(it)),
+    culprit && `to ${culprit === UNKNOWN_CULPRIT ? "unknown" : profile.nameAt(culprit)}`,
+    resource,
+    table,
+    zoom.find((it) => it.startsWith("w:"))?.slice(2),
+    (zoom.at(-1) || selection.function).slice(2),
+  ];
+  return [...new Set(words)].filter(Boolean).join(", ");
+}
+
 /**
  * The parameters for a profile's time.
  * @param {Selection} selection
@@ -119,8 +144,10 @@ export function exportQuery(selection, info, format) {
   const isDiff = tab === "compare";
   const flag = (/** @type {unknown} */ isOn) => (isOn ? "1" : "");
   const source = sourceQuery(selection, info);
-  if (isDiff && info.files?.length === 2) delete source.file;
-  if (isDiff && info.mode === "agent" && selection.earlier)
+  // A page keeps its baseline, unless a range of that very file is what it shows.
+  const isPage = format === "html" && (selection.file === 1 || !range);
+  if ((isDiff || isPage) && info.files?.length === 2) delete source.file;
+  if ((isDiff || isPage) && info.mode === "agent" && selection.earlier)
     source.earlier = String(selection.earlier);
   const time = { ...source, format, range, compare: flag(isDiff), versus };
   const parties = {
@@ -131,16 +158,17 @@ export function exportQuery(selection, info, format) {
   };
   if (format === "html") {
     const state = new URLSearchParams(location.hash.slice(1));
-    ["file", "last", "from", "to", "earlier"].forEach((key) => state.delete(key));
+    ["last", "from", "to", "earlier"].forEach((key) => state.delete(key));
+    if (source.file) state.delete("file");
     state.set("tab", tab);
     return { ...time, ...parties, state: String(state) };
   }
-  const zoom = isDiff || selection.function ? "" : get("zoom");
-  // On the blame screen a zoom is into one side only.
   const shape = {
     invert: flag(selection.invert && !selection.function),
     function: selection.function.slice(2),
-    zoom: tab === "stacks" ? zoom : "",
+    // On the blame screen it is the victims' side that is exported.
+    zoom: shown.get("zoom") ?? "",
+    callees: (selection.function && shown.get("zoom2")) || "",
   };
   return { ...time, view, ...parties, resource, table, ...shape };
 }

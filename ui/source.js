@@ -1,7 +1,7 @@
 // Where profiles come from: the page itself in an HTML export, else the server.
 
-import { Profile } from "./profile.js";
-import { sourceQuery } from "./selection.js";
+import { Profile, extent } from "./profile.js";
+import { readSelection, sourceQuery } from "./selection.js";
 import { Symbols } from "./symbols.js";
 
 /**
@@ -11,13 +11,14 @@ import { Symbols } from "./symbols.js";
  * @property {number | null} newest_unix
  * @property {number | null} window_seconds
  * @property {number} [now_unix]
+ * @property {number} [asked_ms] When that was, by the browser's clock.
  * @property {string[]} [files]
  * @property {string | null} [storage_error]
  */
 
 const TOKEN_KEY = "kprof-token";
 const TIME_LIMIT_MS = { info: 5000, profile: 45_000 };
-/** The fragment to open at, and the profiles. @type {[string, import("./profile.js").Data[]] | null} */
+/** The fragment to open at, the profiles, and their story in Markdown. @type {[string, import("./profile.js").Data[], string] | null} */
 const embedded = JSON.parse(document.getElementById("profiles")?.textContent ?? "null");
 if (embedded?.[0] && !location.hash) history.replaceState(null, "", `#${embedded[0]}`);
 
@@ -64,11 +65,12 @@ export async function loadInfo() {
       newest_unix: null,
       window_seconds: null,
     };
-  return (await request("info")).json();
+  return { ...(await (await request("info")).json()), asked_ms: Date.now() };
 }
 
 /**
  * @typedef {object} Loaded
+ * @property {Info} info Its `newest_unix` is where a live `whole` ends.
  * @property {Profile} whole All of the source's time.
  * @property {Profile} [part] Just the range, with its own findings and counters.
  * @property {Profile | Error} [baseline]
@@ -92,32 +94,51 @@ function loadProfile(query) {
   const profile = cache.get(key) ?? data().then((it) => new Profile(it, own));
   // Ranges come and go.
   for (const other of cache.keys())
-    if (query.range && other.includes('"range"')) cache.delete(other);
+    if (query.range && ![undefined, "", query.range].includes(JSON.parse(other).range))
+      cache.delete(other);
   cache.set(key, profile);
   profile.catch(() => cache.delete(key));
   return profile;
 }
 
+/** Only some screens draw stacks, which are most of a profile. @param {Info} info */
+export function needsStacks(info) {
+  return info.mode !== "agent" || ["blame", "stacks", "compare"].includes(readSelection(info).tab);
+}
+
 /**
- * @param {Info} info
- * @param {import("./selection.js").Selection} selection
+ * @param {Info} asked
  * @returns {Promise<Loaded>}
  */
-export async function loadProfiles(info, selection) {
-  const { from, to, range, earlier, tab } = selection;
-  const [isAgent, source] = [info.mode === "agent", sourceQuery(selection, info)];
-  const before = isAgent
-    ? earlier > 0 && sourceQuery({ ...selection, from: from - earlier, to: to - earlier }, info)
-    : info.files?.length === 2 && { file: "0" };
-  // All tabs that follow the present share one answer.
-  const [whole, part, baseline] = await Promise.all([
-    loadProfile(isAgent && selection.isLive ? { last: String(to - from) } : source),
-    range && !embedded ? loadProfile({ ...source, range }) : undefined,
-    before && tab === "compare"
-      ? loadProfile(before).catch((/** @type {Error} */ error) => error)
+export async function loadProfiles(asked) {
+  const [first, stacks] = [readSelection(asked), needsStacks(asked) ? "" : "0"];
+  const isLive = asked.mode === "agent" && first.isLive;
+  // All tabs that follow the present share one answer, and all else follows from its end.
+  const time = isLive ? { last: String(first.to - first.from) } : sourceQuery(first, asked);
+  const whole = await loadProfile({ ...time, stacks });
+  const info = isLive ? { ...asked, newest_unix: extent(whole.span())[1] / 1000 } : asked;
+
+  const selection = readSelection(info);
+  const [{ range, earlier, tab }, source] = [selection, sourceQuery(selection, info)];
+  const isPair = info.mode === "agent" ? earlier > 0 : info.files?.length === 2;
+  const against = {
+    ...(info.mode === "agent" && source),
+    range,
+    compare: "1",
+    earlier: String(earlier || ""),
+  };
+  const [part, baseline] = await Promise.all([
+    range && !embedded ? loadProfile({ ...source, range, stacks }) : undefined,
+    isPair && tab === "compare"
+      ? loadProfile(embedded ? { file: "0" } : against).catch((/** @type {Error} */ error) => error)
       : undefined,
   ]);
-  return { whole, part, baseline };
+  return { info, whole, part, baseline };
+}
+
+/** @param {Record<string, string>} query */
+export async function loadMarkdown(query) {
+  return embedded?.[2] ?? (await request("profile", query)).text();
 }
 
 /**

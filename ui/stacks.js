@@ -13,7 +13,7 @@ export function stacks(scene) {
   const [{ profile }, { view, workload, below }] = [span, selection];
   const keep = members(profile, workload, below);
   const rootName =
-    !workload || below ? (/** @type {number} */ id) => profile.nameOf(id) : undefined;
+    !workload || below ? (/** @type {number} */ id) => profile.workloads[id].name : undefined;
   const hints = profile.workloads[profile.ids.get(workload) ?? -1]?.stack_quality.hints ?? [];
   /** @type {import("./timeline.js").Keep} */
   const ownLosses = (profile) => {

@@ -5,7 +5,7 @@ import { h, standIn } from "./dom.js";
 /**
  * @typedef {"tab" | "file" | "last" | "from" | "to" | "earlier" | "range" | "resource" | "victim"
  *   | "culprit" | "view" | "workload" | "versus" | "invert" | "function" | "zoom" | "zoom2" | "zoom3"
- *   | "search" | "sort" | "more" | "below" | "table" | "theme"} Key
+ *   | "search" | "sort" | "more" | "below" | "table" | "severity" | "theme"} Key
  * @typedef {Partial<Record<Key, string | null>>} Changes An empty value removes its key.
  */
 
@@ -19,6 +19,9 @@ let refiners = [];
 let render = () => {};
 /** @type {Map<string, {element: HTMLElement}>[]} */
 let [widgets, earlierWidgets] = [new Map(), new Map()];
+
+/** What the screen made of a key, where that may be less than it says. @type {Map<Key, string>} */
+export const shown = new Map();
 
 const parameters = () => new URLSearchParams(location.hash.slice(1));
 
@@ -93,6 +96,7 @@ export function follow(refine) {
 /** To be called before a screen is built. */
 export function forgetScreen() {
   refiners = [];
+  shown.clear();
   [widgets, earlierWidgets] = [new Map(), widgets];
 }
 

@@ -1,9 +1,9 @@
 // Who suffered: for each badly hit workload, one bar of its time, split into running and each loss.
 
 import { card, h, styled, swatch } from "./dom.js";
-import { count, duration, percent } from "./format.js";
+import { denials as inDenials, duration, percent } from "./format.js";
 import { nameTag } from "./names.js";
-import { NOBODY, ledger, shares } from "./profile.js";
+import { NOBODY, findingsIn, ledger, shares } from "./profile.js";
 import { inWords } from "./resources.js";
 import { UNKNOWN_CULPRIT } from "./selection.js";
 import { link } from "./state.js";
@@ -14,18 +14,16 @@ const MAX_WORKLOADS = 4;
 const MAX_NAMED_PARTS = 3;
 /** A smaller part of a workload's time is drawn, but not named. */
 const LEAST_NAMED = 0.03;
-/** In a range that no server has judged, a workload that lost this much of it is badly hit. */
-const BADLY_HIT = 0.15;
 
 /** Those that were denied or lost much, worst first. @param {Span} span */
-export function sufferers(span) {
-  const { profile, has, isWhole, durationNs } = span;
-  const judged = new Set(
-    profile.report.sufferers.flatMap((it) => (it.badly_hit ? [profile.ids.get(it.cgroup)] : [])),
-  );
-  const lost = new Map(
-    ledger(span, (it) => !it.isExpected && it.victim).map((it) => [it.victim, it.lost]),
-  );
+function sufferers(span) {
+  const { profile, has, isWhole } = span;
+  // In a range that no server has judged, they are the victims of its warnings.
+  const paths = isWhole
+    ? profile.report.sufferers.flatMap((it) => (it.badly_hit ? it.cgroup : []))
+    : findingsIn(span).flatMap((it) => (it.severity === "info" ? [] : it.victims));
+  const judged = new Set(paths.map((it) => profile.ids.get(it)));
+  const lost = new Map(ledger(span, (it) => it.victim).map((it) => [it.victim, it.lost]));
   const denials = Map.groupBy(
     profile.denials.filter((it) => has[it.slice]),
     (it) => it.victim,
@@ -35,10 +33,12 @@ export function sufferers(span) {
     lost: lost.get(id) ?? 0,
     denials: denials.get(id) ?? [],
   }));
-  return all.filter(
-    (it) =>
-      it.denials.length > 0 || (isWhole ? judged.has(it.id) : it.lost >= BADLY_HIT * durationNs),
-  );
+  const refusals = [...denials.values()].flat();
+  const holders = new Set(refusals.flatMap((it) => (it.culprit === it.victim ? [] : it.culprit)));
+  // Whoever filled a table is refused too, and is no victim of it.
+  return all
+    .filter((it) => it.denials.length > 0 || judged.has(it.id))
+    .sort((a, b) => Number(holders.has(a.id)) - Number(holders.has(b.id)));
 }
 
 /** @param {Span} span */
@@ -84,28 +84,25 @@ function sufferer(span, { id, lost, denials }, inSpan) {
   /** @param {number} culprit */
   const pathOf = (culprit) => profile.workloads[culprit]?.cgroup ?? UNKNOWN_CULPRIT;
 
-  const losses = ledger(
-    span,
-    (it) => it.victim === id && !it.isExpected && `${it.resource} ${it.culprit}`,
-  );
+  const losses = ledger(span, (it) => it.victim === id && `${it.resource} ${it.culprit}`);
   const parts = [
     ...losses.map((it) => ({
       kind: it.resource,
       ns: it.lost,
       text: `${inWords(it.resource)}: ${whose(it.culprit)}`,
-      isUnowned: it.culprit === NOBODY,
+      isInferred: it.inferred,
       target: { tab: "blame", victim, culprit: pathOf(it.culprit), resource: it.resource },
     })),
-    { kind: "marker", ns: ownIo, text: "on its own I/O", isUnowned: false, target: null },
-    { kind: "workload", ns: running, text: "running", isUnowned: false, target: null },
+    { kind: "marker", ns: ownIo, text: "on its own I/O", isInferred: false, target: null },
+    { kind: "workload", ns: running, text: "running", isInferred: false, target: null },
   ];
   const segments = parts
     .filter((it) => it.ns > busy / 1000)
-    .map(({ kind, ns, text, isUnowned }) =>
+    .map(({ kind, ns, text, isInferred }) =>
       styled(
         h("span", {
           "data-kind": kind,
-          class: isUnowned && "unowned",
+          class: isInferred && "inferred",
           title: `${size(ns)} ${text}`,
         }),
         { "flex-grow": ns / busy },
@@ -114,19 +111,21 @@ function sufferer(span, { id, lost, denials }, inSpan) {
   const named = parts.filter(
     (it, rank) => it.ns >= LEAST_NAMED * busy && (rank < MAX_NAMED_PARTS || !it.target),
   );
-  const legend = named.map(({ kind, ns, text, target }) => {
-    const content = [swatch(kind), `${size(ns)} ${text}`];
+  const legend = named.map(({ kind, ns, text, isInferred, target }) => {
+    const content = [swatch(kind), `${isInferred ? "~" : ""}${size(ns)} ${text}`];
     return target ? link(target, {}, ...content) : h("span", {}, content);
   });
   const refusals = [...Map.groupBy(denials, (it) => `${it.table} ${it.culprit}`).values()].map(
     (rows) => {
       const [{ table, culprit }, events] = [rows[0], rows.reduce((sum, it) => sum + it.events, 0)];
-      const what =
-        table === "memory" ? `✕ ${count(events)} killed` : `▲ ${count(events)} refused by ${table}`;
+      const why =
+        culprit === NOBODY || culprit === id
+          ? `: ${whose(culprit)}`
+          : `, because of ${whose(culprit)}`;
       return link(
         { tab: "blame", victim, culprit: pathOf(culprit), table },
         {},
-        `${what}: ${whose(culprit)}`,
+        `${table === "memory" ? "✕" : "▲"} ${inDenials(table, events)}${why}`,
       );
     },
   );

@@ -1,10 +1,10 @@
 // Time lost on each resource over all of the source's time, with its episodes, denials and gaps.
 // Dragging across it selects a range.
 
-import { fill, h, styled, svg, swatch } from "./dom.js";
+import { fill, h, styled, swatch } from "./dom.js";
 import { responseLanes } from "./responses.js";
-import { sentence, targetOf } from "./findings.js";
-import { clock, count, dateTime, duration, period, zone } from "./format.js";
+import { sentence, storyOf, targetOf } from "./findings.js";
+import { clock, dateTime, denials, duration, period, zone } from "./format.js";
 import { extent, ledger, whyNoLoss } from "./profile.js";
 import { RESOURCES, inWords } from "./resources.js";
 import { UNKNOWN_CULPRIT } from "./selection.js";
@@ -14,8 +14,6 @@ import { go, link, widget } from "./state.js";
 /** @typedef {import("./profile.js").Blame} Blame */
 /** @typedef {(profile: import("./profile.js").Profile) => (line: Blame) => boolean} Keep */
 
-/** The chart's own coordinates run from 0 to this in both directions. */
-const EXTENT = 1000;
 const MAX_LANES = 4;
 const MAX_MARKS = 60;
 const DAY_MS = 86_400_000;
@@ -50,7 +48,7 @@ export function timeline(scene, { keep = () => () => true, isCompact = false } =
       (it) =>
         isKept(it) &&
         (!selection.resource || it.resource === selection.resource) &&
-        `${it.slice} ${it.resource}`,
+        `${it.slice} ${it.resource} ${it.inferred}`,
     );
   };
   const [lines, peak] = [linesOf(profile.span()), stacked(span.profile, linesOf(span)).peak];
@@ -75,7 +73,7 @@ export function timeline(scene, { keep = () => () => true, isCompact = false } =
         start,
         end,
         place,
-        layers: [chart(whole, lines, fraction), ...shaded],
+        layers: [chart(whole, lines, place), ...shaded],
       }),
   );
 
@@ -102,6 +100,8 @@ export function timeline(scene, { keep = () => () => true, isCompact = false } =
       "div",
       { class: "legend" },
       resourceChips(span, keep(span.profile)),
+      lines.some((it) => it.inferred) &&
+        h("span", {}, h("span", { class: "swatch cell own inferred" }), "inferred"),
       gaps.length > 0 && h("span", {}, h("span", { class: "swatch gap" }), "not watched"),
     ),
   );
@@ -129,67 +129,69 @@ function stacked({ slices }, lines) {
 /**
  * @param {import("./profile.js").Span} whole
  * @param {Blame[]} lines
- * @param {(ms: number) => number} fraction
+ * @param {Place} place
  */
-function chart({ profile, has }, lines, fraction) {
+function chart({ profile, has }, lines, place) {
   const { bars, peak } = stacked(profile, lines);
   // A calm host must look calm.
-  const scale = EXTENT / Math.max(peak, 2e8);
-  const boxes = bars.map(({ line, rate, top }) => {
-    const [from, length] = profile.slices[line.slice];
-    const width = (fraction(from + length) - fraction(from)) * EXTENT;
-    const across = { x: fraction(from) * EXTENT, width: width - Math.min(width / 8, 1.5) };
-    return svg("rect", {
-      ...across,
-      y: EXTENT - top * scale,
-      height: rate * scale,
-      "data-kind": line.resource,
-      "data-outside": !has[line.slice],
+  const scale = 100 / Math.max(peak, 2e8);
+  const boxes = bars
+    .filter(({ rate }) => rate * scale >= 0.2)
+    .map(({ line, rate, top }) => {
+      const [from, length] = profile.slices[line.slice];
+      const box = h("i", {
+        class: line.inferred && "inferred",
+        "data-kind": line.resource,
+        "data-outside": !has[line.slice],
+      });
+      styled(box, { bottom: `${(top - rate) * scale}%`, height: `${rate * scale}%` });
+      return place(box, [from, from + 0.9 * length]);
     });
-  });
-  return svg(
-    "svg",
-    { viewBox: `0 0 ${EXTENT} ${EXTENT}`, preserveAspectRatio: "none", "aria-hidden": true },
-    boxes,
-  );
+  return h("div", { class: "bars", "aria-hidden": true }, boxes);
 }
 
 /**
- * A row for each story, with a mark for each time that it happened.
+ * A row for each of the worst stories and one for all others, with a mark for each time that it happened.
  * @param {import("./profile.js").Span} whole
  * @param {Place} place
  */
 function episodeLanes({ profile }, place) {
   const warnings = profile.episodes.filter((it) => it.severity !== "info");
-  const stories = Map.groupBy(warnings, (it) =>
-    [it.id, it.table, it.culprit ?? it.victims[0]].join(),
-  );
-  return [...stories].slice(0, MAX_LANES).map(([key, episodes]) => {
-    const [{ id, culprit, victims }] = episodes;
+  const stories = [...Map.groupBy(warnings, storyOf)];
+  const all = profile.span();
+  /** @type {(key: string, label: import("./dom.js").Child, episodes: typeof warnings) => HTMLElement} */
+  const lane = (key, label, episodes) => {
     const marks = episodes
       .slice(0, MAX_MARKS)
       .reverse()
       .map((it) => {
         const time = [it.start_unix_ns / 1e6, it.end_unix_ns / 1e6];
         const text = `${it.severity}: ${sentence(it)}; ${period(time)}`;
-        return place(
-          link(
-            { range: null, ...targetOf(it, profile.span()) },
-            { class: `episode ${it.severity}`, title: text, "aria-label": text },
-          ),
-          time,
-        );
+        const attributes = { class: `episode ${it.severity}`, title: text, "aria-label": text };
+        return place(link({ range: null, ...targetOf(it, all) }, attributes), time);
       });
-    const names = [culprit, victims[0]].flatMap(
-      (path) => profile.workloads[profile.ids.get(path ?? "") ?? -1]?.name ?? [],
-    );
+    const unmarked =
+      episodes.length > MAX_MARKS && ` (the worst ${MAX_MARKS} of ${episodes.length})`;
     return h(
       "div",
       { class: "lane", "data-key": key },
-      h("span", { class: "hint" }, `${id}: ${[...new Set(names)].join(" → ")}`),
+      h("span", { class: "hint" }, label, unmarked),
       h("div", {}, marks),
     );
+  };
+  const lanes = stories.slice(0, MAX_LANES).map(([key, episodes]) => {
+    const [{ id, culprit, victims }] = episodes;
+    const names = [culprit, victims[0]].flatMap((path) => (path ? profile.nameAt(path) : []));
+    return lane(key, `${id}: ${[...new Set(names)].join(" → ")}`, episodes);
   });
+  const told = new Set(stories.slice(0, MAX_LANES).map(([key]) => key));
+  const rest = warnings.filter((it) => !told.has(storyOf(it)));
+  const more = link(
+    { tab: "episodes" },
+    {},
+    `${rest.length} more: list all ${warnings.length} episodes`,
+  );
+  return rest.length ? [...lanes, lane("rest", more, rest)] : lanes;
 }
 
 /**
@@ -204,7 +206,7 @@ function denialMarks({ profile }, place) {
     .slice(0, MAX_MARKS)
     .map(([{ slice, victim, culprit, table, events }]) => {
       const [from, length] = profile.slices[slice];
-      const text = `${clock(from)}: ${profile.nameOf(victim)}, ${count(events)} ${table === "memory" ? "killed" : `refused by ${table}`}`;
+      const text = `${clock(from)}: ${profile.nameOf(victim)}, ${denials(table, events)}`;
       const target = {
         tab: "blame",
         victim: profile.workloads[victim].cgroup,
@@ -384,18 +386,24 @@ class Plot {
  */
 export function resourceChips(span, keep, only) {
   const canFilter = only !== undefined;
-  const chips = ledger(span, (line) => keep(line) && line.resource).map(({ resource, lost }) => {
-    const content = [swatch(resource), resource, h("b", {}, duration(lost))];
-    const attributes = {
-      class: "chip",
-      title: inWords(resource),
-      "data-key": resource,
-      "aria-current": canFilter ? resource === only : null,
-    };
-    return canFilter
-      ? link({ resource: resource === only ? null : resource }, attributes, ...content)
-      : h("span", attributes, content);
-  });
+  const chips = ledger(span, (line) => keep(line) && line.resource).map(
+    ({ resource, lost, inferred }) => {
+      const content = [
+        swatch(resource),
+        resource,
+        h("b", {}, `${inferred ? "~" : ""}${duration(lost)}`),
+      ];
+      const attributes = {
+        class: "chip",
+        title: inWords(resource),
+        "data-key": resource,
+        "aria-current": canFilter ? resource === only : null,
+      };
+      return canFilter
+        ? link({ resource: resource === only ? null : resource }, attributes, ...content)
+        : h("span", attributes, content);
+    },
+  );
   const all =
     canFilter &&
     (chips.length > 0 || only) &&

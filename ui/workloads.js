@@ -10,6 +10,7 @@ import { bar, table } from "./table.js";
 import { timeline } from "./timeline.js";
 
 /** @typedef {import("./profile.js").Workload & {id: number}} Row */
+/** @typedef {import("./profile.js").Blame} Blame */
 /** @typedef {import("./table.js").Column<Row>} Column */
 
 /** @param {import("./main.js").Scene} scene */
@@ -17,16 +18,11 @@ export function workloads(scene) {
   const { span } = scene;
   const { profile, durationNs } = span;
   const estimates = profile.report.estimated_counters;
-  const losses = new Map(
-    ledger(span, (it) => `${it.victim} ${it.resource}`).map((it) => [
-      `${it.victim} ${it.resource}`,
-      it.lost,
-    ]),
-  );
-  const lost = new Map(ledger(span, (it) => it.victim).map((it) => [it.victim, it.lost]));
-  const caused = new Map(
-    ledger(span, (it) => it.culprit !== it.victim && it.culprit).map((it) => [it.culprit, it.lost]),
-  );
+  /** @param {(line: Blame) => string | number | false} keyOf */
+  const sums = (keyOf) => new Map(ledger(span, keyOf).map((it) => [keyOf(it), it]));
+  const losses = sums((it) => `${it.victim} ${it.resource}`);
+  const lost = sums((it) => it.victim);
+  const caused = sums((it) => it.culprit !== it.victim && it.culprit);
   const resources = [...RESOURCES.keys()];
   const lossy = new Set(ledger(span, (it) => it.resource).map((it) => it.resource));
   const isAnyMeasured = resources.some((resource) => profile.measures(resource));
@@ -41,15 +37,21 @@ export function workloads(scene) {
       if (known === null)
         return unknown(
           row.selected
-            ? "its probe was off, or saw nothing to judge by"
+            ? `its probe was off or saw nothing${span.isWhole ? "" : ", or this page cannot tell it for a range"}`
             : "outside the recording's targets",
         );
       return known === 0 ? h("span", { class: "zero" }, "0") : show(known, row);
     },
   });
-  /** @type {(ns: number, kind: string, target: import("./state.js").Changes) => HTMLElement} */
-  const time = (ns, kind, target) =>
-    link({ tab: "blame", ...target }, {}, bar(duration(ns), ns / span.durationNs, kind));
+  /** @type {(sum: Blame | undefined, kind: string, target: import("./state.js").Changes) => HTMLElement} */
+  const time = (sum, kind, target) => {
+    const [ns, mark] = [sum?.lost ?? 0, sum?.inferred ? "~" : ""];
+    return link(
+      { tab: "blame", ...target },
+      {},
+      bar(mark + duration(ns), ns / span.durationNs, kind),
+    );
+  };
   const about = (/** @type {string} */ counter) =>
     estimates.includes(counter) || !span.isWhole ? "~" : "";
   /** @type {(title: string, hint: string, counter: string, view: string) => Column} */
@@ -72,6 +74,9 @@ export function workloads(scene) {
   /** Of one outside a narrowed page's workloads, only a part is known. @param {Row} row */
   const isPartial = (row) => profile.isNarrowed && !row.selected;
 
+  /** The one-file page has these only for all of its time. @param {(row: Row) => number | null} value */
+  const ofWhole = (value) => (span.isWhole ? value : () => null);
+
   /** @type {Column[]} */
   const columns = [
     {
@@ -86,21 +91,23 @@ export function workloads(scene) {
     figure(
       "In kernel",
       "Share of its CPU time",
-      (row) => row.cpu_kernel_ns && row.cpu_kernel_ns / ranInAll(row),
+      ofWhole((row) => row.cpu_kernel_ns && row.cpu_kernel_ns / ranInAll(row)),
       percent,
     ),
     figure(
       "Caused",
       "Time that others lost to it",
-      (row) => (isPartial(row) ? null : (caused.get(row.id) ?? (isAnyMeasured ? 0 : null))),
-      (ns, row) => time(ns, "grew", { culprit: row.cgroup }),
+      (row) => (isPartial(row) ? null : (caused.get(row.id)?.lost ?? (isAnyMeasured ? 0 : null))),
+      (_, row) => time(caused.get(row.id), "grew", { culprit: row.cgroup }),
     ),
     figure(
       "Lost",
       "Time that it lost, in all",
       (row) =>
-        isPartial(row) ? null : (lost.get(row.id) ?? (isAnyMeasured && row.selected ? 0 : null)),
-      (ns, row) => time(ns, "grew", { victim: row.cgroup }),
+        isPartial(row)
+          ? null
+          : (lost.get(row.id)?.lost ?? (isAnyMeasured && row.selected ? 0 : null)),
+      (_, row) => time(lost.get(row.id), "grew", { victim: row.cgroup }),
     ),
     ...resources
       .filter((resource) => lossy.has(resource))
@@ -111,9 +118,10 @@ export function workloads(scene) {
           (row) =>
             isPartial(row)
               ? null
-              : (losses.get(`${row.id} ${resource}`) ??
+              : (losses.get(`${row.id} ${resource}`)?.lost ??
                 (row.lost_ns[resource] === null ? null : 0)),
-          (ns, row) => time(ns, resource, { victim: row.cgroup, resource }),
+          (_, row) =>
+            time(losses.get(`${row.id} ${resource}`), resource, { victim: row.cgroup, resource }),
         ),
       ),
     rate("fadvise/s", "Calls of posix_fadvise", "fadvise_calls", "fadvise"),
@@ -126,13 +134,13 @@ export function workloads(scene) {
     figure(
       "Branch miss",
       "Share of branches mispredicted",
-      (row) => row.branch_miss_rate,
+      ofWhole((row) => row.branch_miss_rate),
       (share) => `${about("branch-misses")}${(share * 100).toFixed(2)}%`,
     ),
     figure(
       "IPC",
       "Instructions per cycle",
-      (row) => row.ipc,
+      ofWhole((row) => row.ipc),
       (ipc) => about("cycles") + ipc.toFixed(2),
     ),
     {
@@ -145,13 +153,13 @@ export function workloads(scene) {
     figure(
       "Full stacks",
       "Share of its stacks that reach the root",
-      (row) => row.stack_quality.complete_stacks,
+      ofWhole((row) => row.stack_quality.complete_stacks),
       percent,
     ),
   ];
 
   const weight = (/** @type {Row} */ row) =>
-    (lost.get(row.id) ?? 0) + (caused.get(row.id) ?? 0) + (cpu(row) ?? 0);
+    (lost.get(row.id)?.lost ?? 0) + (caused.get(row.id)?.lost ?? 0) + (cpu(row) ?? 0);
   const rows = profile.workloads
     .map((workload, id) => ({ ...workload, id }))
     .sort((a, b) => weight(b) - weight(a));
@@ -171,7 +179,7 @@ export function workloads(scene) {
     timeline(scene, { isCompact: true }),
     card(
       "Use and loss",
-      "n/a is not measured; ~ is an estimate.",
+      "n/a is not measured; ~ is estimated or inferred.",
       table(columns, found, {
         name: "Workloads",
         isSearched: true,

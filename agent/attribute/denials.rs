@@ -1,9 +1,9 @@
 //! Refusals by shared tables, laid on who holds most of each.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use super::books::Books;
+use super::holding::Verdict;
 use super::pools::Pool;
 use crate::profile::{Basis, Denial, Figures, Limit, Refusal, Sharers, Table, View};
 use crate::raw::*;
@@ -53,14 +53,6 @@ impl Takers {
             .map(|(&(.., cgroup), taken)| (cgroup, taken / LIFETIME))
             .max_by_key(|&(_, taken)| taken)
     }
-}
-
-#[derive(Clone)]
-pub struct Verdict {
-    pub object: Option<Arc<str>>,
-    pub culprit: Option<CgroupId>,
-    pub basis: Basis,
-    pub figures: Figures,
 }
 
 fn judge(books: &Books, takers: &Takers, tight: &Tight) -> Verdict {

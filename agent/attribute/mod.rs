@@ -8,6 +8,7 @@ mod daemons;
 mod denials;
 mod evidence;
 mod floods;
+mod holding;
 mod lock_names;
 mod memory;
 mod pools;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::books::Books;
-use super::denials::Verdict;
+use super::holding::Verdict;
 use crate::profile::{Basis, Figures, Forecast, Limit};
 use crate::raw::*;
 

@@ -181,7 +181,8 @@ fn beside_isolated_cpus_nothing_comes_or_goes() {
     assert!((0..20).all(|_| host.pass(&[(Signal::Shortage, 1.0)], &[]) == first));
 }
 
-const SIGNALS: [Signal; 13] = [
+const SIGNALS: [Signal; 14] = [
+    Signal::Tight(crate::profile::Table::DiskSpace),
     Signal::Backlog,
     CROWDED,
     LOCKED,

@@ -27,7 +27,7 @@ pub fn write(paths: &Paths, out: &mut dyn Write) -> Result<()> {
 }
 
 /// The name with nothing in it that a reader of folded stacks would take for syntax.
-fn frame_text(label: Label) -> String {
+pub fn frame_text(label: Label) -> String {
     // XML forbids the two non-characters, and these lines become SVG.
     let name = printable(label.name.trim()).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
     let mut text = name.replace(';', ":");

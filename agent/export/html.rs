@@ -7,7 +7,7 @@ use std::io::Write;
 use anyhow::{Context, Result};
 
 use super::assets::Assets;
-use super::{Excerpt, Selection, ui};
+use super::{Selection, ui};
 use crate::profile::{Profile, View};
 
 /// In `index.html`, the two marks around the links to other files.
@@ -37,8 +37,13 @@ pub fn state_of(profile: &Profile, selection: &Selection) -> String {
     given.collect::<Vec<_>>().join("&")
 }
 
-/// The page opens at the fragment `state`.
-pub fn write(excerpts: &[Excerpt], state: &str, out: &mut dyn Write) -> Result<()> {
+/// The page opens at the fragment `state`, whose story in Markdown is `ticket`.
+pub fn write<'a>(
+    sides: impl IntoIterator<Item = ui::Data<'a>>,
+    state: &str,
+    ticket: &str,
+    out: &mut dyn Write,
+) -> Result<()> {
     let page = text_of("index.html")?;
     let [head, _, rest] = page.split(LINKS_MARK).collect::<Vec<_>>()[..] else {
         anyhow::bail!("index.html has lost its marks");
@@ -53,9 +58,9 @@ pub fn write(excerpts: &[Excerpt], state: &str, out: &mut dyn Write) -> Result<(
         );
     }
     let imports = serde_json::json!({ "imports": imports });
-    let data: Vec<ui::Data> = excerpts.iter().map(ui::Data::of).collect();
     // With no `<` left, no name can end the element or open a comment.
-    let data = serde_json::to_string(&(state, data))?.replace('<', "\\u003c");
+    let data =
+        serde_json::to_string(&(state, Vec::from_iter(sides), ticket))?.replace('<', "\\u003c");
     let nonce = format!("{:016x}", RandomState::new().hash_one(0));
     let style = text_of("style.css")?;
     Ok(write!(

@@ -4,8 +4,8 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::Excerpt;
-use super::text::{parties, provenance, when};
+use super::text::{parties, when};
+use super::{Excerpt, Selection};
 use crate::finding::{Finding, Outlook, Severity};
 use crate::profile::{Mode, Profile};
 use crate::text::{count, printable};
@@ -24,16 +24,22 @@ pub struct Page<'a> {
 }
 
 impl<'a> Page<'a> {
-    pub fn of(excerpt: &'a Excerpt) -> Page<'a> {
+    pub fn of(excerpt: &'a Excerpt, selection: &Selection) -> Page<'a> {
         let outlook = excerpt.outlook();
         let is_told = |it: &&Finding| it.severity > Severity::Info || outlook != Outlook::Trouble;
         let mut words = outlook.in_words(excerpt.whole).into_iter();
         Page {
-            title: provenance(excerpt.whole),
+            title: selection.title(excerpt.whole),
             opening: words.by_ref().take(usize::from(outlook != Outlook::Trouble)).collect(),
             findings: excerpt.findings.iter().filter(is_told).collect(),
             unseen: words.chain(lacks(excerpt.whole)).collect(),
         }
+    }
+
+    pub fn text(&self) -> Result<String> {
+        let mut text = Vec::new();
+        self.write(&mut text)?;
+        Ok(String::from_utf8(text)?)
     }
 
     pub fn write(&self, out: &mut dyn Write) -> Result<()> {

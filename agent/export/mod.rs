@@ -35,10 +35,10 @@ use paths::Paths;
 pub use pprof::sample_type;
 pub use request::Request;
 use selection::Excerpt;
-pub use selection::{Selection, named};
+pub use selection::{Selection, named, provenance};
 #[cfg(test)]
 pub use tests::write_every_format;
-pub use text::{finding as write_finding, parties, provenance, verdict as write_verdict, when};
+pub use text::{finding as write_finding, parties, verdict as write_verdict, when};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -112,11 +112,17 @@ pub fn write(
     match format {
         Format::Text => text::write(&excerpt(), selection, out),
         Format::Json => json::write(&json::Report::with_ledger(&excerpt()), out),
-        Format::Markdown => markdown::Page::of(&excerpt()).write(out),
+        Format::Markdown => markdown::Page::of(&excerpt(), selection).write(out),
         Format::Folded => folded::write(&Paths::of(profile, selection), out),
         Format::Pprof => pprof::write(&[(profile, selection, 1.0)], out),
-        Format::Svg => svg::write(Paths::of(profile, selection), selection, out),
-        Format::Html => html::write(&[excerpt()], &html::state_of(profile, selection), out),
+        Format::Svg => {
+            svg::write(&Paths::of(profile, selection), selection, &selection.title(profile), out)
+        }
+        Format::Html => {
+            let (excerpt, state) = (excerpt(), html::state_of(profile, selection));
+            let ticket = markdown::Page::of(&excerpt, selection).text()?;
+            html::write([ui::Data::of(&excerpt)], &state, &ticket, out)
+        }
         Format::Kprof => file::encode(&excerpt().profile, out),
         Format::Ui => json::write_compact(&ui::Data::of(&excerpt()), out),
     }

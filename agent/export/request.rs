@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use clap::ValueEnum;
 
 use super::diff::Comparison;
-use super::{Excerpt, Format, Selection, html};
+use super::{Excerpt, Format, Selection, html, json, ui};
 use crate::profile::Profile;
 
 #[derive(Debug, PartialEq)]
@@ -24,18 +24,29 @@ pub struct Request {
     pub versus: Option<String>,
     /// The fragment at which a page opens.
     pub state: Option<String>,
+    /// A screen that draws none loads much less without them.
+    pub stacks: bool,
 }
 
 impl Default for Request {
     fn default() -> Self {
         let (selection, lines, range, compare, versus, state) = Default::default();
-        Request { format: Format::Json, selection, lines, range, compare, versus, state }
+        Request {
+            format: Format::Json,
+            selection,
+            lines,
+            range,
+            compare,
+            versus,
+            state,
+            stacks: true,
+        }
     }
 }
 
 impl Request {
     pub fn parameters() -> impl Iterator<Item = &'static str> {
-        ["format", "lines", "range", "compare", "versus", "state"]
+        ["format", "lines", "range", "compare", "versus", "state", "stacks"]
             .into_iter()
             .chain(Selection::PARAMETERS)
     }
@@ -56,12 +67,18 @@ impl Request {
                 self.range = Some(range.ok_or("range is START-END, in Unix milliseconds")?);
             }
             "lines" => self.lines = value != "0",
+            "stacks" => self.stacks = value != "0",
             "compare" => self.compare = value != "0",
             "versus" => self.versus = Some(value.into()),
             "state" => self.state = Some(value.into()),
             _ => self.selection.set(parameter, value)?,
         }
         Ok(())
+    }
+
+    /// Whether it is what every page asks for first.
+    pub fn is_for_a_page(&self) -> bool {
+        *self == Request { format: Format::Ui, stacks: self.stacks, ..Request::default() }
     }
 
     /// A `baseline` is taken whole.
@@ -82,6 +99,17 @@ impl Request {
         self.write(baseline.map(with_lines).as_ref(), &with_lines(whole), out)
     }
 
+    /// What "Copy as Markdown" gives on a page that has no server to ask.
+    fn ticket(&self, baseline: Option<&Profile>, whole: &Profile) -> Result<String> {
+        let (selection, versus) = (self.selection.clone(), self.versus.clone());
+        let compare = self.compare && (versus.is_some() || self.range.is_some());
+        let request =
+            Request { format: Format::Markdown, selection, versus, compare, state: None, ..*self };
+        let mut text = Vec::new();
+        request.write(baseline.filter(|_| self.compare), whole, &mut text)?;
+        Ok(String::from_utf8(text)?)
+    }
+
     fn write(
         &self,
         baseline: Option<&Profile>,
@@ -96,17 +124,34 @@ impl Request {
             // The page narrows by itself, but must not hold more workloads than it shows.
             let Selection { cgroup, own, victims, culprit, .. } = self.selection.clone();
             let parties = Selection { cgroup, own, victims, culprit, ..Selection::default() };
-            let excerpts = match (baseline, &self.versus) {
+            return match (baseline, &self.versus) {
                 (_, Some(rival)) => {
                     let both = Selection { rival: Some(rival.clone()), ..parties };
-                    baseline.into_iter().chain([shown]).map(|it| Excerpt::of(it, &both)).collect()
+                    let sides = baseline.into_iter().chain([shown]);
+                    let sides = Vec::from_iter(sides.map(|it| Excerpt::of(it, &both)));
+                    html::write(
+                        sides.iter().map(ui::Data::of),
+                        state,
+                        &self.ticket(baseline, whole)?,
+                        out,
+                    )
                 }
-                (Some(baseline), _) => {
-                    Vec::from(Comparison::new(baseline, shown, &parties)?.excerpts())
-                }
-                _ => vec![Excerpt::of(shown, &parties)],
+                (Some(baseline), _) => Comparison::new(baseline, shown, &parties)?.write_page(
+                    state,
+                    &self.ticket(Some(baseline), whole)?,
+                    out,
+                ),
+                _ => html::write(
+                    [ui::Data::of(&Excerpt::of(shown, &parties))],
+                    state,
+                    &self.ticket(None, whole)?,
+                    out,
+                ),
             };
-            return html::write(&excerpts, state, out);
+        }
+        if self.format == Format::Ui && baseline.is_none() && !self.stacks {
+            let excerpt = Excerpt::of(&part, &self.selection);
+            return json::write_compact(&ui::Data::without_stacks(&excerpt), out);
         }
         let before = match (baseline, &self.versus, self.range) {
             (Some(baseline), ..) => Cow::Borrowed(baseline),

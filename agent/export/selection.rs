@@ -35,7 +35,12 @@ pub struct Selection {
     /// Keeps the stacks that pass through this function.
     pub function: Option<String>,
     /// Keeps those that begin so, or inverted, end so. Each name has a letter and a colon before it.
+    /// With a function, they are its callers from it outwards.
     pub zoom: Vec<String>,
+    /// The same from the function inwards.
+    pub callees: Vec<String>,
+    /// What a zoom calls each workload, where that is not its own name.
+    pub names: Vec<String>,
 }
 
 /// A selection's workloads in one profile.
@@ -56,9 +61,9 @@ pub fn named<T: DeserializeOwned>(name: &str) -> Result<T, String> {
 
 impl Selection {
     /// As in a URL.
-    pub const PARAMETERS: [&str; 11] = [
+    pub const PARAMETERS: [&str; 12] = [
         "view", "cgroup", "own", "victim", "culprit", "resource", "table", "invert", "function",
-        "zoom", "full",
+        "zoom", "callees", "full",
     ];
 
     pub fn of(view: View) -> Self {
@@ -80,6 +85,7 @@ impl Selection {
             "full" => self.full = is_on,
             "function" => self.function = Some(value.into()),
             "zoom" => self.zoom = lines.collect(),
+            "callees" => self.callees = lines.collect(),
             _ => return Err(format!("there is no parameter {parameter:?}")),
         }
         Ok(())
@@ -210,29 +216,61 @@ impl Selection {
     }
 
     fn has_path(&self, profile: &Profile, origin: &Origin) -> bool {
-        let frames = || profile.frames_of(origin.stack).map(|frame| &*frame.name);
-        if self
-            .function
-            .as_ref()
-            .is_some_and(|function| !frames().any(|name| printable(name) == *function))
-        {
-            return false;
-        }
-        if self.zoom.is_empty() {
+        if self.function.is_none() && self.zoom.is_empty() {
             return true;
         }
-        let workload = self
-            .zoom
-            .iter()
-            .any(|it| it.starts_with("w:"))
-            .then(|| profile.workload(origin.workload).identity.name.as_str());
-        let mut names: Vec<&str> =
-            workload.into_iter().chain([&*origin.process]).chain(frames()).collect();
-        if self.invert {
-            names.reverse();
+        let has = |kind| self.zoom.iter().chain(&self.callees).any(|it| it.starts_with(kind));
+        let workload = has("w:").then(|| self.name_of(profile, origin.workload));
+        let process = has("p:").then_some(&*origin.process);
+        let frames = profile.frames_of(origin.stack).map(|frame| &*frame.name);
+        let names =
+            Vec::from_iter(workload.into_iter().chain(process).chain(frames).map(printable));
+        let begins = |keys: &[String], names: &mut dyn Iterator<Item = &Cow<str>>| {
+            keys.iter().all(|key| names.next().is_some_and(|it| key.get(2..) == Some(it)))
+        };
+        match &self.function {
+            Some(function) => {
+                let roots = usize::from(workload.is_some()) + usize::from(process.is_some());
+                (roots..names.len()).find(|&at| names[at] == *function).is_some_and(|at| {
+                    begins(&self.zoom, &mut names[..=at].iter().rev())
+                        && begins(&self.callees, &mut names[at..].iter())
+                })
+            }
+            None if self.invert => begins(&self.zoom, &mut names.iter().rev()),
+            None => begins(&self.zoom, &mut names.iter()),
         }
-        names.len() >= self.zoom.len()
-            && self.zoom.iter().zip(names).all(|(key, name)| key.get(2..) == Some(&printable(name)))
+    }
+
+    fn name_of<'a>(&'a self, profile: &'a Profile, id: WorkloadId) -> &'a str {
+        self.names.get(id as usize).unwrap_or(&profile.workload(id).identity.name)
+    }
+
+    /// A zoom into a workload selects that workload.
+    fn resolved(&self, profile: &Profile) -> Selection {
+        let mut all = self.clone();
+        let name = self.zoom.iter().find_map(|it| it.strip_prefix("w:"));
+        let inside = self.inside(profile);
+        let mut called = profile.workload_ids().filter(|&id| {
+            inside[id as usize] && name.is_some_and(|it| printable(self.name_of(profile, id)) == it)
+        });
+        if let (Some(id), None) = (called.next(), called.next()) {
+            (all.cgroup, all.own) = (Some(profile.workload(id).identity.cgroup.clone()), true);
+        }
+        all
+    }
+
+    /// Who and when it is about.
+    pub fn title(&self, profile: &Profile) -> String {
+        let name = |typed: &String| {
+            let id = profile.workload_at(&path_of(profile, typed));
+            id.map_or(typed.clone(), |id| profile.workload(id).identity.name.clone())
+        };
+        let Selection { cgroup, victims, culprit, .. } = self.resolved(profile);
+        let culprit = culprit.filter(|it| it != UNKNOWN).map(|it| format!("culprit {}", name(&it)));
+        let words = cgroup.iter().chain(&victims).map(name).chain(culprit);
+        let words =
+            words.chain(self.resource.map(|it| it.name().into())).chain(self.function.clone());
+        Vec::from_iter(words.chain([provenance(profile)])).join(", ")
     }
 
     fn has_finding(&self, profile: &Profile, finding: &Finding) -> bool {
@@ -296,6 +334,16 @@ impl Parties<'_> {
         };
         is_party && self.selection.table.is_none_or(is_marked)
     }
+}
+
+/// When and where, such as `4.0 s on node-1 from 2023-11-14 22:13:20 UTC`.
+pub fn provenance(profile: &Profile) -> String {
+    let start = crate::time::moment(profile.start_unix_ns());
+    format!(
+        "{} on {} from {start}",
+        text::duration(profile.duration_ns()),
+        printable(&profile.host.name)
+    )
 }
 
 /// A path that the profile has, if the text can be read as one.
@@ -374,6 +422,7 @@ pub struct Excerpt<'a> {
 
 impl<'a> Excerpt<'a> {
     pub fn of(profile: &'a Profile, selection: &Selection) -> Self {
+        let selection = &selection.resolved(profile);
         // The judge sees the whole host, so that narrowing a report never changes a verdict.
         let episodes = finding::episodes(profile);
         let mut occurrences = finding::occurrences_of(profile, &episodes);

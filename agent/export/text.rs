@@ -5,6 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
+use super::selection::provenance;
 use super::{Excerpt, Selection, columns, denials, functions, suffering};
 use crate::finding::{Finding, Outlook};
 use crate::profile::*;
@@ -283,12 +284,6 @@ fn top_functions(profile: &Profile, selection: &Selection, out: &mut dyn Write) 
     writeln!(out, "Top functions by self ({view} view, {})", selection.view.amount(all))?;
     columns::write(out, &[">SELF", ">TOTAL", "FUNCTION"], &rows.collect::<Vec<_>>())?;
     Ok(writeln!(out)?)
-}
-
-/// When and where, such as `4.0 s on node-1 from 2023-11-14 22:13:20 UTC`.
-pub fn provenance(profile: &Profile) -> String {
-    let start = moment(profile.start_unix_ns());
-    format!("{} on {} from {start}", duration(profile.duration_ns()), printable(&profile.host.name))
 }
 
 fn recording(profile: &Profile, is_full: bool, out: &mut dyn Write) -> Result<()> {

@@ -1,6 +1,8 @@
 //! What the browser view loads: the JSON report, and the large tables as columns of numbers.
 //! `ui/profile.js` reads it.
 
+use std::borrow::Cow;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
@@ -11,7 +13,8 @@ use crate::profile::*;
 
 /// More than a timeline has room to draw.
 const MAX_SLICES: usize = 360;
-const MAX_EPISODES: usize = 200;
+/// The lesser ones are listed without their evidence, which a range of their own then has.
+const WHOLE_EPISODES: usize = 200;
 
 #[derive(Serialize)]
 pub struct Data<'a> {
@@ -23,8 +26,12 @@ pub struct Data<'a> {
     is_narrowed: bool,
     /// For each workload: the CPU time that was not lost, and the time of its own I/O.
     work: Vec<[Option<u64>; 2]>,
-    /// The worst findings, one for each time that it happened.
-    episodes: Vec<&'a Finding>,
+    /// The findings, one for each time that it happened.
+    episodes: Vec<Cow<'a, Finding>>,
+    /// For each of the report's findings, and then for each episode: its parties, and what its fix does.
+    words: Vec<(Vec<String>, Option<String>)>,
+    /// In a baseline: each victim's name, and whether it is better off after.
+    pub verdicts: Vec<(String, String)>,
     /// For each workload, the keys under which it is looked for in another profile.
     matches: Vec<[String; 2]>,
     /// Each row's cgroup and cells, as `kprof limits` prints them, under `limit_headings`.
@@ -75,13 +82,23 @@ impl<'a> Names<'a> {
 
 impl<'a> Data<'a> {
     pub fn of(excerpt: &'a Excerpt) -> Self {
+        Data::new(excerpt, true)
+    }
+
+    pub fn without_stacks(excerpt: &'a Excerpt) -> Self {
+        Data::new(excerpt, false)
+    }
+
+    fn new(excerpt: &'a Excerpt, has_stacks: bool) -> Self {
         let whole = &*excerpt.profile;
         let limit = SizeLimit { slices: MAX_SLICES, ..SizeLimit::NONE };
         let coarse = (whole.slices.len() > MAX_SLICES).then(|| reduce::fit(whole.clone(), limit));
         let profile = coarse.as_ref().unwrap_or(whole);
         let mut names = Names::default();
         names.add("");
-        let frames = profile.frames.iter().flat_map(|frame| {
+        let bare = Profile::default();
+        let drawn = if has_stacks { profile } else { &bare };
+        let frames = drawn.frames.iter().flat_map(|frame| {
             let [module, file] = [&frame.module, &frame.file]
                 .map(|name| names.add(name.as_deref().unwrap_or_default()));
             let (name, kind) = (names.add(&frame.name), names.add(kind_name(frame.kind)));
@@ -95,7 +112,7 @@ impl<'a> Data<'a> {
             ]
         });
         let frames = frames.collect();
-        let (stacks, positions) = share_prefixes(&profile.stacks);
+        let (stacks, positions) = share_prefixes(&drawn.stacks);
         let optional = |id: Option<WorkloadId>| id.map_or(0, |id| u64::from(id) + 1);
         let blame =
             profile.blame.iter().flat_map(|Blame { slice, cause, lost_ns, events, .. }| {
@@ -124,7 +141,7 @@ impl<'a> Data<'a> {
                 ])
             });
         let denials = denials.flatten().collect();
-        let samples = profile.samples.iter().flat_map(|Sample { slice, origin, value }| {
+        let samples = drawn.samples.iter().flat_map(|Sample { slice, origin, value }| {
             [
                 u64::from(*slice),
                 names.add(origin.view.name()).into(),
@@ -145,11 +162,27 @@ impl<'a> Data<'a> {
         let mut limits =
             crate::finding::limits::of(excerpt.whole, |id| targets.contains(&id)).limits;
         limits.retain(|it| it.limit.is_some() || it.request.is_some());
+        let (worst, lesser) =
+            excerpt.occurrences.split_at(excerpt.occurrences.len().min(WHOLE_EPISODES));
+        let brief = |it: &Finding| {
+            let particulars = Particulars { processes: Vec::new(), ..it.particulars.clone() };
+            Cow::Owned(Finding { evidence: Vec::new(), particulars, ..it.clone() })
+        };
+        let episodes =
+            Vec::from_iter(worst.iter().map(Cow::Borrowed).chain(lesser.iter().map(brief)));
+        let words = |it: &Finding| (super::text::parties(it), it.particulars.outcome());
         Data {
             headline: report.outlook.in_words(whole),
             report,
             resources: Resource::ALL.iter().map(|resource| resource.about()).collect(),
-            episodes: excerpt.occurrences.iter().take(MAX_EPISODES).collect(),
+            words: excerpt
+                .findings
+                .iter()
+                .chain(episodes.iter().map(|it| &**it))
+                .map(words)
+                .collect(),
+            episodes,
+            verdicts: Vec::new(),
             is_narrowed: excerpt.is_narrowed,
             work: whole
                 .workload_ids()

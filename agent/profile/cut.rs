@@ -61,6 +61,13 @@ impl Profile {
         self.close_up(&cut).without_unused_stacks()
     }
 
+    /// As `between`, to the end and in place. Its episodes are left to be looked up anew.
+    pub fn into_later(self, from_unix_ns: u64) -> Profile {
+        let first = self.slices.iter().take_while(|it| it.end_unix_ns() <= from_unix_ns).count();
+        let slices = first..self.slices.len();
+        Profile { episodes: None, ..self.into_part(slices).clipped(from_unix_ns, u64::MAX) }
+    }
+
     pub fn without_unused_stacks(mut self) -> Profile {
         let (stacks, frames) = (take(&mut self.stacks), take(&mut self.frames));
         self.with_stacks_of(&Profile { stacks, frames, ..Profile::default() })

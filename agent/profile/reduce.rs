@@ -74,6 +74,10 @@ impl<'a> Merger<'a> {
         Merger { builder: Builder::default(), limit, fitted_rows: 0 }
     }
 
+    pub fn resume(profile: Profile, limit: SizeLimit<'a>) -> Self {
+        Merger { builder: Builder::resume(profile), limit, fitted_rows: 0 }
+    }
+
     pub fn add(&mut self, profile: &Profile) {
         if profile.slices.is_empty() {
             let held = &mut self.builder.profile;

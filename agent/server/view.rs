@@ -129,10 +129,7 @@ fn render(files: &[OpenFile], Question { request, from, to, file }: &Question) -
     };
     let ns = |seconds: f64| (seconds * 1e9) as u64;
     let profile = match (from, to) {
-        (None, None)
-            if baseline.is_none()
-                && *request == (Request { format: Format::Ui, ..Request::default() }) =>
-        {
+        (None, None) if baseline.is_none() && request.is_for_a_page() => {
             return Ok(file.ui.clone());
         }
         (None, None) => Cow::Borrowed(&file.profile),

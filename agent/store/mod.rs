@@ -25,7 +25,7 @@ use crate::profile::{Profile, Slice, file};
 use database::{Database, Span};
 pub use episodes::Episodes;
 use episodes::Judges;
-pub use read::{Latest, Range, RangeTooLong};
+pub use read::{Latest, Range, RangeTooLong, TIMELINE_SLICES};
 
 pub const SECOND: u64 = 1_000_000_000;
 /// What is held in memory while the disk refuses writes.

@@ -13,7 +13,7 @@ use crate::profile::{Gap, Profile, total};
 const AFFORDABLE_SPANS: usize = 36;
 /// Counters are shared out at each cut, so a moving range is read afresh now and then.
 const MAX_REUSES: u32 = 30;
-const TIMELINE_SLICES: u64 = 360;
+pub const TIMELINE_SLICES: u64 = 360;
 const MAX_RECORDED_NS: u64 = 8 * 86_400 * SECOND;
 
 #[derive(Debug)]
@@ -46,6 +46,7 @@ impl Range {
 /// What the last reading of a moving range gave.
 #[derive(Default)]
 pub struct Latest {
+    range: Option<Range>,
     profile: Option<Profile>,
     reuses: u32,
 }
@@ -60,15 +61,21 @@ impl Store {
     }
 
     /// The same for a range that moves with the present. It reads only the windows that are new.
-    pub fn read_latest(&self, range: Range, latest: &mut Latest) -> Result<Option<Profile>> {
-        let before = latest.profile.take().filter(|_| latest.reuses < MAX_REUSES);
-        let kept = before
-            .map(|it| it.between(range.from_unix_ns, range.to_unix_ns))
-            .filter(|it| !it.slices.is_empty());
-        latest.reuses = if kept.is_some() { latest.reuses + 1 } else { 0 };
-        let profile = self.add_up(range, None, kept)?;
-        latest.profile = Some(profile.clone());
-        self.completed(profile, range)
+    pub fn read_latest<'a>(
+        &self,
+        range: Range,
+        latest: &'a mut Latest,
+    ) -> Result<Option<&'a Profile>> {
+        if latest.range != Some(range) {
+            let before = latest.profile.take().filter(|_| latest.reuses < MAX_REUSES);
+            let kept = before.map(|it| it.into_later(range.from_unix_ns));
+            let kept = kept.filter(|it| !it.slices.is_empty());
+            latest.reuses = if kept.is_some() { latest.reuses + 1 } else { 0 };
+            latest.range = None;
+            latest.profile = self.completed(self.add_up(range, None, kept)?, range)?;
+            latest.range = Some(range);
+        }
+        Ok(latest.profile.as_ref())
     }
 
     /// `known` is the start of the range, if that has been read.
@@ -89,7 +96,7 @@ impl Store {
             // Well inside the next slice, as the clocks drift.
             range.from_unix_ns = known.extent().1.saturating_add(SECOND / 10);
             parts = self.plan(range)?;
-            merger.add(&known);
+            merger = Merger::resume(known, limit);
         }
         for part @ (span, _) in &parts {
             let profile = self.load_part(part)?;

@@ -419,5 +419,21 @@ fn bench_an_hour_of_history() {
             started.elapsed(),
             hour.stacks.len(),
         );
+        for (length, stacks) in [(60, false), (300, false), (300, true)] {
+            let request = crate::export::Request {
+                format: crate::export::Format::Ui,
+                stacks,
+                ..Default::default()
+            };
+            let (mut latest, started) = (Latest::default(), Instant::now());
+            for end in (3700..4000).step_by(10) {
+                let profile = store.read_latest(range(end - length, end), &mut latest).unwrap();
+                request.answer(None, profile.unwrap(), &mut std::io::sink()).unwrap();
+            }
+            println!(
+                "  a live refresh of {length} s, stacks {stacks}: {:.1?}",
+                started.elapsed() / 30
+            );
+        }
     }
 }

@@ -15,7 +15,7 @@ await withPage(url, async (page) => {
   const rivals = new URLSearchParams({ workload: blame[0].victim, versus: blame[0].culprit });
   for (const [theme, width] of [
     ["light", 1280],
-    ["dark", 420],
+    ["dark", 390],
   ]) {
     await page.setViewportSize({ width, height: 900 });
     for (const screen of [
@@ -23,6 +23,8 @@ await withPage(url, async (page) => {
       finding,
       "#tab=workloads",
       "#tab=stacks",
+      "#tab=episodes&severity=info",
+      "#tab=limits",
       `#tab=compare&${rivals}`,
     ]) {
       await page.goto(`${url}${screen}&theme=${theme}`);

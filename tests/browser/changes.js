@@ -2,7 +2,14 @@
 
 import { json } from "node:stream/consumers";
 
-import { changedFindings, changedLines, pairedNames, stackScale } from "../../ui/changes.js";
+import {
+  changedDenials,
+  changedFindings,
+  changedLines,
+  pairedNames,
+  stackScale,
+} from "../../ui/changes.js";
+import { count, duration, percent, printable } from "../../ui/format.js";
 import { Profile } from "../../ui/profile.js";
 
 const results = (await json(process.stdin)).map((pair) => {
@@ -15,6 +22,14 @@ const results = (await json(process.stdin)).map((pair) => {
     scale: spans[1].durationNs / span.durationNs,
   }));
   const findings = changedFindings(sides).map(({ change, summary }) => [change, summary]);
-  return { names, findings, lines: changedLines(sides), scale: stackScale(sides, "cpu") };
+  const lost = profiles[0].blame.map((it) => it.lost + 1);
+  const words = lost.map((it) => [
+    duration(it),
+    count(it),
+    percent(1 / (1 + (it % 97) * 1.37)),
+    printable(String.fromCharCode(it % 200)),
+  ]);
+  const [lines, denials] = [changedLines(sides), changedDenials(sides)];
+  return { names, findings, lines, denials, words, scale: stackScale(sides, "cpu") };
 });
 console.log(JSON.stringify(results));

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 
-import { card, openTab, withPage } from "./support.js";
+import { card, openTab, saveExport, withPage } from "./support.js";
 
 const [url, exported] = process.argv.slice(2);
 
@@ -30,4 +30,10 @@ await withPage(url, async (page) => {
       /write_line/,
     );
   }
+  await page.goto(`${url}#tab=workloads`);
+  await card(page, "Use and loss").waitFor();
+  await saveExport(page, "one HTML file", `${exported}.html`);
+  await page.goto(`file://${exported}.html`);
+  await openTab(page, "Compare");
+  await card(page, "Differential flamegraph").locator("canvas[width]").waitFor();
 });

@@ -40,6 +40,15 @@ async function oneClickToTheCulprit(page) {
   await card(page, `Where ${victim.name} waited`).locator("canvas[width]").waitFor();
 }
 
+async function alongTheChain(page) {
+  await openTab(page, "Overview");
+  const chain = page.locator(".finding", { hasText: "lock-holder" }).first().getByRole("list");
+  assert.deepEqual(await chain.locator(".node").allInnerTexts(), [culprit.name, victim.name]);
+  await chain.getByRole("link").press("Enter");
+  await card(page, `What ${culprit.name} did`).locator("canvas[width]").waitFor();
+  await card(page, `Where ${victim.name} waited`).locator("canvas[width]").waitFor();
+}
+
 async function zoomBackAndReload(page) {
   const panel = card(page, `What ${culprit.name} did`);
   const canvas = panel.locator("canvas");
@@ -150,6 +159,7 @@ await withPage(url, async (page) => {
   await saveExport(page, "one HTML file", join(directory, "export.html"));
   for (const step of [
     oneClickToTheCulprit,
+    alongTheChain,
     zoomBackAndReload,
     searchInvertAndCallers,
     keyboardOnly,

@@ -6,7 +6,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { gunzipSync } from "node:zlib";
 
-import { saveExport, settled, withPage } from "./support.js";
+import { ROW_HEIGHT, saveExport, settled, withPage } from "./support.js";
 
 const [url, kprof, file, directory, rounds] = process.argv.slice(2);
 const run = (...args) => String(execFileSync(kprof, args, { maxBuffer: 1 << 28 }));
@@ -94,6 +94,24 @@ async function onScreen(page) {
   });
 }
 
+/** Into a box of the first graph, at times among a function's callers, and at times past what there is. */
+async function zoomSomewhere(page, state) {
+  if (state.tab !== "blame" && below(3) === 0)
+    await page
+      .locator("td a.function")
+      .first()
+      .click({ timeout: 2000 })
+      .catch(() => {});
+  await settled(page);
+  const canvas = page.locator("canvas[width]").first();
+  const rows = (await canvas.boundingBox()).height / ROW_HEIGHT;
+  await canvas.click({
+    position: { x: 3, y: (Math.min(1 + below(4), rows - 1) + 0.5) * ROW_HEIGHT },
+  });
+  if (below(2)) await page.goto(page.url().replace(/zoom=[^&]*/, "$&%0Au:absent"));
+  return true;
+}
+
 await withPage(url, async (page) => {
   const saved = async (item, name) => {
     await saveExport(page, item, join(directory, name));
@@ -105,15 +123,21 @@ await withPage(url, async (page) => {
     await page.goto(
       `${url}#${new URLSearchParams(Object.entries(state).filter(([, value]) => value))}`,
     );
+    const unzoomed = Number((await onScreen(page)).after ?? 0);
+    const isZoomed = round % 2 === 1 && unzoomed > 0 && (await zoomSomewhere(page, state));
     const shown = await onScreen(page);
     const total = Number(shown.after ?? 0);
     const agree = (what, value, wanted = total) =>
-      assert.equal(value, wanted, `${what} of ${JSON.stringify(state)}: ${value}, not ${wanted}`);
+      assert.equal(value, wanted, `${what} of ${page.url()}: ${value}, not ${wanted}`);
     weighty += total > 0;
 
     const folded = String(await saved("Folded stacks", "it.folded"));
     agree("folded", foldedTotal(folded));
-    agree("kprof report", foldedTotal(run("report", file, "--format", "folded", ...flags)));
+    agree(
+      "kprof report",
+      foldedTotal(run("report", file, "--format", "folded", ...flags)),
+      unzoomed,
+    );
     agree("pprof", sum(pprofValues(await saved("pprof", "it.pb.gz")).filter((it) => it > 0)));
     if (state.tab === "compare") {
       // Each line of the scaled side is rounded.
@@ -122,6 +146,8 @@ await withPage(url, async (page) => {
         error <= folded.split("\n").length,
         `the baseline of ${JSON.stringify(state)} is off by ${error}`,
       );
+      const drawn = /total_samples="(\d+)"/.exec(await saved("SVG flamegraph", "it.svg"));
+      agree("SVG", Number(drawn?.[1] ?? 0), total + foldedTotal(folded, -2));
     } else {
       await saved("Profile file", "it.kprof");
       const inside = state.workload ? flags.slice(flags.indexOf("--cgroup")) : [];
@@ -145,7 +171,7 @@ await withPage(url, async (page) => {
           Number(/total_samples="(\d+)"/.exec(await saved("SVG flamegraph", "it.svg"))[1]),
         );
     }
-    if (state.tab === "blame") {
+    if (state.tab === "blame" && !isZoomed) {
       const lost = (text) => sum(JSON.parse(text).blame.map((it) => it.lost_ns));
       agree("JSON", lost(await saved("JSON report", "it.json")), shown.ledger);
       agree(

@@ -72,6 +72,8 @@ await withPage(
     await refreshed();
     assert(await page.locator(".tooltip").isVisible());
 
+    assert(parseInt(await page.locator(".age").innerText()) <= 4);
+    await page.getByText("History goes back").dblclick({ position: { x: 10, y: 5 } });
     isStuck = true;
     await page.getByRole("button", { name: "Not updating" }).waitFor();
     isStuck = false;

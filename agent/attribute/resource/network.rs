@@ -5,7 +5,8 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::attribute::books::{Books, Charge};
-use crate::attribute::denials::{self, Verdict};
+use crate::attribute::denials;
+use crate::attribute::holding::Verdict;
 use crate::attribute::pools::Pool;
 use crate::attribute::wait::Wait;
 use crate::profile::counter::{NETWORK_SERVICE_NS, tally};

@@ -12,7 +12,7 @@ use std::io::Write;
 use anyhow::{Result, bail};
 
 use super::paths::Paths;
-use super::{Excerpt, Format, Selection, folded, html, json, markdown, pprof, provenance, svg};
+use super::{Excerpt, Format, Selection, folded, html, json, markdown, pprof, svg, ui};
 use crate::finding::{Finding, Severity};
 use crate::profile::{Profile, View};
 use changes::Changes;
@@ -38,7 +38,8 @@ impl<'a> Comparison<'a> {
                 let id = names[side].iter().position(|name| *name == names[1 - side][id])?;
                 Some(profiles[side].workloads[id].identity.cgroup.clone())
             });
-            Selection { cgroup: counterpart.or(selection.cgroup.clone()), ..selection.clone() }
+            let cgroup = counterpart.or(selection.cgroup.clone());
+            Selection { cgroup, names: names[side].clone(), ..selection.clone() }
         });
         Ok(Comparison { profiles, selections, names })
     }
@@ -70,19 +71,23 @@ impl<'a> Comparison<'a> {
         match format {
             Format::Text => text::write(&Changes::of(self), self, out),
             Format::Json => json::write(&Changes::of(self), out),
-            Format::Markdown => self.write_post_mortem(out),
+            Format::Markdown => Ok(out.write_all(self.post_mortem()?.as_bytes())?),
             Format::Folded => folded::write(&self.paths(), out),
-            Format::Svg => svg::write(self.paths(), late, out),
+            Format::Svg => svg::write(&self.paths(), late, &self.title(), out),
             Format::Pprof => pprof::write(
                 &[(before, early, -self.stack_scale(self.view())), (after, late, 1.0)],
                 out,
             ),
-            Format::Html => html::write(
-                &self.excerpts(),
-                &html::state_of(after, late).replace("tab=stacks", "tab=compare"),
-                out,
-            ),
-            Format::Kprof | Format::Ui => {
+            Format::Html => {
+                let state = html::state_of(after, late).replace("tab=stacks", "tab=compare");
+                self.write_page(&state, &self.post_mortem()?, out)
+            }
+            // The page has the later side already.
+            Format::Ui => {
+                let sides = self.excerpts();
+                json::write_compact(&self.baseline(&sides), out)
+            }
+            Format::Kprof => {
                 bail!(
                     "a comparison is no profile; write it as text, json, markdown, folded, pprof, svg or html, or cut each side with `kprof report --format kprof`"
                 )
@@ -90,7 +95,24 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    fn write_post_mortem(&self, out: &mut dyn Write) -> Result<()> {
+    pub(super) fn write_page(&self, state: &str, ticket: &str, out: &mut dyn Write) -> Result<()> {
+        let sides = self.excerpts();
+        html::write([self.baseline(&sides), ui::Data::of(&sides[1])], state, ticket, out)
+    }
+
+    fn baseline<'b>(&self, sides: &'b [Excerpt; 2]) -> ui::Data<'b> {
+        let verdicts = verdicts::of(self, &sides.each_ref().map(|it| it.findings.clone()));
+        let mut data = ui::Data::of(&sides[0]);
+        data.verdicts = verdicts.iter().map(|it| (it.victim.into(), it.to_string())).collect();
+        data
+    }
+
+    fn title(&self) -> String {
+        let [before, after] = self.profiles;
+        format!("{}, against {}", self.selections[1].title(after), self.selections[0].title(before))
+    }
+
+    fn post_mortem(&self) -> Result<String> {
         let (changes, [before, after]) = (Changes::of(self), self.profiles);
         let told = changes.findings.iter().filter(|it| it.finding.severity > Severity::Info);
         let marked = |it: &changes::FindingChange| Finding {
@@ -99,14 +121,14 @@ impl<'a> Comparison<'a> {
         };
         let findings = Vec::from_iter(told.map(marked));
         let page = markdown::Page {
-            title: format!("{}, against {}", provenance(after), provenance(before)),
+            title: self.title(),
             opening: verdicts::in_words(&changes.verdicts),
             findings: findings.iter().collect(),
             unseen: BTreeSet::from_iter(markdown::lacks(before).chain(markdown::lacks(after)))
                 .into_iter()
                 .collect(),
         };
-        page.write(out)
+        page.text()
     }
 
     /// Those that are new or still there.

@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::export::ui;
-use crate::profile::Builder;
 use crate::profile::synthetic::{any_profile, incident, large, seeded};
+use crate::profile::{Builder, Denial, Limit, Refusal, Sharers};
+use crate::text::{count, duration, percent, printable};
 
 fn compare<'a>(before: &'a Profile, after: &'a Profile, view: View) -> Comparison<'a> {
     Comparison::new(before, after, &Selection::of(view)).unwrap()
@@ -69,6 +70,24 @@ fn the_sampling_rate_is_no_change() {
     assert!(Changes::of(&compare(&before, &after, View::Cpu)).functions.is_empty());
 }
 
+#[test]
+fn a_drawing_has_what_came_and_what_went() {
+    let (before, mut after) = (incident(), incident());
+    after
+        .frames
+        .iter_mut()
+        .filter(|it| &*it.name == "spin")
+        .for_each(|it| it.name = "crunch".into());
+    let mut drawn = Vec::new();
+    compare(&before, &after, View::Cpu).write(Format::Svg, &mut drawn).unwrap();
+    let drawn = String::from_utf8(drawn).unwrap();
+    for (name, colour) in [("crunch (new)", "rgb(245,139,84)"), ("spin (gone)", "rgb(108,180,238)")]
+    {
+        let rectangle = drawn.split_once(&format!("<title>{name}")).unwrap().1;
+        assert!(rectangle.split("/>").next().unwrap().contains(colour), "{name}");
+    }
+}
+
 /// What `ui/changes.js` makes of each pair.
 fn in_the_browser(comparisons: &[Comparison]) -> Vec<Value> {
     let excerpts: Vec<_> = comparisons.iter().map(Comparison::excerpts).collect();
@@ -89,6 +108,16 @@ fn the_browser_finds_the_same_changes() {
     renamed.workloads[1].identity_mut().cgroup = "/restarted".into();
     calm.blame.truncate(1);
     calm.blame[0].lost_ns = 1000;
+    let refusal = Refusal {
+        victim: Some(0),
+        culprit: Some(1),
+        limit: Limit::Memory,
+        sharers: Sharers::Host,
+        basis: crate::profile::Basis::Inferred,
+        killed: None,
+        object: None,
+    };
+    calm.denials.push(Denial { slice: 0, refusal, events: 3, figures: Default::default() });
     blind.blame.clear();
     blind.probes.retain(|probe| probe.name != "lock");
     profiles.extend([incident(), renamed, calm, incident(), blind, incident()]);
@@ -104,6 +133,20 @@ fn the_browser_finds_the_same_changes() {
         assert!((browser["scale"].as_f64().unwrap() / scale - 1.0).abs() < 1e-9);
         let findings = changes.findings.iter().map(|it| (it.change, &it.finding.summary));
         assert_eq!(browser["findings"], json!(findings.collect::<Vec<_>>()));
+
+        let sorted = |list: &Value| {
+            BTreeSet::from_iter(list.as_array().unwrap().iter().map(|it| {
+                json!([it["victim"], it["culprit"], it["table"], it["before"], it["after"]])
+                    .to_string()
+            }))
+        };
+        assert_eq!(sorted(&browser["denials"]), sorted(&json!(changes.denials)));
+        let words = comparison.profiles[0].blame.iter().map(|it| it.lost_ns + 1).map(|it| {
+            let (share, letter) =
+                (1.0 / (1.0 + (it % 97) as f64 * 1.37), char::from((it % 200) as u8));
+            [duration(it), count(it), percent(share), printable(&letter.to_string()).into()]
+        });
+        assert_eq!(browser["words"], json!(words.collect::<Vec<_>>()));
 
         let lines = browser["lines"].as_array().unwrap();
         assert_eq!(lines.len(), changes.blame.len());

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::Comparison;
 use super::changes::{Changes, PathChange};
 use crate::export::columns;
-use crate::export::text::provenance;
+use crate::export::provenance;
 use crate::profile::View;
 use crate::text::{count, duration, printable};
 

@@ -52,10 +52,12 @@ pub fn of<'a>(comparison: &'a Comparison, findings: &[Vec<Finding>; 2]) -> Vec<V
 }
 
 /// Such as `web is better: lost 3.0 s -> 120 ms, 4.0 -> 1.1 times slower.`
-pub fn in_words(verdicts: &[Verdict]) -> Vec<String> {
-    let line = |Verdict { victim, verdict, before, after }: &Verdict| {
+impl std::fmt::Display for Verdict<'_> {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Verdict { victim, verdict, before, after } = self;
         let Some((before, after)) = before.as_ref().zip(after.as_ref()) else {
-            return format!(
+            return write!(
+                out,
                 "{victim} did not run {}, so there is no verdict on it.",
                 if after.is_none() { "after" } else { "before" }
             );
@@ -76,9 +78,16 @@ pub fn in_words(verdicts: &[Verdict]) -> Vec<String> {
             Direction::Worse => "is worse",
             _ => "shows no clear change",
         };
-        format!("{victim} {words}: {}.", Vec::from_iter(figures.into_iter().flatten()).join(", "))
-    };
-    let mut lines = Vec::from_iter(verdicts.iter().take(MAX_IN_WORDS).map(line));
+        write!(
+            out,
+            "{victim} {words}: {}.",
+            Vec::from_iter(figures.into_iter().flatten()).join(", ")
+        )
+    }
+}
+
+pub fn in_words(verdicts: &[Verdict]) -> Vec<String> {
+    let mut lines = Vec::from_iter(verdicts.iter().take(MAX_IN_WORDS).map(Verdict::to_string));
     match verdicts.len() {
         0 => lines.push("There is no clear change: nobody is a victim in either.".into()),
         all if all > MAX_IN_WORDS => {

@@ -51,12 +51,15 @@ fn a_command_only_raises_what_is_the_victims_or_slows_a_culprits_io() {
     };
     for &resource in Resource::ALL {
         let expected = match resource {
-            Resource::Cpu => set("web", ["CPUWeight=1000", "CPUWeight=100"]),
-            Resource::Throttle => set("backup", ["CPUQuota=40%", "CPUQuota=20%"]),
+            // It never ran, so no weight is too much.
+            Resource::Cpu => set("web", ["CPUWeight=10000", "CPUWeight=100"])
+                .zip(set("backup", ["CPUWeight=1", "CPUWeight=100"]))
+                .map(|(own, its)| (own.0 + " && " + &its.0, own.1 + " && " + &its.1)),
+            Resource::Throttle => set("backup", ["CPUQuota=100%", "CPUQuota=20%"]),
             Resource::Disk | Resource::Writeback => set(
                 "backup",
                 [
-                    "'IOWriteBandwidthMax=/dev/block/8:0 100000000'",
+                    "'IOWriteBandwidthMax=/dev/block/8:0 25000000'",
                     "'IOWriteBandwidthMax=/dev/block/8:0 infinity'",
                 ],
             ),

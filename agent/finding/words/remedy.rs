@@ -76,7 +76,7 @@ fn remedy_for(
         }
         _ if victim == culprit => None,
         Cpu => weights::remedy(profile, victim, culprit, &loss()),
-        Eviction => protection(profile, victim, culprit),
+        Eviction if can_give_back(profile, victim, culprit) => protection(profile, victim, culprit),
         Disk | Writeback if resource == Disk || profile.host.has_cgroup_v2() => {
             // Pages that are dirty already, and those that it may yet dirty, still have to be written.
             let remedy = slower_io(profile, culprit, &Load::of(profile, culprit, None)?)?;
@@ -92,6 +92,25 @@ pub fn more_memory(profile: &Profile, id: WorkloadId, limit: u64) -> Option<Reme
     let Sized { to, gain } = sizing::raised_memory(profile, id, from);
     let price = format!("The host must have {} to spare.", bytes(to - from));
     Some(Remedy::of(profile, id, [to, from].map(Setting::Memory), gain, price))
+}
+
+/// Protection gives way where nothing else can be reclaimed, so the culprit's memory must be page cache,
+/// or there must be swap.
+fn can_give_back(profile: &Profile, victim: WorkloadId, culprit: WorkloadId) -> bool {
+    let is_swapped = |it: &Blame| {
+        it.cause.victim == victim
+            && matches!(it.cause.detail, Detail::Eviction { from_swap: true, .. })
+    };
+    let taken = profile.samples.iter().filter(|Sample { origin: it, .. }| {
+        (&it.view, it.workload, it.resource) == (&View::Cause, culprit, Some(Resource::Eviction))
+    });
+    let is_cache = |it: &&Sample| {
+        let has = |part| profile.frames_of(it.origin.stack).any(|frame| frame.name.contains(part));
+        (has("filemap_") || has("page_cache_")) && !has("shmem_")
+    };
+    profile.blame.iter().any(is_swapped)
+        || total(taken.clone().filter(is_cache).map(|it| it.value))
+            > total(taken.map(|it| it.value)) / 2
 }
 
 /// A cgroup is protected only as far as each of its ancestors is.

@@ -15,7 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::query::{self, Question};
 use super::{Api, Failure};
 use crate::export::unseen::{Unseen, WithUnseen};
-use crate::export::{Format, Listing, Request, Selection, offenders};
+use crate::export::{Format, Listing, Selection, offenders};
 use crate::finding::{self, Finding};
 use crate::profile::Episode;
 use crate::profile::{Gap, Profile, cgroup_path};
@@ -230,30 +230,30 @@ async fn in_turn(
 
 fn answer_live(api: &Api, question: &Question, length_ns: u64) -> Result<Bytes, Failure> {
     let mut live = api.live.lock().unwrap_or_else(PoisonError::into_inner);
-    let end = question.range.to_unix_ns;
-    live.standing(length_ns, end).map_or_else(
-        || {
-            live.refresh(length_ns, |feed| {
-                let profile = checked(
-                    api,
-                    api.store.read_latest(question.range, &mut feed.latest),
-                    question,
-                )?;
-                Ok(feed.answer.insert((end, render(None, &profile, question)?.into())).1.clone())
-            })
-        },
-        Ok,
-    )
+    let feed = live.feed(length_ns, question.range.to_unix_ns);
+    let answer = &mut feed.answers[usize::from(question.request.stacks)];
+    if let Some(answer) = answer {
+        return Ok(answer.clone());
+    }
+    let body = match api.store.read_latest(question.range, &mut feed.latest) {
+        Ok(Some(profile)) if overdue(api, question).is_none() => render(None, profile, question),
+        read => render(None, &checked(api, read.map(Option::<&_>::cloned), question)?, question),
+    };
+    Ok(answer.insert(body?.into()).clone())
 }
 
 async fn answer(api: Arc<Api>, question: Question) -> Result<Response, Failure> {
     let (format, from_unix_ns) = (question.request.format, question.range.from_unix_ns);
-    let live_ns = question.last_ns.filter(|_| {
-        question.earlier_ns.is_none()
-            && question.request == Request { format: Format::Ui, ..Request::default() }
+    let live_ns = question
+        .last_ns
+        .filter(|_| question.earlier_ns.is_none() && question.request.is_for_a_page());
+    let standing = live_ns.and_then(|length| {
+        api.live.try_lock().ok()?.standing(
+            length,
+            question.range.to_unix_ns,
+            question.request.stacks,
+        )
     });
-    let standing = live_ns
-        .and_then(|length| api.live.try_lock().ok()?.standing(length, question.range.to_unix_ns));
     let work = move |api: &Api| match live_ns {
         Some(length_ns) => answer_live(api, &question, length_ns),
         None => api.capacity.hold(read_and_render(api, &question)?),
@@ -292,10 +292,13 @@ fn read_and_render(api: &Api, question: &Question) -> Result<Vec<u8>, Failure> {
         read => checked(api, read, question)?,
     };
     let baseline = question.earlier_ns.map(|ns| {
+        // As long as what it is held against, with which it shares no slice.
+        let shown = request.range.map(|it| profile.around(it, false).start_unix_ns());
+        let start = shown.unwrap_or(profile.start_unix_ns());
         let earlier = Range {
-            from_unix_ns: whole.from_unix_ns.saturating_sub(ns),
-            to_unix_ns: whole.to_unix_ns.saturating_sub(ns),
-            ..whole
+            from_unix_ns: range.from_unix_ns.saturating_sub(ns),
+            to_unix_ns: range.to_unix_ns.saturating_sub(ns).min(start),
+            whole_windows: false,
         };
         let read = store.read(earlier, favoured.as_deref()).map_err(unreadable)?;
         read.ok_or_else(|| {

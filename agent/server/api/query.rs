@@ -74,7 +74,8 @@ pub fn parse(uri: &Uri, now_unix_ns: u64, newest_unix_ns: Option<u64>) -> Result
         return Err(format!("from must be earlier than {}", to.map_or("now", |_| "to")));
     }
     let is_dated = from.or(to).or(last_ns).is_some();
-    if earlier_ns.is_some_and(|earlier| earlier < to_unix_ns - from_unix_ns) {
+    let (start, end) = request.range.unwrap_or((from_unix_ns, to_unix_ns));
+    if earlier_ns.is_some_and(|earlier| earlier < end.saturating_sub(start)) {
         return Err("the baseline would overlap the range; give a longer earlier".into());
     }
     Ok(Question {

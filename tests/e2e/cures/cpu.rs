@@ -100,10 +100,9 @@ fn a_neighbour_that_gives_way_cures_a_services_tail() {
     let (directory, all) = (scratch(), Cgroup::new("all"));
     let [victim, culprit] = ["v", "a"].map(|it| all.child(it));
     victim.enable_controllers();
-    let address = crate::agent::harness::free_address();
-    let port = address.rsplit(':').next().unwrap();
+    let port = crate::agent::harness::free_port();
     let _node = start(&victim, &format!("env PORT={port} {}", &cases::victim("node")[5..]));
-    wait_until("it listens", || std::net::TcpStream::connect(&address).is_ok());
+    wait_until("it listens", || std::net::TcpStream::connect(format!("127.0.0.1:{port}")).is_ok());
     let clock = Clock::Service { protocol: Protocol::Http, port: port.parse().unwrap(), rate: 600 };
     let p99 = || clock.measure(Duration::from_secs(4))["p99_ns"].as_f64().unwrap();
     let [_warming_up, alone] = [p99(), p99()];

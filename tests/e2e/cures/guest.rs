@@ -1,5 +1,5 @@
 use super::*;
-use crate::memory::eviction::{BURST, bytes_read, warm_reader};
+use crate::memory::eviction::{bytes_read, warm_reader};
 use crate::memory::{Node, PROBES, sparse_file};
 use crate::storage::{DEEP_WRITER, READER};
 
@@ -31,15 +31,30 @@ fn more_memory_cures_a_reader_at_its_limit_and_a_stream_needs_none() {
 
 #[test]
 #[ignore = "runs in a guest: it needs memory pressure"]
-fn protection_cures_an_evicted_cache() {
-    let (node, disk) = (Node::new("176M"), Filesystem::new("ext4", &capped_device()));
-    let reader = warm_reader(&node, &disk);
-    let rate = || rate_over(4, || bytes_read(&reader));
-    let alone = rate();
-    let _culprit = node.culprit.repeat(disk.path(), &format!("{BURST}; sleep 1"));
-    let recording = record_memory();
+fn protection_cures_a_cache_beside_a_stream() {
+    let (node, disk) = (Node::new("96M"), Filesystem::new("ext4", &capped_device()));
+    let (table, directory) = (disk.file("table", 48), scratch());
+    in_guest(&format!("dd if={} iflag=nocache count=0 status=none", table.display()));
+    let seconds_to_read = || {
+        sleep_seconds(3);
+        let began = std::time::Instant::now();
+        stdout(
+            node.victim
+                .command("dd")
+                .arg(format!("if={}", table.display()))
+                .args(["of=/dev/null", "bs=1M"]),
+        );
+        began.elapsed().as_secs_f64()
+    };
+    let [_cold, alone] = [seconds_to_read(), seconds_to_read()];
+    sparse_file(directory.path(), "archive", 64 << 10);
+    let recorder = Recorder::start(&[&PROBES[..], &["-F", "19"]].concat());
+    let _stream = node.culprit.repeat(directory.path(), "cat archive >/dev/null");
+    (0..4).for_each(|_| _ = seconds_to_read());
+    let recording = recorder.stop();
     let finding = recording.finding("cache-eviction", &node.culprit);
-    assert_cures(finding, alone, rate, || settings(&[&node.victim]), || sleep_seconds(12));
+    let refill = || _ = seconds_to_read();
+    assert_cures(finding, alone, seconds_to_read, || settings(&[&node.victim]), refill);
     let events = fs::read_to_string(node.culprit.directories[0].join("memory.events")).unwrap();
     assert!(events.contains("oom_kill 0"), "{events}");
 }

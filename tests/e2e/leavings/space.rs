@@ -10,7 +10,8 @@ const SAVE: &str = "f = os.open('order', os.O_WRONLY | os.O_CREAT); os.unlink('o
     finally: os.close(f)";
 const MAKE: &str =
     "os.close(os.open(os.getcwd() + '/order', os.O_WRONLY | os.O_CREAT)); os.unlink('order')";
-const FILL: &str = "mkdir -p logs; dd if=/dev/zero of=logs/debug.log bs=64k 2>/dev/null; true";
+/// Twice, since the victim may hold all that it needs at the first end.
+const FILL: &str = "mkdir -p logs; for _ in 1 2; do sleep 0.1; dd if=/dev/zero bs=64k 2>/dev/null >>logs/debug.log; done; true";
 
 /// A small filesystem with a victim on it, and a bystander that writes more than anyone but keeps little.
 struct Volume {
@@ -220,21 +221,18 @@ fn terminals_and_compiled_filters_name_their_holders() {
     ] {
         let (take, ask): (String, String) = (take, ask);
         let mut asker = repeating(&victim, directory.path(), &ask, 0.05);
-        let _taker = repeating(&culprit, directory.path(), &take, pause);
-        wait_until("it is refused", || {
+        let (mut taker, mut taken) = (repeating(&culprit, directory.path(), &take, pause), 0.0);
+        // A kernel that has an interpreter refuses no filter, and runs it slowly.
+        wait_until("it is full", || {
             sleep_seconds(1);
-            counts(&mut asker)[1] > 2.0
+            taken += counts(&mut taker)[0];
+            counts(&mut asker)[1] > 2.0 || taken >= 300.0
         });
-        let recording = record(&["-d", "4s", "--probes", "tables,space"]);
+        let recording = record(&["-d", "4s", "-F", "19", "--probes", "tables,space"]);
         culprit.kill_all();
-        let is_it = |it: &&Value| it["table"] == table && it["victim"] == victim.path.as_str();
-        let denial = recording.list("denials").iter().find(is_it);
-        assert_eq!(
-            denial.map(|it| &it["culprit"]),
-            Some(&culprit.path.as_str().into()),
-            "{}",
-            recording.text()
-        );
+        let finding = recording.finding("table-full", &culprit);
+        let is_refused = finding["victims"][0] == victim.path.as_str();
+        assert!(finding["table"] == table && (is_refused || table == "bpf-jit"), "{finding}");
     }
     in_guest(&format!("sysctl -w {}", old.replace('\n', " ")));
 }

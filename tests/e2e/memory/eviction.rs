@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::*;
 
-pub const BURST: &str = "dd if=/dev/zero of=/dev/null bs=136M count=1 status=none";
+const BURST: &str = "dd if=/dev/zero of=/dev/null bs=136M count=1 status=none";
 const NEIGHBOURS: [(&str, &str); 2] = [
     ("anonymous memory", BURST),
     (
@@ -70,6 +70,10 @@ fn a_burst_that_evicts_a_warm_file_is_named_with_its_stack() {
         recording.text()
     );
     assert!(finding["object"].as_str().unwrap().ends_with("/table"), "{finding}");
+    assert!(
+        finding["command"].is_null(),
+        "no protection holds against anonymous memory: {finding}"
+    );
     assert!(recording.share("cause", &node.culprit, &["read_zero"]) > 0.5, "{}", recording.text());
 }
 

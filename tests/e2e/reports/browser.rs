@@ -62,6 +62,32 @@ fn the_live_view_holds_still_behind_a_proxy() {
 }
 
 #[test]
+fn episodes_are_listed_and_a_new_one_comes_first_without_moving_the_reader() {
+    let directory = scratch();
+    let agent = Agent::start(directory.path(), &["--probes", "cpu,sched"]);
+    let start = || {
+        let cgroup = Cgroup::new("job");
+        cgroup.set_cpu_quota(5000);
+        (cgroup.play("hog", directory.path(), None), cgroup)
+    };
+    let past = [(); 5].map(|()| start());
+    let count = |goes_on: bool| {
+        let all = agent.json("/api/v1/episodes")["episodes"].as_array().unwrap().clone();
+        all.iter().filter(|it| it["id"] == "throttled" && it["goes_on"] == goes_on).count()
+    };
+    wait_until("they are throttled", || count(true) == past.len());
+    past.iter().for_each(|it| it.0.signal(libc::SIGSTOP));
+    let later = [start(), start()];
+    later.iter().for_each(|it| it.0.signal(libc::SIGSTOP));
+    for (browser, (hog, _)) in ["chromium", "firefox-esr"].into_iter().zip(&later) {
+        wait_until("all is over", || count(true) == 0);
+        let resume = format!("kill -CONT {}", hog.0.id());
+        run_in(browser, "episodes.js", &agent.address, &[TOKEN.as_ref(), resume.as_ref()]);
+        hog.signal(libc::SIGSTOP);
+    }
+}
+
+#[test]
 fn a_finding_leads_to_the_culprits_code() {
     let (profile, directory) = (demo_profile("lock"), scratch());
     let (_server, address) = view(&[&profile]);
