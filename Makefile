@@ -65,7 +65,7 @@ lint: deps-all ## Run every linter, and compile the BPF programs for arm64
 	npm run --silent lint
 
 accuracy: deps-test ## Count right and wrong verdicts on real programs and the scenarios (two hours)
-	$(SUDO) $(E2E) $(RUN_IGNORED) real:: confirm:: scenarios::accuracy rest::accuracy
+	$(SUDO) $(E2E) $(RUN_IGNORED) real:: confirm:: cures::cpu leavings::space::accuracy scenarios::accuracy rest::accuracy
 	$(SUDO) tests/guest/run --timeout 3600 6.12 $(E2E) $(RUN_IGNORED) rest::accuracy
 	$(SUDO) tests/guest/run --timeout 3600 6.1 $(E2E) $(RUN_IGNORED) scenarios::accuracy
 	$(SUDO) tests/guest/run --timeout 3600 6.12 $(E2E) $(RUN_IGNORED) storage::pairs::accuracy memory::eviction::accuracy

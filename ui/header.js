@@ -76,7 +76,7 @@ export function header(tab, info, scene) {
       { "aria-label": "Screens" },
       TABS.map(([name, text]) => link(target(name), { "aria-current": name === tab }, text)),
     ),
-    h("span", { class: "hint about" }, about),
+    h("span", { class: "hint about", title: about }, about),
     info?.files?.length === 2 && tab !== "compare" && files,
     profile &&
       gaps(profile) &&

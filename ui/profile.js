@@ -270,7 +270,9 @@ export class Profile {
 
 /** Namesakes get the first part of their paths in which they differ. @param {Workload[]} workloads */
 function labelsOf(workloads) {
-  const namesakes = Map.groupBy(workloads, (it) => it.name);
+  /** @type {Map<string, Workload[]>} */
+  const namesakes = new Map(workloads.map((it) => [it.name, []]));
+  workloads.forEach((it) => namesakes.get(it.name)?.push(it));
   return workloads.map(({ name, cgroup }) => {
     const others = (namesakes.get(name) ?? []).filter((it) => it.cgroup !== cgroup);
     const parts = cgroup.split("/");

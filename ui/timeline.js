@@ -145,7 +145,7 @@ function chart({ profile, has }, lines, place) {
         "data-outside": !has[line.slice],
       });
       styled(box, { bottom: `${(top - rate) * scale}%`, height: `${rate * scale}%` });
-      return place(box, [from, from + 0.9 * length]);
+      return place(box, [from, from + length]);
     });
   return h("div", { class: "bars", "aria-hidden": true }, boxes);
 }

@@ -419,6 +419,11 @@ fn bench_an_hour_of_history() {
             started.elapsed(),
             hour.stacks.len(),
         );
+        let started = Instant::now();
+        let rows = crate::finding::limits::of(&store.read(ALL, None).unwrap().unwrap(), |_| true)
+            .limits
+            .len();
+        println!("  {rows} limits in {:.0?}", started.elapsed());
         for (length, stacks) in [(60, false), (300, false), (300, true)] {
             let request = crate::export::Request {
                 format: crate::export::Format::Ui,

@@ -55,7 +55,7 @@ fn a_command_only_raises_what_is_the_victims_or_slows_a_culprits_io() {
             Resource::Cpu => set("web", ["CPUWeight=10000", "CPUWeight=100"])
                 .zip(set("backup", ["CPUWeight=1", "CPUWeight=100"]))
                 .map(|(own, its)| (own.0 + " && " + &its.0, own.1 + " && " + &its.1)),
-            Resource::Throttle => set("backup", ["CPUQuota=100%", "CPUQuota=20%"]),
+            Resource::Throttle => set("backup", ["CPUQuota=90%", "CPUQuota=20%"]),
             Resource::Disk | Resource::Writeback => set(
                 "backup",
                 [

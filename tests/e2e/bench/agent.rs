@@ -78,7 +78,8 @@ fn ten_live_tabs() {
     let directory = scratch();
     let cgroups: Vec<Cgroup> = (0..100).map(|n| Cgroup::new(&n.to_string())).collect();
     let _busy: Vec<_> = cgroups.iter().map(|it| it.repeat(directory.path(), "sleep 0.5")).collect();
-    let agent = Agent::start(directory.path(), &[]);
+    let mut command = kprof(&["agent", "--listen", "127.0.0.1:0", "--data-dir"]);
+    let agent = Agent::spawn(command.arg(directory.path().join("data")), directory.path());
     let threads = format!("/proc/{}/task", agent.process.0.id());
     let cpu_ns = || -> f64 {
         let accounts = std::fs::read_dir(&threads)
@@ -88,17 +89,18 @@ fn ten_live_tabs() {
     };
     let share_with = |tabs: usize| {
         let (began, before) = (std::time::Instant::now(), cpu_ns());
-        for _ in 0..15 {
-            (0..tabs).for_each(|_| {
-                ["info", "profile?format=ui&last=300"]
-                    .iter()
-                    .for_each(|it| _ = agent.get(&format!("/api/v1/{it}")))
-            });
-            sleep_seconds(2);
+        for _ in 0..6 {
+            let screens = ["last=300&stacks=0", "last=60&stacks=0", "last=300"].into_iter().cycle();
+            for screen in screens.take(tabs) {
+                agent.get("/api/v1/info");
+                agent.get(&format!("/api/v1/profile?format=ui&{screen}"));
+            }
+            sleep_seconds(10);
         }
         100.0 * (cpu_ns() - before) / began.elapsed().as_nanos() as f64
     };
-    let [_, alone, watched] = [1, 0, 10].map(share_with);
+    sleep_seconds(180);
+    let [alone, _, watched] = [0, 3, 10].map(share_with);
     let gaps = &agent.json("/api/v1/report")["gaps"];
     println!(
         "\nThe agent takes {alone:.1}% of a CPU alone, and {watched:.1}% with ten tabs; gaps: {gaps}"

@@ -50,6 +50,19 @@ fn each_command_gets_from_a_pods_name_to_its_verdict() {
             "Fix: ",
         ],
     );
+    assert_has(
+        &ask(&["why", "web-5d9-abcde", "-o", "markdown"]),
+        &["## kprof: ", "scan_spool", "**Fix:** ", "podAntiAffinity", "**Not measured:** "],
+    );
+    let limits: Value =
+        serde_json::from_str(&ask(&["limits", "batch/deploy/indexer", "-o", "json"])).unwrap();
+    let is_culprits =
+        |it: &&Value| it["name"] == "batch/indexer-5d9-abcde/app" && it["resource"] == "cpu";
+    let row = limits["limits"].as_array().unwrap().iter().find(is_culprits);
+    assert!(
+        row.is_some_and(|it| it["mean"].as_u64() > Some(100) && it["limit"].is_null()),
+        "{limits}"
+    );
     assert_has(&ask(&["why", "batch/indexer-5d9-abcde"]), &["is the culprit"]);
     assert!(why.starts_with("Not all could be seen: on node-a, its history starts after"), "{why}");
     let calm = ask(&["why", "calm-5d9-abcde"]);
