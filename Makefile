@@ -63,6 +63,7 @@ lint: deps-all ## Run every linter, and compile the BPF programs for arm64
 	git ls-files '*.c' '*.cc' '*.h' | xargs clang-format --dry-run --Werror
 	git grep -lE '^#(!.*(bash|/sh|busybox sh)| shellcheck shell=)' | xargs shellcheck -x
 	npm run --silent lint
+	scripts/stamp-version --check
 
 accuracy: deps-test ## Count right and wrong verdicts on real programs and the scenarios (two hours)
 	$(SUDO) $(E2E) $(RUN_IGNORED) real:: confirm:: cures::cpu leavings::space::accuracy scenarios::accuracy rest::accuracy

@@ -1,18 +1,23 @@
 //! The Kubernetes API server, as the agent's pod reaches it.
 
+use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
-use std::{env, fs};
 
 use anyhow::{Context, Result};
+use kube::config::Kubeconfig;
+use kube::{Client, Config};
+use serde_json::json;
 
+#[derive(Clone)]
 pub struct ApiServer {
     pub url: String,
     /// The directory with `ca.crt` and `token`.
     pub service_account: PathBuf,
 }
 
-fn setting(name: &str) -> Option<String> {
+/// A variable that is blank counts as unset.
+pub fn setting(name: &str) -> Option<String> {
     env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
@@ -37,15 +42,29 @@ impl ApiServer {
         Some(ApiServer { url: url.trim_end_matches('/').into(), service_account })
     }
 
-    /// A client, and the value of its `Authorization` header. The kubelet rotates both.
-    pub fn connect(&self, timeout: Duration) -> Result<(ureq::Agent, String)> {
-        let read = |name: &str| {
-            let path = self.service_account.join(name);
-            fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
-        };
-        Ok((
-            crate::http::private_client(timeout, read("ca.crt")?.as_bytes())?,
-            format!("Bearer {}", read("token")?.trim()),
-        ))
+    /// Blocks for `timeout` at most. The client is made anew, as the kubelet rotates its token and its
+    /// authority, and takes no memory in between.
+    pub fn call<T>(
+        &self,
+        timeout: Duration,
+        work: impl AsyncFnOnce(Client) -> Result<T>,
+    ) -> Result<T> {
+        let authority = self.url.starts_with("https:").then(|| self.service_account.join("ca.crt"));
+        let path = self.service_account.join("token");
+        let token = std::fs::read_to_string(&path)
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        let settings: Kubeconfig = serde_json::from_value(json!({
+            "current-context": "pod",
+            "contexts": [{"name": "pod", "context": {"cluster": "pod", "user": "pod"}}],
+            "clusters": [{"name": "pod", "cluster": {"server": self.url, "certificate-authority": authority}}],
+            "users": [{"name": "pod", "user": {"token": token.trim()}}],
+        }))?;
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            let mut config = Config::from_custom_kubeconfig(settings, &Default::default()).await?;
+            // Its callers pause and count failures themselves.
+            (config.proxy_url, config.default_retry) = (None, false);
+            let work = work(Client::try_from(config)?);
+            tokio::time::timeout(timeout, work).await.context("it does not answer")?
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! The one way that kprof makes outgoing HTTP requests.
+//! The one way that kprof makes HTTP requests to anything but Kubernetes.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,12 +11,13 @@ use ureq::typestate::AgentScope;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A client whose requests, body included, end within `timeout`. A 4xx or 5xx status is an error.
+/// A client for one server, whose requests, body included, end within `timeout`. A 4xx or 5xx status is an error.
 /// It trusts the authorities in `SSL_CERT_FILE` if that is set, else the public ones.
-pub fn client(timeout: Duration) -> Agent {
+pub fn client(url: &str, timeout: Duration) -> Agent {
     // A file that cannot be used must not widen the trust to the public authorities.
     let roots = configured_authorities().unwrap_or_else(|_| RootCerts::new_with_certs(&[]));
-    configure(timeout, roots).build().into()
+    let proxy = url.parse().ok().and_then(|it| crate::proxy::for_url(&it));
+    configure(timeout, roots).proxy(proxy.and_then(|it| ureq::Proxy::new(&it).ok())).build().into()
 }
 
 /// Fails if [`client`] could trust no server at `url`.
@@ -32,11 +33,6 @@ fn configured_authorities() -> Result<RootCerts> {
     std::fs::read(&path).map_err(Into::into).and_then(|pem| authorities(&pem)).with_context(|| {
         format!("cannot use {} (correct SSL_CERT_FILE, or unset it)", path.display())
     })
-}
-
-/// A client for a private server: it trusts only the authorities in `pem`, and uses no proxy.
-pub fn private_client(timeout: Duration, pem: &[u8]) -> Result<Agent> {
-    Ok(configure(timeout, authorities(pem)?).proxy(None).max_redirects(0).build().into())
 }
 
 /// Between half of `length` and all of it, so that a fleet of agents does not move in step.

@@ -37,6 +37,7 @@ mod pod;
 #[cfg(feature = "host")]
 mod probe;
 mod profile;
+mod proxy;
 #[cfg(feature = "host")]
 mod raw;
 mod secret;

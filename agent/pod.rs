@@ -23,6 +23,8 @@ pub struct Metadata {
 struct Annotations {
     #[serde(rename = "kubernetes.io/config.hash")]
     manifest_hash: Option<String>,
+    #[serde(rename = "openshift.io/deployment-config.name")]
+    deployment_config: Option<String>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -53,6 +55,11 @@ impl Metadata {
             match owner.kind.as_str() {
                 "ReplicaSet" if is_hash("pod-template-hash") => Some(("Deployment", name)),
                 "ReplicaSet" if is_hash("rollouts-pod-template-hash") => Some(("Rollout", name)),
+                "ReplicationController"
+                    if self.annotations.deployment_config.as_deref() == Some(name) =>
+                {
+                    Some(("DeploymentConfig", name))
+                }
                 "Job" if self.was_scheduled_at(suffix) => Some(("CronJob", name)),
                 _ => None,
             }
@@ -84,11 +91,13 @@ mod tests {
             ("ReplicaSet", "web-5d9", "app", Some("ReplicaSet/web-5d9")),
             ("Job", "backup-28333333", "app", Some("CronJob/backup")),
             ("Job", "backup-20231114", "app", Some("Job/backup-20231114")),
+            ("ReplicationController", "shop-3", "app", Some("DeploymentConfig/shop")),
+            ("ReplicationController", "old-3", "app", Some("ReplicationController/old-3")),
             ("StatefulSet", "db", "app", Some("StatefulSet/db")),
             ("Node", "node-1", "app", None),
         ] {
             let pod = json!({"creationTimestamp": "2023-11-14T22:13:20Z", "labels": {label: "5d9"},
-                "uid": "1", "annotations": {"kubernetes.io/config.hash": "2"},
+                "uid": "1", "annotations": {"kubernetes.io/config.hash": "2", "openshift.io/deployment-config.name": "shop"},
                 "ownerReferences": [{"kind": "ConfigMap", "name": "c"}, {"kind": kind, "name": name, "controller": true}]});
             let pod: Metadata = serde_json::from_value(pod).unwrap();
             assert_eq!(pod.owner().as_deref(), expected);

@@ -2,12 +2,8 @@
 // Reports cgroups as they come and go, so that one that lives for a moment keeps its name.
 // Hooks: cgroup_mkdir, cgroup_rename, cgroup_rmdir.
 #include "capture.h"
+#include "lineage.h"
 #include "owners.h"
-
-struct {
-    __uint(type, BPF_MAP_TYPE_RINGBUF);
-    __uint(max_entries, 512 * 1024);
-} kprof_cgroups SEC(".maps");
 
 // The kernel holds one lock across all these tracepoints, so one buffer serves.
 struct {

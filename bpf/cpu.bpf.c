@@ -3,6 +3,7 @@
 // Hooks: a cpu-clock perf event on each CPU, cpuhp_exit.
 #include "capture.h"
 #include "held.h"
+#include "lineage.h"
 #include "queues.h"
 #include "settings.h"
 #include "spinlock.h"
@@ -63,6 +64,8 @@ PROGRAM("perf_event", cpu_sample, struct overflow_context *, ctx) {
     struct key key = {};
     u32 capture_flags = CAPTURE_CPU_SAMPLE;
     u64 own = party_of(task);
+    if (fixed.sees_subtree)
+        introduce_cgroup(address_of(task), own);
     bool has_waiters = look_for_signs(ctx, cpu, task, own);
     struct task_state *known =
         enabled(FEATURE_UNREAD) && !is_kernel_thread(task) ? state_of(task) : 0;

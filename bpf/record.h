@@ -437,6 +437,15 @@ struct sleeper {
     u64 addresses[32];
 };
 
+#define LINEAGE_DEPTH 12
+#define LINEAGE_NAME_BYTES 128
+
+// Its length tells it from a `cgroup_change`.
+struct cgroup_lineage {
+    u64 party;
+    u8 names[LINEAGE_DEPTH][LINEAGE_NAME_BYTES]; // its own first, and the root's is empty
+};
+
 struct cgroup_change {
     u64 party;
     u8 path[1024]; // cut after its NUL; empty for a removal

@@ -77,7 +77,7 @@ impl HistoryArgs {
         let agent = agent.trim().trim_end_matches('/');
         let base = if agent.contains("://") { agent.into() } else { format!("http://{agent}") };
         crate::http::check_authorities(&base)?;
-        let request = crate::http::client(TIMEOUT).get(format!("{base}/api/v1/{route}"));
+        let request = crate::http::client(&base, TIMEOUT).get(format!("{base}/api/v1/{route}"));
         let mut request = request
             .query("from", unix_seconds(range.0))
             .query("to", unix_seconds(range.1))
@@ -88,11 +88,7 @@ impl HistoryArgs {
             request = request
                 .header("Authorization", format!("Bearer {}", token.trim_start_matches("Bearer ")));
         }
-        let mut request = request.config().http_status_as_error(false).max_redirects(0);
-        if ["http://127.", "http://localhost", "http://[::1]"].iter().any(|it| base.starts_with(it))
-        {
-            request = request.proxy(None);
-        }
+        let request = request.config().http_status_as_error(false).max_redirects(0);
         let unreachable = |error| {
             anyhow!(
                 "cannot reach an agent at {base} ({error}); start one with `kprof agent`, or give its address to --agent"

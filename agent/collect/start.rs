@@ -148,6 +148,7 @@ fn constants(options: &Options, registry: &Registry) -> Result<Constants> {
         stack_growth_shift: if options.continuous { 2 } else { 4 },
         v1_controller: registry.layout.v1_controller_index(),
         prefer_v1: registry.layout.prefer_v1,
+        sees_subtree: registry.layout.v2().is_some_and(|it| !it.shows_root),
     })
 }
 

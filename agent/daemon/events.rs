@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::Sink;
 use super::notice::News;
-use super::outbox::{self, Destination, Fate, Outbox, Parcel, Request, complaint};
+use super::outbox::{self, Answer, Destination, Fate, Outbox, Parcel, complaint};
 use crate::cluster::{self, ApiServer};
 use crate::profile::{InPod, Role};
 use crate::server::api::Api;
@@ -111,12 +111,13 @@ impl Destination for ApiServer {
         "check that the agent's role may create events"
     }
 
-    fn request(&self, path: &str) -> Result<Request> {
-        let (client, authorization) = self.connect(outbox::TIMEOUT)?;
-        Ok(client
-            .post(format!("{}{path}", self.url))
-            .header("Authorization", authorization)
-            .content_type("application/json"))
+    fn send(&self, parcel: &Parcel) -> Result<Answer> {
+        let request = hyper::Request::post(&parcel.path).header("Content-Type", "application/json");
+        let request = request.body(parcel.body.clone().into())?;
+        self.call(outbox::TIMEOUT, async |client| {
+            let (head, body) = client.send(request).await?.into_parts();
+            Ok(Answer::from_parts(head, body.collect_bytes().await?.into()))
+        })
     }
 
     fn fate(&self, status: u16, body: &[u8]) -> Fate {

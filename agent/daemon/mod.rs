@@ -3,6 +3,7 @@
 
 #[cfg(test)]
 mod bench;
+mod endpoint;
 mod events;
 mod notice;
 mod otlp;
@@ -22,6 +23,7 @@ use crate::finding::Update;
 use crate::profile::{Gap, Profile, View};
 use crate::server::api::Api;
 use crate::store::{Range, SECOND};
+pub use endpoint::Endpoint;
 pub use events::Events;
 use notice::News;
 pub use otlp::Otlp;
@@ -56,24 +58,6 @@ pub trait Sink: Send {
     }
 
     fn outboxes(&self) -> Vec<&Outbox>;
-}
-
-#[derive(Clone)]
-pub struct Endpoint {
-    /// The server's base address. It may hold a password, so it is never logged.
-    pub url: String,
-    pub authorization: Option<String>,
-}
-
-impl Endpoint {
-    /// `routes` are what people may have typed after the base address.
-    fn post(&self, client: &ureq::Agent, routes: &[&str], path: &str) -> outbox::Request {
-        let url = self.url.trim_end_matches('/');
-        let base = routes.iter().find_map(|route| url.strip_suffix(route)).unwrap_or(url);
-        self.authorization.iter().fold(client.post(format!("{base}{path}")), |request, it| {
-            request.header("Authorization", it)
-        })
-    }
 }
 
 /// Records until `should_stop`. The last, partial window is stored and sent too.

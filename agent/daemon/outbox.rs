@@ -2,11 +2,10 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use tracing::{info, warn};
-use ureq::typestate::WithBody;
 
 use crate::http::back_off;
 use crate::server::api::Api;
@@ -19,9 +18,7 @@ const CLOSING_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(600);
 const MAX_DOUBTFUL_TRIES: u32 = 5;
-const MAX_ANSWER_BYTES: u64 = 64 << 10;
-
-pub type Request = ureq::RequestBuilder<WithBody>;
+pub type Answer = hyper::Response<Vec<u8>>;
 
 pub struct Parcel {
     /// With its query, to follow the destination's address.
@@ -46,7 +43,7 @@ pub trait Destination: Send + 'static {
     /// For the log, such as `push to Pyroscope`.
     fn action(&self) -> &'static str;
     fn advice(&self) -> &'static str;
-    fn request(&self, path: &str) -> Result<Request>;
+    fn send(&self, parcel: &Parcel) -> Result<Answer>;
     fn fate(&self, status: u16, body: &[u8]) -> Fate;
 }
 
@@ -196,15 +193,15 @@ fn deliver(destination: &impl Destination, shared: &Shared) {
 
 /// With the pause that the server asks for.
 fn send(destination: &impl Destination, parcel: &Parcel) -> Result<(Fate, Option<Duration>)> {
-    // A redirect would turn the POST into a GET that succeeds and stores nothing.
-    let request =
-        destination.request(&parcel.path)?.config().max_redirects(0).http_status_as_error(false);
-    let mut answer = request.build().send(&parcel.body[..])?;
-    let seconds =
-        answer.headers().get("retry-after").and_then(|it| it.to_str().ok()?.trim().parse().ok());
-    let body =
-        answer.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_vec().unwrap_or_default();
-    Ok((destination.fate(answer.status().as_u16(), &body), seconds.map(Duration::from_secs)))
+    let answer = destination.send(parcel)?;
+    let asked = answer.headers().get("retry-after").and_then(|it| pause_in(it.to_str().ok()?));
+    Ok((destination.fate(answer.status().as_u16(), answer.body()), asked))
+}
+
+/// Seconds, or a date.
+fn pause_in(header: &str) -> Option<Duration> {
+    let until = || httpdate::parse_http_date(header).ok()?.duration_since(SystemTime::now()).ok();
+    header.trim().parse().ok().map(Duration::from_secs).or_else(until)
 }
 
 fn explain(error: &anyhow::Error) -> String {
@@ -212,5 +209,20 @@ fn explain(error: &anyhow::Error) -> String {
         // That message would repeat a password.
         Some(ureq::Error::BadUri(_)) => "its address is not valid".into(),
         _ => format!("{error:#}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_is_seconds_or_a_date() {
+        let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(125));
+        let minutes = [" 120", &date, "Sun, 06 Nov 1994 08:49:37 GMT", "soon"].map(pause_in);
+        assert_eq!(
+            minutes.map(|it| it.map(|it| it.as_secs() / 60)),
+            [Some(2), Some(2), None, None]
+        );
     }
 }

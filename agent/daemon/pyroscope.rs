@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::outbox::{self, Destination, Fate, Outbox, Parcel, Request, complaint};
-use super::{Endpoint, SENT_VIEWS, Sink};
-use crate::export::{self, Format, Selection};
+use super::endpoint::Endpoint;
+use super::outbox::{Answer, Destination, Fate, Outbox, Parcel, complaint};
+use super::{SENT_VIEWS, Sink};
+use crate::export::{self, Selection};
 use crate::profile::reduce::{self, SizeLimit};
 use crate::profile::{Profile, View};
 use crate::server::api::Api;
@@ -18,21 +19,13 @@ use crate::store::SECOND;
 const MAX_SAMPLES: usize = 16_000;
 const MAX_UNPACKED_BYTES: u32 = 2 << 20;
 
-struct Server {
-    endpoint: Endpoint,
-    tenant: Option<String>,
-    client: ureq::Agent,
-}
+struct Server(Endpoint);
 
 pub struct Pyroscope(Outbox);
 
 impl Pyroscope {
-    pub fn start(endpoint: Endpoint, tenant: Option<String>, api: &Arc<Api>) -> Result<Self> {
-        Outbox::start(
-            Server { endpoint, tenant, client: crate::http::client(outbox::TIMEOUT) },
-            api,
-        )
-        .map(Pyroscope)
+    pub fn start(endpoint: Endpoint, api: &Arc<Api>) -> Result<Self> {
+        Outbox::start(Server(endpoint), api).map(Pyroscope)
     }
 }
 
@@ -69,7 +62,7 @@ fn fitting_pprof(window: &Profile, view: &View) -> Result<Vec<u8>> {
         (Selection::of(view.clone()), Cow::Borrowed(window), MAX_SAMPLES);
     loop {
         let mut pprof = Vec::new();
-        export::write(&fitted, Format::Pprof, &selection, &mut pprof)?;
+        export::write_series(&fitted, &selection, &mut pprof)?;
         let origins: rustc_hash::FxHashSet<_> =
             selection.samples(&fitted).map(|it| &it.origin).collect();
         if (origins.len() <= MAX_SAMPLES && unpacked_bytes(&pprof) <= MAX_UNPACKED_BYTES)
@@ -103,15 +96,8 @@ impl Destination for Server {
         "check --pyroscope-url, --pyroscope-auth-file and --pyroscope-tenant"
     }
 
-    fn request(&self, path: &str) -> Result<Request> {
-        let request = self
-            .endpoint
-            .post(&self.client, &["/ingest"], path)
-            .content_type("application/octet-stream");
-        Ok(self
-            .tenant
-            .iter()
-            .fold(request, |request, tenant| request.header("X-Scope-OrgID", tenant)))
+    fn send(&self, parcel: &Parcel) -> Result<Answer> {
+        self.0.post(parcel, &[("Content-Type", "application/octet-stream")])
     }
 
     /// This route answers 422 to its own failures as well as to a bad profile, and 429 also to one
@@ -125,7 +111,7 @@ impl Destination for Server {
                 Fate::Refused(why)
             }
             422 | 429 => Fate::Doubtful(why),
-            408 | 500.. => Fate::Away(why),
+            401 | 403 | 408 | 500.. => Fate::Away(why),
             _ => Fate::Refused(why),
         }
     }
@@ -139,7 +125,7 @@ mod tests {
     fn a_large_window_is_cut_down_to_what_the_server_takes() {
         let window = crate::profile::synthetic::large(200, 60_000, 1);
         let mut whole = Vec::new();
-        export::write(&window, Format::Pprof, &Selection::default(), &mut whole).unwrap();
+        export::write_series(&window, &Selection::default(), &mut whole).unwrap();
         assert!(unpacked_bytes(&whole) > MAX_UNPACKED_BYTES);
         assert!(
             (100_000..=MAX_UNPACKED_BYTES)

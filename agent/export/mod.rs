@@ -32,7 +32,7 @@ use anyhow::Result;
 
 use crate::profile::{Finding, Profile, file};
 use paths::Paths;
-pub use pprof::sample_type;
+pub use pprof::{sample_type, write_series};
 pub use request::Request;
 use selection::Excerpt;
 pub use selection::{Selection, named, provenance};

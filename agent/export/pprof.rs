@@ -107,6 +107,9 @@ struct Function {
 
 #[derive(Default)]
 struct Encoder<'a> {
+    /// What would be too many labels is frames at the root instead.
+    is_for_series: bool,
+    roots: FxHashMap<&'a str, u64>,
     document: Document,
     strings: FxHashMap<&'a str, u64>,
     mappings: FxHashMap<(u64, u64), u64>,
@@ -115,7 +118,19 @@ struct Encoder<'a> {
 
 /// Each profile's values are multiplied by its factor, so a negative one gives a difference.
 pub fn write(profiles: &[(&Profile, &Selection, f64)], out: &mut dyn Write) -> Result<()> {
-    let mut encoder = Encoder::default();
+    encode(Encoder::default(), profiles, out)
+}
+
+/// For a store that makes a series of each combination of labels. Those of all pods of an owner are one.
+pub fn write_series(profile: &Profile, selection: &Selection, out: &mut dyn Write) -> Result<()> {
+    encode(Encoder { is_for_series: true, ..Encoder::default() }, &[(profile, selection, 1.0)], out)
+}
+
+fn encode<'a>(
+    mut encoder: Encoder<'a>,
+    profiles: &[(&'a Profile, &'a Selection, f64)],
+    out: &mut dyn Write,
+) -> Result<()> {
     encoder.string("");
     let (name, unit) = sample_type(&profiles[0].1.view);
     let mut types = vec![ValueType { name: encoder.string(name), unit: encoder.string(unit) }];
@@ -134,6 +149,14 @@ pub fn write(profiles: &[(&Profile, &Selection, f64)], out: &mut dyn Write) -> R
     packed.write_all(&encoder.document.encode_to_vec())?;
     packed.finish()?;
     Ok(())
+}
+
+/// Innermost first: the process, its pod, the other side and the resource.
+fn roots<'a>(profile: &'a Profile, origin: &'a Origin) -> impl Iterator<Item = &'a str> {
+    let identity = |id: WorkloadId| &profile.workload(id).identity;
+    let (pod, peer) =
+        (identity(origin.workload).pod.as_deref(), origin.peer.map(|it| &*identity(it).name));
+    [Some(&*origin.process), pod, peer, origin.resource.map(|it| it.name())].into_iter().flatten()
 }
 
 /// Its name and unit.
@@ -164,7 +187,10 @@ impl<'a> Encoder<'a> {
                 let locations = stack.map(|&id| id as usize).map(|id| {
                     *locations[id].get_or_insert_with(|| self.location(&profile.frames[id]))
                 });
-                let locations = locations.collect();
+                let mut locations: Vec<u64> = locations.collect();
+                if self.is_for_series {
+                    locations.extend(roots(profile, &sample.origin).map(|it| self.root(it)));
+                }
                 let labels = self.labels(profile, &sample.origin);
                 self.document.samples.push(Sample { locations, values: vec![0], labels });
                 self.document.samples.len() - 1
@@ -201,14 +227,29 @@ impl<'a> Encoder<'a> {
             ("culprit", culprit.map(|id| identity(id).name.as_str())),
             ("resource", origin.resource.map(|resource| resource.name())),
         ];
-        let known = labels.into_iter().filter_map(|(key, text)| Some((key, text?)));
+        let few = [
+            ("workload", own.owner.as_deref().or(own.pod.as_deref()).or(Some(&own.name))),
+            ("namespace", own.namespace.as_deref()),
+            ("container", own.container.as_deref()),
+        ];
+        let labels = if self.is_for_series { &few[..] } else { &labels[..] };
+        let known = labels.iter().copied().filter_map(|(key, text)| Some((key, text?)));
         known.map(|(key, text)| Label { key: self.string(key), text: self.string(text) }).collect()
+    }
+
+    fn root(&mut self, name: &'a str) -> u64 {
+        let id = self.roots.get(name).copied().unwrap_or_else(|| self.place([name, "", "", ""], 0));
+        *self.roots.entry(name).or_insert(id)
     }
 
     fn location(&mut self, frame: &'a Frame) -> u64 {
         let [module, build_id, file] = [&frame.module, &frame.build_id, &frame.file]
-            .map(|text| self.string(text.as_deref().unwrap_or_default()));
-        let name = self.string(&frame.name);
+            .map(|it| it.as_deref().unwrap_or_default());
+        self.place([&frame.name, module, build_id, file], frame.line.unwrap_or(0))
+    }
+
+    fn place(&mut self, texts: [&'a str; 4], line: u32) -> u64 {
+        let [name, module, build_id, file] = texts.map(|it| self.string(it));
         let Document { mappings, functions, locations, .. } = &mut self.document;
         let mapping = *self.mappings.entry((module, build_id)).or_insert_with(|| {
             let id = mappings.len() as u64 + 1;
@@ -221,7 +262,7 @@ impl<'a> Encoder<'a> {
             id
         });
         let id = locations.len() as u64 + 1;
-        let lines = vec![Line { function, line: frame.line.unwrap_or(0) }];
+        let lines = vec![Line { function, line }];
         locations.push(Location { id, mapping, lines });
         id
     }

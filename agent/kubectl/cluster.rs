@@ -114,7 +114,13 @@ impl Cluster {
         let unusable = |error: &dyn std::fmt::Display| {
             anyhow!("cannot use the kubeconfig ({error}); give --kubeconfig or --context")
         };
-        let config = config.await.map_err(|error| unusable(&error))?;
+        let mut config = config.await.map_err(|error| unusable(&error))?;
+        // Where the kubeconfig names no proxy, the library takes this one whatever the exceptions are.
+        if config.proxy_url == crate::proxy::variable("HTTPS_PROXY").and_then(|it| it.parse().ok())
+        {
+            config.proxy_url =
+                crate::proxy::for_url(&config.cluster_url).and_then(|it| it.parse().ok());
+        }
         let address = config.cluster_url.authority().map_or("", |it| it.as_str()).into();
         Ok(Cluster {
             client: Client::try_from(config).map_err(|error| unusable(&error))?,

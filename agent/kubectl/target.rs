@@ -6,7 +6,7 @@ use super::cluster::{Cluster, Pod, name};
 use crate::profile::InPod;
 
 /// Each kind, its API group and its other names. The plural is the kind with an `s`.
-const KINDS: [(&str, &str, &str); 8] = [
+const KINDS: [(&str, &str, &str); 9] = [
     ("Pod", "", "po"),
     ("Deployment", "apps/v1", "deploy"),
     ("StatefulSet", "apps/v1", "sts"),
@@ -15,6 +15,7 @@ const KINDS: [(&str, &str, &str); 8] = [
     ("Job", "batch/v1", "job"),
     ("CronJob", "batch/v1", "cj"),
     ("Rollout", "argoproj.io/v1alpha1", "ro"),
+    ("DeploymentConfig", "apps.openshift.io/v1", "dc"),
 ];
 
 #[derive(Clone, Debug, PartialEq)]

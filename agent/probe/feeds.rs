@@ -15,6 +15,8 @@ use crate::text::distinct_name;
 
 /// With its NUL.
 const LONGEST_PATH: usize = 1024;
+/// As in `struct cgroup_lineage`.
+const LINEAGE_NAME_BYTES: usize = 128;
 
 /// A cgroup's new path, or `None` when it is removed.
 pub type CgroupChange = (CgroupId, Option<String>);
@@ -33,11 +35,7 @@ impl CgroupFeed {
         builder.add(&map, move |bytes| {
             if let Some((id, path)) = bytes.split_first_chunk() {
                 let id = CgroupId(u64::from_ne_bytes(*id));
-                // The kernel cuts a long path, so only the id tells it from its like.
-                let mark =
-                    if path.len() >= LONGEST_PATH { format!("…{}", id.0) } else { String::new() };
-                sink.borrow_mut()
-                    .push((id, (!path.is_empty()).then(|| distinct_name(path) + &mark)));
+                sink.borrow_mut().push((id, (!path.is_empty()).then(|| path_in(id, path))));
             }
             0
         })?;
@@ -48,6 +46,18 @@ impl CgroupFeed {
         self.ring.consume_raw();
         self.changes.take()
     }
+}
+
+/// From either record. One that is cut ends in its id, which alone tells it from its like.
+fn path_in(id: CgroupId, bytes: &[u8]) -> String {
+    let (path, is_cut) = if bytes.len() > LONGEST_PATH {
+        let names = bytes.chunks(LINEAGE_NAME_BYTES);
+        let known = Vec::from_iter(names.clone().take_while(|it| it[0] != 0).map(distinct_name));
+        (known.iter().rev().map(|it| format!("/{it}")).collect(), known.len() == names.len())
+    } else {
+        (distinct_name(bytes), bytes.len() == LONGEST_PATH)
+    };
+    if is_cut { format!("{path}…{}", id.0) } else { path }
 }
 
 /// A pass over every task in our PID namespace.

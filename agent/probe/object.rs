@@ -30,6 +30,7 @@ pub struct Constants {
     pub stack_growth_shift: u32,
     pub v1_controller: Option<u32>,
     pub prefer_v1: bool,
+    pub sees_subtree: bool,
     pub is_legacy: bool,
     /// How many threads have programs verified at once.
     pub loaders: usize,
@@ -52,6 +53,7 @@ impl Constants {
             kernel_stack_bytes: page_bytes.max(16 << 10),
             v1_controller: self.v1_controller.map_or(-1, |index| index as i32),
             prefer_v1: self.prefer_v1.into(),
+            sees_subtree: self.sees_subtree.into(),
             table_of_cpu: std::array::from_fn(|cpu| table_of(cpu) as u16),
             is_isolated: std::array::from_fn(|cpu| self.spared_cpus.contains(&(cpu as u32)).into()),
         }

@@ -20,8 +20,13 @@ pub fn claim(directory: &Path) -> Result<File> {
         File::open(directory)
     };
     let shown = directory.display();
-    let handle = open().with_context(|| {
-        format!("cannot keep history in {shown} (give a writable directory as --data-dir)")
+    let handle = open().map_err(|error| {
+        let is_confined = error.kind() == std::io::ErrorKind::ReadOnlyFilesystem && std::env::var_os("INVOCATION_ID").is_some();
+        let advice = match is_confined {
+            true => format!("make it, run `systemctl edit kprof`, and add ReadWritePaths={shown} under [Service]"),
+            false => "give a writable directory as --data-dir".into(),
+        };
+        anyhow::Error::new(error).context(format!("cannot keep history in {shown} ({advice})"))
     })?;
     match rustix::fs::flock(&handle, FlockOperation::NonBlockingLockExclusive) {
         Err(Errno::WOULDBLOCK) => {

@@ -1,28 +1,42 @@
-//! Which cgroups the node's own runtime made, where a path alone cannot tell.
+//! Which cgroups are the node's, and which of them its own runtime made.
 
 use std::os::unix::fs::MetadataExt;
 
 use super::shape::{Delegation, Place, ancestors};
 use super::{Hierarchy, Layout};
+use crate::profile::cgroup_path::is_within;
+
+/// Where a node is itself a container, as with kind, the machine's other cgroups lie beneath this.
+const OUTSIDE: &str = "/[outside]";
 
 pub struct Node {
-    /// kprof's own cgroups, and `root`.
+    /// kprof's own cgroups.
     anchors: Vec<String>,
-    /// The kernel's path of the cgroup that is mounted, where that is only a subtree.
-    root: Option<String>,
+    /// Only a subtree is mounted, and there is more in it than kprof.
+    is_contained: bool,
+    /// For each hierarchy, the kernel's path of the cgroup that is mounted.
+    roots: Vec<(u32, String)>,
 }
 
 impl Node {
     pub fn new(layout: &Layout) -> Node {
-        let own = layout.identifying().into_iter().filter_map(|it| it.path_of(std::process::id()));
-        Node { anchors: own.collect(), root: None }
+        let naming = layout.identifying();
+        let anchors = Vec::from_iter(naming.iter().filter_map(|it| it.path_of(std::process::id())));
+        let is_contained =
+            naming.first().is_some_and(|it| !it.shows_root) && anchors.iter().any(|it| it != "/");
+        Node { anchors, is_contained, roots: Vec::new() }
     }
 
-    /// The kernel gives a new cgroup's whole path. Where the mount has that very cgroup under a
-    /// shorter one, the rest leads to the node.
-    pub fn meet(&mut self, hierarchy: &Hierarchy, is_its_inode: impl Fn(u64) -> bool, path: &str) {
-        if hierarchy.shows_root || self.root.is_some() {
-            return;
+    /// The kernel gives a cgroup's whole path. Where the mount has that very cgroup under a shorter
+    /// one, the rest leads to the node, and the shorter one is the node's name for it.
+    pub fn localize(
+        &mut self,
+        hierarchy: &Hierarchy,
+        is_its_inode: impl Fn(u64) -> bool,
+        path: String,
+    ) -> String {
+        if hierarchy.shows_root || !self.is_contained {
+            return path;
         }
         let is_root = |above: &&str| {
             hierarchy
@@ -30,16 +44,29 @@ impl Node {
                 .metadata()
                 .is_ok_and(|it| is_its_inode(it.ino()))
         };
-        self.root = ancestors(path).find(is_root).map(Into::into);
-        self.anchors.extend(self.root.clone());
+        if self.root_of(hierarchy).is_none() {
+            let root = ancestors(&path).chain([&*path]).find(is_root);
+            self.roots.extend(root.map(|it| (hierarchy.number, it.to_owned())));
+        }
+        match self.root_of(hierarchy).filter(|root| is_within(&path, root)) {
+            Some(root) if root == path => "/".into(),
+            Some(root) => path[root.len()..].into(),
+            None => format!("{OUTSIDE}{path}"),
+        }
+    }
+
+    fn root_of(&self, hierarchy: &Hierarchy) -> Option<&str> {
+        self.roots.iter().find(|it| it.0 == hierarchy.number).map(|it| &*it.1)
+    }
+
+    /// Another node's workload can be a culprit here, but its own agent tells of its losses.
+    pub fn holds(&self, path: Option<&str>) -> bool {
+        !self.is_contained || path.is_some_and(|it| !is_within(it, OUTSIDE))
     }
 
     /// The outermost cgroup above this one that belongs to a user, unless root made this one.
     pub fn delegation(&self, hierarchy: &Hierarchy, path: &str) -> Option<Delegation> {
-        let owner = |path: &str| {
-            let mounted = path.strip_prefix(self.root.as_deref().unwrap_or_default());
-            Some(hierarchy.directory(mounted.unwrap_or(path)).metadata().ok()?.uid())
-        };
+        let owner = |path: &str| Some(hierarchy.directory(path).metadata().ok()?.uid());
         if owner(path) == Some(0) {
             return None;
         }
@@ -73,10 +100,11 @@ mod tests {
         let inode = hierarchy.directory(&pod).metadata().unwrap().ino();
         let [own_pod, forged] = [&own, &other].map(|it| format!("/docker/{it}{pod}"));
 
-        let mut node = Node { anchors: Vec::new(), root: None };
-        node.meet(&hierarchy, |it| it == inode + 1, &forged);
-        node.meet(&hierarchy, |it| it == inode, &own_pod);
+        let mut node = Node { anchors: Vec::new(), is_contained: true, roots: Vec::new() };
+        let forged = node.localize(&hierarchy, |it| it == inode + 1, forged);
+        assert_eq!(node.localize(&hierarchy, |it| it == inode, own_pod), pod);
+        assert_eq!([&pod, &forged].map(|it| node.holds(Some(it))), [true, false]);
         let container = |path| node.place(path, None).into_identity().container_id.unwrap();
-        assert_eq!([&pod, &own_pod, &forged].map(|it| container(it)), [id.clone(), id, other]);
+        assert_eq!([&pod, &forged].map(|it| container(it)), [id, other]);
     }
 }

@@ -112,16 +112,19 @@ impl Registry {
         }
         let mut earlier = std::mem::take(&mut self.cgroups);
         self.scan();
-        earlier.values_mut().for_each(|gone| _ = gone.removed_at_age.get_or_insert(self.age));
+        // A scan cannot see what lies outside the node.
+        let seen = earlier.values_mut().filter(|it| self.node.holds(Some(&it.path)));
+        seen.for_each(|gone| _ = gone.removed_at_age.get_or_insert(self.age));
         earlier.extend(std::mem::take(&mut self.cgroups));
         self.cgroups = earlier;
     }
 
     /// A cgroup has a new path, or none any more.
     pub fn update(&mut self, id: CgroupId, path: Option<String>) {
-        if let Some((path, hierarchy)) = path.as_ref().zip(hierarchy_of(&self.layout, id)) {
-            self.node.meet(hierarchy, |inode| CgroupId::new(hierarchy.number, inode) == id, path);
-        }
+        let path = path.map(|path| match hierarchy_of(&self.layout, id) {
+            Some(it) => self.node.localize(it, |inode| CgroupId::new(it.number, inode) == id, path),
+            None => path,
+        });
         match (path, self.cgroups.get_mut(&id)) {
             (Some(path), _) => _ = self.cgroups.insert(id, Cgroup::at(path)),
             (None, Some(cgroup)) => cgroup.removed_at_age = Some(self.age),
@@ -187,7 +190,8 @@ impl Registry {
         let place = self.cgroups.get(&id).map(|it| self.place(id, it));
         let identity = self.names.enrich(place.unwrap_or_else(|| self.node.place(&shown, None)));
         let matches = |selector: &Selector| selector.matches(&shown, &identity);
-        let selected = self.selectors.is_empty() || self.selectors.iter().any(matches);
+        let is_target = self.selectors.is_empty() || self.selectors.iter().any(matches);
+        let selected = is_target && self.node.holds(path.as_deref());
         raw::Cgroup { path, identity: identity.into(), selected }
     }
 
@@ -200,7 +204,11 @@ impl Registry {
     }
 
     pub fn is_selected(&self, id: CgroupId) -> bool {
-        self.selectors.is_empty() || self.resolve(id).selected
+        if self.selectors.is_empty() {
+            self.node.holds(self.path(id))
+        } else {
+            self.resolve(id).selected
+        }
     }
 
     /// The live cgroups that the targets select. Empty when the target is the whole host.

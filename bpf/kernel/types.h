@@ -160,6 +160,7 @@ struct fixed {
     // The v1 controller that tells workloads apart, or -1; and whether it outranks a v2 cgroup.
     int v1_controller;
     u32 prefer_v1;
+    u32 sees_subtree; // of the cgroups, so that the others' paths must come from here
     u16 table_of_cpu[CPU_NUMBERS];
     u8 is_isolated[CPU_NUMBERS];
 };
@@ -179,6 +180,7 @@ typedef struct {
 
 struct kernfs_node {
     u64 id;
+    const char *name;
 };
 
 struct cgroup_root {

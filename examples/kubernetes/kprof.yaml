@@ -29,6 +29,9 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -63,6 +66,9 @@ rules:
     verbs: [get]
   - apiGroups: [argoproj.io]
     resources: [rollouts]
+    verbs: [get]
+  - apiGroups: [apps.openshift.io]
+    resources: [deploymentconfigs]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -113,12 +119,20 @@ spec:
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
+      # Fargate and virtual nodes have no kernel to watch. A pod there would stay Pending, and hold up upgrades.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
+                  - {key: type, operator: NotIn, values: [virtual-kubelet]}
       tolerations:
         - operator: Exists
       priorityClassName: kprof
       containers:
         - name: kprof
-          image: kprof:0.1.0
+          image: kprof:0.2.0
           imagePullPolicy: IfNotPresent
           args: [agent]
           env:

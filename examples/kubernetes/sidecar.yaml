@@ -24,7 +24,7 @@ spec:
         limits: {cpu: 50m, memory: 32Mi}
   initContainers:
     - name: kprof
-      image: kprof:0.1.0
+      image: kprof:0.2.0
       imagePullPolicy: IfNotPresent
       # Makes it a native sidecar, which ends with the application and so lets a Job finish.
       restartPolicy: Always

@@ -236,16 +236,19 @@ groups:
               label_replace(
                 label_replace(kprof_workload_info{workload_owner!=""}, "namespace", "$1", "workload_namespace", "(.*)"),
                 "pod", "$1", "workload_pod", "(.*)")))
-      - record: owner:kprof_pod_cpu_cores:avg5m
+      - record: pod:kprof_cpu_cores:rate5m
         expr: |
-          avg by (workload_namespace, workload_owner) (
-            sum by (workload_namespace, workload_owner, workload_pod) (
-              (
-                label_replace(rate(kprof_cpu_user_seconds_total[5m]), "mode", "user", "", "")
-                or label_replace(rate(kprof_cpu_kernel_seconds_total[5m]), "mode", "kernel", "", "")
-              )
-              * on (instance, cgroup) group_left (workload_namespace, workload_owner, workload_pod)
-              kprof_workload_info{workload_owner!=""}))
+          sum by (workload_namespace, workload_owner, workload_pod) (
+            (
+              label_replace(rate(kprof_cpu_user_seconds_total[5m]), "mode", "user", "", "")
+              or label_replace(rate(kprof_cpu_kernel_seconds_total[5m]), "mode", "kernel", "", "")
+            )
+            * on (instance, cgroup) group_left (workload_namespace, workload_owner, workload_pod)
+            kprof_workload_info{workload_owner!=""})
+      - record: owner:kprof_pod_cpu_cores:avg5m
+        expr: avg by (workload_namespace, workload_owner) (pod:kprof_cpu_cores:rate5m)
+      - record: owner:kprof_pod_cpu_cores:max5m
+        expr: max by (workload_namespace, workload_owner) (pod:kprof_cpu_cores:rate5m)
       - record: owner:kprof_pod_memory_bytes:max
         expr: |
           max by (workload_namespace, workload_owner) (

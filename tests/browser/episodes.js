@@ -22,7 +22,8 @@ await withPage(
     const old = cards.filter({ hasNotText: "goes on" }).last();
     const key = await old.getAttribute("data-key");
     const reading = page.locator(`.finding[data-key="${key}"]`);
-    if (!(await reading.isVisible())) await page.locator("summary", { hasText: /\d+ more/ }).click();
+    if (!(await reading.isVisible()))
+      await page.locator("summary", { hasText: /\d+ more/ }).click();
     await reading.locator("details").evaluate((it) => (it.open = false));
     await reading.locator("summary").focus();
     await page.keyboard.press("Enter");

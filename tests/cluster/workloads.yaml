@@ -20,7 +20,7 @@ spec:
       terminationGracePeriodSeconds: 0
       containers:
         - name: app
-          image: kprof:0.1.0
+          image: kprof:0.2.0
           args: [demo-actor, uploader, /spool]
           # Keeps the replicas on different nodes.
           ports: [{containerPort: 1, hostPort: 1}]
@@ -40,7 +40,7 @@ spec:
       terminationGracePeriodSeconds: 0
       containers:
         - name: scan
-          image: kprof:0.1.0
+          image: kprof:0.2.0
           args: [demo-actor, lister, /spool]
           ports: [{containerPort: 2, hostPort: 2}]
           resources: {requests: {cpu: 250m}}

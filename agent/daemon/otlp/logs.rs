@@ -81,6 +81,22 @@ mod tests {
     use crate::daemon::notice::tests::{LOST_NS, two_victims};
 
     #[test]
+    fn a_containers_logs_and_profiles_have_one_resource() {
+        let (mut update, mut profile) = two_victims();
+        update.finding.particulars.pods.clear();
+        let it = profile.workloads[0].identity_mut();
+        (it.namespace, it.pod, it.name) = (None, None, "named-by-docker".into());
+        let logs = request(&notice::news(&[update], &profile), &profile.host.name);
+        let own = &logs.resource_logs[0].resource;
+        let mut profiles =
+            super::super::profiles::requests(&profile).flat_map(|it| it.resource_profiles);
+        assert!(
+            format!("{own:?}").contains("named-by-docker")
+                && profiles.any(|it| it.resource == *own)
+        );
+    }
+
+    #[test]
     fn the_records_add_up_to_the_loss_of_the_episode() {
         let (update, profile) = two_victims();
         let request = request(&notice::news(&[update], &profile), "node");

@@ -15,26 +15,23 @@ use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, Key
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use prost::Message;
 
+use super::Sink;
+use super::endpoint::Endpoint;
 use super::notice::News;
-use super::outbox::{self, Destination, Fate, Outbox, Parcel, Request, complaint};
-use super::{Endpoint, Sink};
+use super::outbox::{Answer, Destination, Fate, Outbox, Parcel, complaint};
 use crate::profile::{Identity, Profile};
 use crate::server::api::Api;
 use crate::text::printable;
 
-const PROFILES_PATH: &str = "/v1development/profiles";
-const LOGS_PATH: &str = "/v1/logs";
-
 /// Each signal has its own queue, as a collector may take only one of them.
 pub struct Otlp {
-    profiles: Outbox,
-    logs: Outbox,
+    profiles: Option<Outbox>,
+    logs: Option<Outbox>,
     host: String,
 }
 
 struct Collector {
     endpoint: Endpoint,
-    client: ureq::Agent,
     is_for_logs: bool,
 }
 
@@ -46,45 +43,50 @@ struct Status {
 }
 
 impl Otlp {
-    pub fn start(endpoint: Endpoint, api: &Arc<Api>) -> Result<Self> {
-        let client = crate::http::client(outbox::TIMEOUT);
-        let start = |is_for_logs| {
-            Outbox::start(
-                Collector { endpoint: endpoint.clone(), client: client.clone(), is_for_logs },
-                api,
-            )
+    /// Each endpoint has its signal's whole address.
+    pub fn start(
+        logs: Option<Endpoint>,
+        profiles: Option<Endpoint>,
+        api: &Arc<Api>,
+    ) -> Result<Self> {
+        let start = |endpoint: Option<Endpoint>, is_for_logs| {
+            endpoint
+                .map(|endpoint| Outbox::start(Collector { endpoint, is_for_logs }, api))
+                .transpose()
         };
-        Ok(Otlp { profiles: start(false)?, logs: start(true)?, host: String::new() })
+        Ok(Otlp {
+            profiles: start(profiles, false)?,
+            logs: start(logs, true)?,
+            host: String::new(),
+        })
     }
 }
 
 impl Sink for Otlp {
     fn window(&mut self, window: &Profile) -> Result<()> {
         self.host.clone_from(&window.host.name);
-        for request in profiles::requests(window) {
-            self.profiles.post(parcel(PROFILES_PATH, &request)?);
-        }
-        Ok(())
+        let Some(outbox) = &self.profiles else { return Ok(()) };
+        profiles::requests(window).try_for_each(|it| post(outbox, &it))
     }
 
     fn wants_news(&self) -> bool {
-        true
+        self.logs.is_some()
     }
 
     fn news(&mut self, news: &[News]) -> Result<()> {
-        self.logs.post(parcel(LOGS_PATH, &logs::request(news, &self.host))?);
-        Ok(())
+        self.logs.iter().try_for_each(|it| post(it, &logs::request(news, &self.host)))
     }
 
     fn outboxes(&self) -> Vec<&Outbox> {
-        vec![&self.logs, &self.profiles]
+        self.logs.iter().chain(&self.profiles).collect()
     }
 }
 
-fn parcel(path: &str, request: &impl Message) -> Result<Parcel> {
+fn post(outbox: &Outbox, request: &impl Message) -> Result<()> {
     let mut packed = GzEncoder::new(Vec::new(), Compression::fast());
     packed.write_all(&request.encode_to_vec())?;
-    Ok(Parcel { path: path.into(), body: packed.finish()? })
+    outbox.post(Parcel { path: String::new(), body: packed.finish()? });
+    Ok(())
 }
 
 impl Destination for Collector {
@@ -97,12 +99,14 @@ impl Destination for Collector {
     }
 
     fn advice(&self) -> &'static str {
-        "check that --otlp is the collector's HTTP port, usually 4318, and that it has a pipeline for them"
+        "check that --otlp is the collector's HTTP port, usually 4318, and that it has a pipeline for them, or leave them out with --otlp-signals"
     }
 
-    fn request(&self, path: &str) -> Result<Request> {
-        let request = self.endpoint.post(&self.client, &[PROFILES_PATH, LOGS_PATH], path);
-        Ok(request.content_type("application/x-protobuf").header("Content-Encoding", "gzip"))
+    fn send(&self, parcel: &Parcel) -> Result<Answer> {
+        self.endpoint.post(
+            parcel,
+            &[("Content-Type", "application/x-protobuf"), ("Content-Encoding", "gzip")],
+        )
     }
 
     fn fate(&self, status: u16, body: &[u8]) -> Fate {
@@ -116,7 +120,7 @@ impl Destination for Collector {
                 status,
                 &format!("but rejects {}: {}", it.rejected_log_records, it.error_message),
             )),
-            (429 | 502..=504, _) => Fate::Away(why()),
+            (401 | 403 | 429 | 502..=504, _) => Fate::Away(why()),
             _ => Fate::Refused(why()),
         }
     }

@@ -69,7 +69,7 @@ fn a_command_only_raises_what_is_the_victims_or_slows_a_culprits_io() {
         assert_eq!(advice("backup.service", false, resource, &ALL_KNOWN), expected, "{resource:?}");
     }
     let own = |gauges| advice("backup.service", true, Resource::Reclaim, gauges);
-    assert_eq!(own(&ALL_KNOWN), set("backup", ["MemoryMax=8192", "MemoryMax=4096"]));
+    assert_eq!(own(&ALL_KNOWN), set("backup", ["MemoryMax=1048576", "MemoryMax=4096"]));
     // What it met was `memory.high`, or an ancestor's limit.
     assert_eq!(own(&ALL_KNOWN[..3]), None);
 }

@@ -15,6 +15,8 @@ use crate::stack::binary::executable::Binary;
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_FILE_BYTES: u64 = 1 << 30;
 const MAX_CACHE_BYTES: u64 = 2 << 30;
+/// With no cache, files stay open in the temporary directory, which in a pod is small.
+const MAX_UNCACHED_BYTES: u64 = 256 << 20;
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(600);
 const QUEUE_LENGTH: usize = 256;
 const REMEMBERED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -35,12 +37,12 @@ impl Debuginfod {
         servers.first()?;
         let (queue, inbox) = mpsc::sync_channel::<(Arc<Binary>, _)>(QUEUE_LENGTH);
         let serve = move || {
-            let (client, cache) = (crate::http::client(DOWNLOAD_TIMEOUT), cache_directory());
+            let (cache, mut room) = (cache_directory(), MAX_UNCACHED_BYTES);
             for (binary, _done) in inbox {
                 let id = binary.build_id.as_deref().unwrap_or_default();
                 let cached =
                     cache.as_ref().and_then(|cache| verified(File::open(cache.join(id)).ok()?, id));
-                let fetch = |server: &String| download(&client, server, id, cache.as_deref());
+                let fetch = |server: &String| download(server, id, cache.as_deref(), &mut room);
                 if let Some(debug) = cached.or_else(|| servers.iter().find_map(fetch)) {
                     let _ = binary.debug.set(debug);
                 }
@@ -71,13 +73,16 @@ fn verified(file: File, build_id: &str) -> Option<Elf> {
     Elf::parse(file).filter(|elf| elf.build_id.as_deref() == Some(build_id))
 }
 
-fn download(client: &ureq::Agent, server: &str, id: &str, cache: Option<&Path>) -> Option<Elf> {
+fn download(server: &str, id: &str, cache: Option<&Path>, room: &mut u64) -> Option<Elf> {
+    let client = crate::http::client(server, DOWNLOAD_TIMEOUT);
     let response = client.get(format!("{server}/buildid/{id}/debuginfo")).call().ok()?;
-    let mut body = response.into_body().into_with_config().limit(MAX_FILE_BYTES).reader();
+    let limit = if cache.is_some() { MAX_FILE_BYTES } else { *room };
+    let mut body = response.into_body().into_with_config().limit(limit).reader();
     let directory = cache.map_or_else(std::env::temp_dir, Path::to_owned);
     let (mut file, path) = tempfile::NamedTempFile::new_in(directory).ok()?.into_parts();
-    io::copy(&mut body, &mut file).ok()?;
+    let bytes = io::copy(&mut body, &mut file).ok()?;
     let debug = verified(file, id)?;
+    *room = room.saturating_sub(bytes);
     if let Some(cache) = cache {
         let _ = path.persist(cache.join(id));
         prune(cache);

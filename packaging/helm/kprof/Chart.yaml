@@ -2,7 +2,7 @@ apiVersion: v2
 name: kprof
 description: Names which container slows which, on every node
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 # For securityContext.appArmorProfile.
 kubeVersion: ">=1.30.0-0"

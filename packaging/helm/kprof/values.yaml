@@ -14,7 +14,7 @@ existingTokenSecret: ""
 # existingTokenSecret, the chart makes this one only for the PodMonitor.
 existingMetricsTokenSecret: ""
 
-# Adds each pod's owner, such as Deployment/web. It takes the right to list and watch pods in the cluster.
+# Adds each pod's owner, such as Deployment/web. It takes the right to list and watch pods, and to get Jobs.
 owners: true
 
 # Posts an Event on the victim and the culprit when an episode starts. Each then learns the other's
@@ -56,6 +56,14 @@ resources:
 
 nodeSelector:
   kubernetes.io/os: linux
+# Fargate and virtual nodes have no kernel to watch. A pod there would stay Pending, and hold up upgrades.
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions:
+            - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
+            - {key: type, operator: NotIn, values: [virtual-kubelet]}
 tolerations:
   - operator: Exists
 # Unless a class is named, the chart makes one that is evicted late and preempts nobody. With no

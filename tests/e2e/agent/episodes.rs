@@ -67,7 +67,8 @@ fn a_short_incident_is_one_episode_with_its_times_everywhere() {
         "diff",
         &["--since", &began.to_string(), "--until", &ended.to_string(), "--earlier", "7s"],
     );
-    assert!(change.starts_with("new    critical  a made v wait"), "{change}");
+    assert!(change.starts_with("v is worse: lost "), "{change}");
+    assert!(change.contains("\nnew    critical  a made v wait"), "{change}");
     assert!(
         refusal(&mut kprof(&["report", "--agent", &agent.address]), 1).contains("--token-file")
     );

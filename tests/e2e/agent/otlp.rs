@@ -117,6 +117,37 @@ fn a_collector_takes_profiles_and_findings_with_their_pods() {
 }
 
 #[test]
+fn the_standard_variables_choose_each_signals_address_and_headers() {
+    let (requests, received) = mpsc::channel();
+    let address = serve(move |head, mut stream| {
+        stream.read_exact(&mut vec![0; header(head, "content-length").parse().unwrap()]).unwrap();
+        _ = requests.send([&head[0], header(head, "authorization")].join(" "));
+        reply(stream, 200, "");
+    });
+    let (directory, cgroup) = (scratch(), Cgroup::new("v"));
+    cgroup.set_cpu_quota(10_000);
+    let _hog = actor(&cgroup, "hog", directory.path());
+    let sent = |signals: &str| {
+        let mut command = agent_command(kprof(&[]), directory.path());
+        command.args(["--probes", "cpu,sched"]).envs([
+            ("KPROF_OTLP_SIGNALS", signals),
+            ("HTTPS_PROXY", "http://127.0.0.1:1"),
+            ("OTEL_EXPORTER_OTLP_ENDPOINT", &format!("http://{address}/base/")),
+            ("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT", &format!("http://{address}/own")),
+            ("OTEL_EXPORTER_OTLP_HEADERS", "x-a=1, Authorization=Basic%20YTpi=="),
+        ]);
+        let agent = Agent::spawn(&mut command, directory.path());
+        wait_until("it starts", || agent.log().contains("episode starts"));
+        agent.stop();
+        Vec::from_iter(std::collections::BTreeSet::from_iter(received.try_iter()))
+    };
+    let [profiles, logs] = ["base/v1development/profiles", "own"]
+        .map(|it| format!("POST /{it} HTTP/1.1 Basic YTpi=="));
+    assert_eq!(sent("Logs"), [&*logs]);
+    assert_eq!(sent("logs, profiles"), [profiles, logs]);
+}
+
+#[test]
 fn sigterm_sends_the_end_of_an_open_episode_with_each_tenants_own_side() {
     let (requests, received) = mpsc::channel();
     let address = serve(move |head, mut stream| {

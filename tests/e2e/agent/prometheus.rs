@@ -153,9 +153,11 @@ fn prometheus_scrapes_the_agent_and_the_alert_names_the_lock_holder() {
         let found = prometheus
             .query(&expression)
             .unwrap_or_else(|| panic!("Prometheus refuses {expression}"));
-        // This scenario calls no fadvise, need not make a negative dentry, and ends before a rule records.
+        // This scenario has only a lock and CPUs, and ends before a rule records.
         let may_be_empty =
-            ["fadvise", "dentries", "owner:"].iter().any(|it| expression.contains(it));
+            ["fadvise", "dentries", "owner:", "response", "recent_denials", "table_used"]
+                .iter()
+                .any(|it| expression.contains(it));
         assert!(may_be_empty || !found.is_empty(), "{expression}");
     }
 }

@@ -98,6 +98,10 @@ fn a_push_is_retried_while_the_server_is_away_and_dropped_when_it_is_refused() {
     command.env("KPROF_PYROSCOPE_URL", format!("http://{}", server.local_addr().unwrap()));
     let _agent = Agent::spawn(command.env("NO_PROXY", "127.0.0.1"), directory.path());
     assert_eq!(receive(&server, 200).headers["authorization"], "Bearer abc");
+    let refused = receive(&server, 401);
+    fs::write(directory.path().join("authorization"), "Bearer new\n").unwrap();
+    let again = receive(&server, 200);
+    assert!(again.body == refused.body && again.headers["authorization"] == "Bearer new");
 }
 
 #[test]

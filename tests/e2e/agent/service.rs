@@ -74,6 +74,9 @@ fn under_systemd_the_unit_names_a_containers_code() {
     assert_eq!(report["workloads"][0]["container_id"], *id);
     in_guest(
         r#"test -d /var/cache/kprof/debuginfod; test "$(stat -c %a /var/lib/kprof)" = 700
-        systemctl stop kprof; test "$(systemctl show --value --property Result kprof)" = success"#,
+        systemctl stop kprof; test "$(systemctl show --value --property Result kprof)" = success
+        echo KPROF_DATA_DIR=/srv/history >>/etc/default/kprof; systemctl start kprof
+        timeout 60 sh -c 'until journalctl -u kprof | grep -q ReadWritePaths=/srv/history; do sleep 1; done'
+        systemctl stop kprof"#,
     );
 }

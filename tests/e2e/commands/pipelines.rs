@@ -44,7 +44,8 @@ fn a_finding_or_a_failed_command_sets_the_status_only_on_request() {
     }
     let same = stdout(kprof(&["diff", "sick.kprof", "sick.kprof"]).current_dir(&directory));
     assert!(
-        same.starts_with("still") && same.lines().nth(1).unwrap().starts_with("  was"),
+        same.lines().next().unwrap().contains(" shows no clear change: ")
+            && same.split_once("\nstill").unwrap().1.lines().nth(1).unwrap().starts_with("  was"),
         "{same}"
     );
 }
@@ -88,7 +89,7 @@ fn every_manual_page_has_an_example_and_the_statuses() {
     let whole = pages.inspect(|it| {
         assert!(it.contains(".SH EXAMPLES\n.TP") && it.contains("EXIT STATUS"), "{it}")
     });
-    assert_eq!(whole.count(), 13);
+    assert_eq!(whole.count(), 14);
     let message = refusal(&mut kprof(&["man", "--directory", "/proc/absent"]), 1)
         + &refusal(&mut kprof(&["record", "-o", "/absent/x"]), 1);
     assert!(

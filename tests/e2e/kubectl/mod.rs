@@ -55,7 +55,7 @@ fn each_command_gets_from_a_pods_name_to_its_verdict() {
         &["## kprof: ", "scan_spool", "**Fix:** ", "podAntiAffinity", "**Not measured:** "],
     );
     let limits: Value =
-        serde_json::from_str(&ask(&["limits", "batch/deploy/indexer", "-o", "json"])).unwrap();
+        serde_json::from_str(&ask(&["limits", "batch/indexer-5d9-abcde", "-o", "json"])).unwrap();
     let is_culprits =
         |it: &&Value| it["name"] == "batch/indexer-5d9-abcde/app" && it["resource"] == "cpu";
     let row = limits["limits"].as_array().unwrap().iter().find(is_culprits);

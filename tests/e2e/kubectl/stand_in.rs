@@ -107,6 +107,8 @@ impl ApiServer {
         command
             .args(args)
             .env_clear()
+            // Nothing listens there, and loopback never takes a proxy.
+            .env("HTTPS_PROXY", "http://127.0.0.1:1")
             .env("KUBECONFIG", directory.join("kubeconfig"))
             .current_dir(directory);
         command

@@ -94,7 +94,7 @@ fn fill_all(cases: &[(&str, &str, &str, &str, &str)]) -> (Vec<Volume>, Recording
     let mut volumes = Vec::from_iter(cases.iter().map(|it| Volume::new(it.0, it.1)));
     let recorder = Recorder::start(&[]);
     volumes.iter().zip(cases).for_each(|(it, case)| run(&it.cgroups[1], &it.point, case.2));
-    sleep_seconds(3);
+    sleep_seconds(if guest().is_some() { 12 } else { 3 });
     let refused = Vec::from_iter(volumes.iter_mut().map(|it| counts(&mut it.victim)[1]));
     volumes.iter().for_each(|it| it.victim.signal(libc::SIGSTOP));
     let recording = recorder.stop();

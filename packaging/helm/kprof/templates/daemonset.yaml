@@ -23,6 +23,7 @@ spec:
       hostPID: true
       enableServiceLinks: false
       nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}
+      affinity: {{- toYaml .Values.affinity | nindent 8 }}
       tolerations: {{- toYaml .Values.tolerations | nindent 8 }}
       {{- with .Values.priorityClassName | default (include "kprof.ownPriorityClass" .) }}
       priorityClassName: {{ . }}

@@ -16,6 +16,9 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
   {{- end }}
   {{- if .Values.events }}
   - apiGroups: [""]

@@ -20,6 +20,9 @@ rules:
   - apiGroups: [argoproj.io]
     resources: [rollouts]
     verbs: [get]
+  - apiGroups: [apps.openshift.io]
+    resources: [deploymentconfigs]
+    verbs: [get]
 {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
