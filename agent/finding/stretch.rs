@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::thresholds::{ALWAYS_BUSY, BRISK_BURST, SERVICE_RATE};
+use super::thresholds::{ALWAYS_BUSY, BRISK_BURST, FAR_HEAVIER, FEW_REQUESTS, SERVICE_RATE};
 use crate::profile::counter::{self, tally};
 use crate::profile::*;
 
@@ -32,6 +32,8 @@ pub struct Activity {
     /// Bytes, as is the next.
     pub dirtied: f64,
     pub written: f64,
+    pub disk_bytes: f64,
+    pub disk_requests: f64,
     pub small_fadvises: f64,
     pub negative_dentries: f64,
 }
@@ -56,6 +58,8 @@ impl Activity {
             (counter::BURSTS, _) => self.bursts += value,
             (counter::BURSTS_NS, _) => self.in_bursts += value,
             (counter::JOURNAL_BYTES, _) => self.dirtied += value,
+            (counter::DISK_BYTES, None) => self.disk_bytes += value,
+            (counter::DISK_REQUESTS, None) => self.disk_requests += value,
             (counter::FADVISE_SMALL, _) => self.small_fadvises += value,
             (counter::NEGATIVE_DENTRIES, _) => self.negative_dentries += value,
             (tally::DISK_TRAFFIC, Some(label)) if label.ends_with("wbps") => self.written += value,
@@ -90,6 +94,14 @@ impl<'a> Stretch<'a> {
     fn empty(profile: &'a Profile, duration_ns: u64) -> Self {
         let (lines, activities) = Default::default();
         Stretch { profile, seconds: duration_ns as f64 / 1e9, lines, activities }
+    }
+
+    /// Whether its few requests were only in a queue that someone far heavier had filled.
+    pub fn is_light_on_disks(&self, id: WorkloadId) -> bool {
+        let own = self.activity(id);
+        own.disk_bytes > 0.0
+            && own.disk_requests < FEW_REQUESTS * self.seconds
+            && self.activities.values().any(|it| it.disk_bytes > FAR_HEAVIER * own.disk_bytes)
     }
 
     /// One for each slice.

@@ -72,3 +72,6 @@ pub const STORM_VICTIM_SHARE: f64 = 0.004;
 pub const CRITICAL_REFUSALS: u64 = 100;
 /// Of a workload's CPU time, in walks of a tree of dying cgroups. That is part of its running.
 pub const WALK_SHARE: f64 = 0.1;
+/// In a second: under half of what a spinning disk serves.
+pub const FEW_REQUESTS: f64 = 50.0;
+pub const FAR_HEAVIER: f64 = 100.0;

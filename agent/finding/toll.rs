@@ -347,6 +347,9 @@ impl Assessor {
             return false;
         };
         match cause.detail {
+            Detail::Disk { late: Late::BehindOthers, .. } => {
+                cause.culprit.is_some_and(|it| stretch.is_light_on_disks(it))
+            }
             Detail::Commit { slow, .. } => !slow || theirs < HEAVY_WRITER.max(FIGHT_RATIO * own),
             // Of two that are throttled, the heavier writer often loses more, as it has more threads.
             Detail::Writeback { wait: Writeback::Throttling, .. } => theirs < HEAVY_WRITER.max(own),

@@ -45,9 +45,6 @@ fn run_binary_in_guest(binary: &Path, options: &[&str], tests: &[&str]) {
 #[test]
 fn linux_6_1() {
     let own = [
-        "needs_a_guest::reclaim",
-        "needs_a_guest::journal",
-        "needs_a_guest::smaps",
         "it_tells_the_tier",
         "an_ancestors_quota",
         "faults::guest::",
@@ -68,13 +65,16 @@ fn linux_6_1() {
 
 #[test]
 fn linux_6_12() {
-    let tests =
-        [&["host_wide_reclaim", "no_probe_explains", "an_agent_at_rest"][..], &probe_tests()]
-            .concat();
+    let tests = [
+        &["host_wide_reclaim", "every_way_of_reading", "no_probe_explains", "an_agent_at_rest"][..],
+        &probe_tests(),
+    ]
+    .concat();
     run_in_guest(&["--memory", "1024", "6.12"], &tests);
 }
 
 #[test]
+#[ignore = "make test-kernels"]
 fn storage() {
     run_in_guest(
         &["6.12"],
@@ -114,6 +114,7 @@ fn systemd() {
 }
 
 #[test]
+#[ignore = "make test-kernels"]
 fn only_cgroup_v1() {
     let tests = [
         "a_shared_directory",
@@ -128,6 +129,7 @@ fn only_cgroup_v1() {
 }
 
 #[test]
+#[ignore = "make test-kernels"]
 fn queued_spinlocks_an_isolated_cpu_and_128_possible() {
     let machine = ["--cpus", "5", "--possible-cpus", "128", "--hypervisor", "no"];
     let options = [&machine[..], &["--append", "isolcpus=4 nohz_full=4", "6.1"]].concat();
@@ -266,6 +268,9 @@ mod matrix {
             "needs_a_guest::disk",
             "needs_a_guest::writeback",
             "needs_a_guest::eviction",
+            "needs_a_guest::reclaim",
+            "needs_a_guest::journal",
+            "needs_a_guest::smaps",
             "needs_a_guest::oom_kill",
             "needs_a_guest::zombies",
             "a_burst_that_evicts",

@@ -427,3 +427,19 @@ fn replies_that_were_timed_between_the_stalls_do_not_hide_them() {
     assert!(slowdown("208") > 100.0);
     assert_eq!(slowdown("28800"), 200.0);
 }
+
+#[test]
+fn a_light_user_of_a_disk_that_another_has_filled_is_no_culprit() {
+    let is_accused = |heavy_bytes| {
+        let mut sketch = Sketch::new(10 * SECOND);
+        let disk = Device { number: DeviceNumber::parse("8:0").unwrap(), name: None };
+        sketch.blame("/reader", Some("/log"), Resource::Disk, 3 * SECOND).cause.detail =
+            Detail::Disk { disk, late: Late::BehindOthers };
+        sketch.count("/log", &[(counter::DISK_BYTES, 500_000), (counter::DISK_REQUESTS, 140)]);
+        sketch.count("/backup", &[(counter::DISK_BYTES, heavy_bytes)]);
+        evaluate(sketch.profile())
+            .iter()
+            .any(|it| it.severity > Severity::Info && it.culprit.as_deref() == Some("/log"))
+    };
+    assert_eq!([1000, 300_000_000].map(is_accused), [true, false]);
+}

@@ -75,8 +75,10 @@ fn under_systemd_the_unit_names_a_containers_code() {
     in_guest(
         r#"test -d /var/cache/kprof/debuginfod; test "$(stat -c %a /var/lib/kprof)" = 700
         systemctl stop kprof; test "$(systemctl show --value --property Result kprof)" = success
-        echo KPROF_DATA_DIR=/srv/history >>/etc/default/kprof; systemctl start kprof
-        timeout 60 sh -c 'until journalctl -u kprof | grep -q ReadWritePaths=/srv/history; do sleep 1; done'
+        echo KPROF_DATA_DIR=/srv/history >>/etc/default/kprof; mkdir /run/systemd/system/kprof.service.d
+        printf '[Service]\nStandardError=append:/run/kprof.log\n' >/run/systemd/system/kprof.service.d/log.conf
+        systemctl daemon-reload; systemctl start kprof
+        timeout 60 sh -c 'until grep -q ReadWritePaths=/srv/history /run/kprof.log; do sleep 1; done'
         systemctl stop kprof"#,
     );
 }

@@ -63,6 +63,7 @@ fn check(disk: &Disk, victim: &str, neighbour: &str, shares_a_cpu: bool) {
 }
 
 #[test]
+#[ignore = "make accuracy"]
 fn a_few_pairs_get_the_right_verdict() {
     let disk = Disk::prepare();
     check(&disk, "redis", "workers", true);

@@ -25,7 +25,10 @@ fn every_way_of_reading_is_blamed_on_a_deep_writer() {
         let finding = verdict(&recording, "disk-crowding", victim, &writer);
         assert_says(finding, "summary", &format!("vdb at {}", disk.path().display()));
         assert_says(finding, "evidence", "/dump");
-        assert_says(finding, "fix", &format!("{} wbps=1", about_device(&capped_device(), "dev")));
+        let setting = format!("{} wbps=", about_device(&capped_device(), "dev"));
+        let cap = finding["fix"].as_str().unwrap().split_once(&setting).unwrap().1;
+        let cap = cap.split('"').next().unwrap().parse().unwrap();
+        assert_within(0.25, cap, f64::from(32 << 20) / 8.0, "an eighth of the disk");
         let lost = recording.lost(victim, "disk", None);
         assert!((0.6..1.05).contains(&(lost / duration)), "{}: {text}", victim.path);
         assert!(recording.lost(victim, "disk", Some(&writer)) > 0.85 * lost, "{text}");
