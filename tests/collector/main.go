@@ -23,6 +23,7 @@ func factories() (made otelcol.Factories, err error) {
 func main() {
 	settings := otelcol.CollectorSettings{Factories: factories}
 	settings.ConfigProviderSettings.ResolverSettings.ProviderFactories = []confmap.ProviderFactory{fileprovider.NewFactory()}
+	settings.ConfigProviderSettings.ResolverSettings.DefaultScheme = "file"
 	if err := otelcol.NewCommand(settings).Execute(); err != nil {
 		log.Fatal(err)
 	}

@@ -100,6 +100,13 @@ fn a_collector_takes_profiles_and_findings_with_their_pods() {
         .map(|key| attribute(&resource, key));
     assert_eq!(names, ["node-a", "shop", "web-5d9-abcde", "app"].map(Some));
     assert_eq!(attribute(&record, "kprof.culprit.name"), Some("batch/indexer-5d9-abcde"));
+    // They have a queue of their own, which may be behind.
+    let sent = |series| node.agent.metric(series).unwrap_or(0.0);
+    let windows = sent("kprof_windows_total");
+    wait_until("the profiles have come", || {
+        sent(r#"kprof_sent_total{what="otlp_profiles"}"#) >= 3.0 * windows
+    });
+    sleep_seconds(2);
     let profiles = received("profiles");
     let has = |deployment, kind, function: &str| {
         profiles
@@ -107,11 +114,17 @@ fn a_collector_takes_profiles_and_findings_with_their_pods() {
             .flat_map(|it| stacks(it, deployment, kind))
             .any(|stack| stack.iter().any(|name| name.contains(function)))
     };
-    assert!(
-        has("indexer", "cause", "scan_spool")
-            && has("indexer", "samples", "scan_spool")
-            && has("web", "wait", "open")
-    );
+    for (deployment, kind, function) in [
+        ("indexer", "cause", "scan_spool"),
+        ("indexer", "samples", "scan_spool"),
+        ("web", "wait", "create_upload"),
+    ] {
+        assert!(
+            has(deployment, kind, function),
+            "{deployment} {kind}: {:.3000}",
+            json!(profiles.last()).to_string()
+        );
+    }
     assert!(has("calm", "samples", "") && !has("calm", "samples", "scan_spool"));
     assert!(!node.agent.get("/metrics").text().contains("cause=\"otlp_"));
 }
