@@ -34,9 +34,14 @@ fn stacks(request: &Value, deployment: &str, kind: &str) -> Vec<Vec<String>> {
             entry("functionTable", &entry("locationTable", location)["lines"][0]["functionIndex"]);
         entry("stringTable", &function["nameStrindex"]).as_str().unwrap().to_owned()
     };
+    // The collector moves a resource's attributes into the dictionary.
+    let names_it = |it: &Value| {
+        entry("stringTable", &it["keyStrindex"]) == "k8s.deployment.name"
+            && entry("stringTable", &it["value"]["stringValueStrindex"]) == deployment
+    };
     let own = items(request, "resourceProfiles")
         .iter()
-        .filter(|it| attribute(&it["resource"], "k8s.deployment.name") == Some(deployment));
+        .filter(|it| items(&it["resource"], "attributes").iter().any(names_it));
     let profiles = own.flat_map(|it| items(&it["scopeProfiles"][0], "profiles"));
     let samples = profiles
         .filter(|it| entry("stringTable", &it["sampleType"]["typeStrindex"]) == kind)
@@ -122,7 +127,7 @@ fn a_collector_takes_profiles_and_findings_with_their_pods() {
         assert!(
             has(deployment, kind, function),
             "{deployment} {kind}: {:.3000}",
-            json!(profiles.last()).to_string()
+            profiles.last().unwrap()["resourceProfiles"].to_string()
         );
     }
     assert!(has("calm", "samples", "") && !has("calm", "samples", "scan_spool"));
