@@ -124,30 +124,19 @@ impl Request {
             // The page narrows by itself, but must not hold more workloads than it shows.
             let Selection { cgroup, own, victims, culprit, .. } = self.selection.clone();
             let parties = Selection { cgroup, own, victims, culprit, ..Selection::default() };
-            return match (baseline, &self.versus) {
+            let ticket = self.ticket(baseline, whole)?;
+            let excerpts = match (baseline, &self.versus) {
                 (_, Some(rival)) => {
                     let both = Selection { rival: Some(rival.clone()), ..parties };
-                    let sides = baseline.into_iter().chain([shown]);
-                    let sides = Vec::from_iter(sides.map(|it| Excerpt::of(it, &both)));
-                    html::write(
-                        sides.iter().map(ui::Data::of),
-                        state,
-                        &self.ticket(baseline, whole)?,
-                        out,
-                    )
+                    baseline.into_iter().chain([shown]).map(|it| Excerpt::of(it, &both)).collect()
                 }
-                (Some(baseline), _) => Comparison::new(baseline, shown, &parties)?.write_page(
-                    state,
-                    &self.ticket(Some(baseline), whole)?,
-                    out,
-                ),
-                _ => html::write(
-                    [ui::Data::of(&Excerpt::of(shown, &parties))],
-                    state,
-                    &self.ticket(None, whole)?,
-                    out,
-                ),
+                (Some(baseline), _) => {
+                    return Comparison::new(baseline, shown, &parties)?
+                        .write_page(state, &ticket, out);
+                }
+                _ => vec![Excerpt::of(shown, &parties)],
             };
+            return html::write(excerpts.iter().map(ui::Data::of), state, &ticket, out);
         }
         if self.format == Format::Ui && baseline.is_none() && !self.stacks {
             let excerpt = Excerpt::of(&part, &self.selection);

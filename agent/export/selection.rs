@@ -248,11 +248,11 @@ impl Selection {
     /// A zoom into a workload selects that workload.
     fn resolved(&self, profile: &Profile) -> Selection {
         let mut all = self.clone();
-        let name = self.zoom.iter().find_map(|it| it.strip_prefix("w:"));
+        let Some(name) = self.zoom.iter().find_map(|it| it.strip_prefix("w:")) else { return all };
         let inside = self.inside(profile);
-        let mut called = profile.workload_ids().filter(|&id| {
-            inside[id as usize] && name.is_some_and(|it| printable(self.name_of(profile, id)) == it)
-        });
+        let mut called = profile
+            .workload_ids()
+            .filter(|&id| inside[id as usize] && printable(self.name_of(profile, id)) == name);
         if let (Some(id), None) = (called.next(), called.next()) {
             (all.cgroup, all.own) = (Some(profile.workload(id).identity.cgroup.clone()), true);
         }

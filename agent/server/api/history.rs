@@ -124,26 +124,33 @@ pub async fn episodes(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response,
 }
 
 pub async fn offenders(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response, Failure> {
-    let question = question(&api, &uri)?;
-    let body = in_turn(api, move |api| {
-        let profile = checked(api, api.store.read(question.range, None), &question)?;
-        let episodes = finding::occurrences(&profile);
-        let layout = Layout::discover();
-        let answer = offenders::of(&profile, &episodes, |cgroup| {
+    summary(api, &uri, |profile, _| {
+        let (episodes, layout) = (finding::occurrences(profile), Layout::discover());
+        offenders::of(profile, &episodes, |cgroup| {
             layout.with_controller("memory")?.memory_used(cgroup)
-        });
-        let answer = WithUnseen { answer, unseen: unseen(api, &question)? };
-        api.capacity.hold(serde_json::to_vec(&answer).map_err(Failure::internal)?)
-    });
-    Ok(([(header::CONTENT_TYPE, Format::Json.content_type())], body.await?).into_response())
+        })
+    })
+    .await
 }
 
 pub async fn limits(State(api): State<Arc<Api>>, uri: Uri) -> Result<Response, Failure> {
-    let question = question(&api, &uri)?;
+    summary(api, &uri, |profile, selection| {
+        let inside = selection.inside(profile);
+        finding::limits::of(profile, |id| inside[id as usize])
+    })
+    .await
+}
+
+/// What `sum_up` makes of the range, as JSON, with what could not be seen.
+async fn summary<T: serde::Serialize + 'static>(
+    api: Arc<Api>,
+    uri: &Uri,
+    sum_up: fn(&Profile, &Selection) -> T,
+) -> Result<Response, Failure> {
+    let question = question(&api, uri)?;
     let body = in_turn(api, move |api| {
         let profile = checked(api, api.store.read(question.range, None), &question)?;
-        let inside = question.request.selection.inside(&profile);
-        let answer = finding::limits::of(&profile, |id| inside[id as usize]);
+        let answer = sum_up(&profile, &question.request.selection);
         let answer = WithUnseen { answer, unseen: unseen(api, &question)? };
         api.capacity.hold(serde_json::to_vec(&answer).map_err(Failure::internal)?)
     });
