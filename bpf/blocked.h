@@ -57,7 +57,8 @@ static __always_inline void settle_blocked(struct task_struct *task, struct task
 // disk if a request of its own ended it, and for no longer than that request took.
 static __always_inline void settle_async(struct task_struct *task, struct task_state *state,
                                          u64 clock) {
-    u64 victim = party_of(task), slept = state->left_at ? elapsed(state->left_at, clock) : 0;
+    u64 victim = party_of(task), left_at = exchange(&state->left_at, 0);
+    u64 slept = left_at ? elapsed(left_at, clock) : 0;
     u64 waited = min(slept, state->awaited_for), held = slept - waited;
     state->awaited_for = 0;
     if (!waited)

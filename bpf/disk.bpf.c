@@ -112,6 +112,10 @@ static __noinline u64 open_request(void *ctx, struct bio *bio, enum arrival arri
     if (is_task && state) {
         state->last_disk = request.disk;
         state->has_submitted = true;
+        if (request.submission == SUBMITTED_ASYNC && arrival != AT_BACK) {
+            state->async_bio = request.bio;
+            state->async_since = request.since;
+        }
     }
     struct open_request *slot = request_slot(request.bio);
     if (slot && arrival != AT_BACK)
@@ -168,7 +172,7 @@ PROGRAM("tp_btf/block_rq_complete", disk_completed, u64 *, ctx) {
     struct cpu_state *cpu = this_cpu();
     if (!bio || !cpu)
         return 0;
-    u64 now = bpf_ktime_get_ns(), address = address_of(bio);
+    u64 now = bpf_ktime_get_ns(), address = address_of(bio), charged = 0;
     struct open_request request = {}, *slot = request_slot(address);
     // An earlier request may have left a bio of the same address. Since 6.13 a request's start is
     // stamped after it is announced.
@@ -181,6 +185,9 @@ PROGRAM("tp_btf/block_rq_complete", disk_completed, u64 *, ctx) {
         describe(bio, bytes, &request);
         request.owner = request.owner ? acting(ACTIVITY_KERNEL_THREAD, request.owner) : 0;
         request.since = made;
+        // It is older than the hooks, and only its cgroup tells who may be waiting for it.
+        charged = io_cgroup_in(bio);
+        request.submission = charged ? SUBMITTED_LATE : SUBMITTED_PLAINLY;
     } else {
         return 0;
     }
@@ -191,9 +198,27 @@ PROGRAM("tp_btf/block_rq_complete", disk_completed, u64 *, ctx) {
          took, 0);
     if (queued > took / 8)
         book(key.victim, key.culprit, key.meta - KIND_REQUEST + KIND_QUEUED, min(queued, took), 0);
-    cpu->ended = (struct ended_request){now + MILLISECOND, cgroup_in(request.owner), took,
-                                        request.disk, request.submission};
+    cpu->ended = (struct ended_request){now + MILLISECOND, charged ?: cgroup_in(request.owner),
+                                        took, request.disk, request.submission};
     return 0;
+}
+
+static __always_inline bool collects_completions(struct task_struct *task) {
+    int call = system_call_of(task);
+    return call == NR_IO_GETEVENTS || call == NR_IO_PGETEVENTS || call == NR_IO_URING_ENTER;
+}
+
+// The latest request of a task that sleeps in libaio or io_uring, unless it has ended.
+static __always_inline struct open_request *awaited_request(struct task_struct *task,
+                                                            struct task_state *state) {
+    struct open_request *slot = state->async_bio ? request_slot(state->async_bio) : 0;
+    if (!slot || slot->since != state->async_since || slot->is_counted)
+        return 0;
+    // One that was merged into another ends unannounced, and leaves its bio empty.
+    struct bio *bio = (void *)state->async_bio;
+    bool has_bytes = BPF_CORE_READ(bio, bi_iter.bi_size);
+    return has_bytes && run_state(task) == TASK_INTERRUPTIBLE && collects_completions(task) ? slot
+                                                                                            : 0;
 }
 
 static __always_inline void on_disk_wake(struct task_struct *task, struct task_state *state) {
@@ -211,10 +236,8 @@ static __always_inline void on_disk_wake(struct task_struct *task, struct task_s
             return;
         state->wait_kind = WAIT_DISK;
     } else {
-        int call = system_call_of(task);
-        bool collects =
-            call == NR_IO_GETEVENTS || call == NR_IO_PGETEVENTS || call == NR_IO_URING_ENTER;
-        if (!is_own || (is_late && !collects) || run_state(task) != TASK_INTERRUPTIBLE)
+        if (!is_own || (is_late && !collects_completions(task)) ||
+            run_state(task) != TASK_INTERRUPTIBLE)
             return;
         state->awaited_for = cpu->ended.took;
         state->awaited_late = is_late;

@@ -59,7 +59,9 @@ struct task_state {
     bool has_submitted;  // since its last wait
     bool awaited_late;   // the request that woke it was sent on by the kernel
     u64 awaited_for;     // how long that request took
-    u64 left_at;         // on the run queue's clock, but for a kernel thread; zero while it runs
+    u64 async_bio;       // of its latest request through libaio or io_uring
+    u64 async_since;
+    u64 left_at; // on the run queue's clock, but for a kernel thread; zero while it runs
 
     u32 reclaim_depth;
     u32 reclaim_type;

@@ -156,6 +156,22 @@ static __always_inline u64 freshest_clock(struct task_struct *task) {
     return max(run_queue_of(task)->clock, own_clock(0));
 }
 
+// A sleep in libaio or io_uring has no span, since it is known for a wait only by its request.
+static __noinline void settle_open_async(struct task_struct *task, struct task_state *state,
+                                         u64 now) {
+    u64 victim = party_of(task), clock = freshest_clock(task), left_at = READ_ONCE(state->left_at);
+    struct open_request *request = left_at ? awaited_request(task, state) : 0;
+    if (!request)
+        return;
+    u64 waited = min(elapsed(left_at, clock), elapsed(request->since, now));
+    if (!is_due(&(struct span){now - waited}, now) || !replace(&state->left_at, left_at, clock))
+        return;
+    state->booked += waited;
+    u32 flags = classed(WAIT_IO) | of_length(waited) | FLAG_STILL_OPEN | FLAG_NO_EVENT;
+    count(victim, meta(KIND_BLOCKED, flags, request->disk), waited);
+    weigh_departure(state, victim, WAIT_IO, waited);
+}
+
 static __always_inline bool can_time_run_queues(void) {
     return bpf_core_field_exists(((struct task_struct *)0)->sched_info.run_delay) &&
            bpf_core_field_exists(((struct sched_entity *)0)->cfs_rq);
@@ -174,6 +190,8 @@ static __always_inline void start_afresh(struct task_struct *task, struct task_s
     // It may have hung long before the recording.
     if (is_uninterruptible(task))
         begin_blocked(task, state, now);
+    else if (run_state(task))
+        state->left_at = freshest_clock(task);
 }
 
 // Forgets a wait that the task has left unseen since the last survey.
@@ -319,5 +337,7 @@ PROGRAM("iter/task", task_sweep, struct bpf_iter__task *, ctx) {
     if (is_due(&state->name, now))                                                                 \
         return settle_open_##name(output, task, state, now), 0;
     EACH_SPAN(SETTLE)
+    if (can_time_run_queues() && enabled(FEATURE_DISK) && enabled(FEATURE_SLEEPS))
+        settle_open_async(task, state, now);
     return 0;
 }

@@ -30,7 +30,8 @@ fn every_way_of_reading_is_blamed_on_a_deep_writer() {
         let cap = cap.split('"').next().unwrap().parse().unwrap();
         assert_within(0.25, cap, f64::from(32 << 20) / 8.0, "an eighth of the disk");
         let lost = recording.lost(victim, "disk", None);
-        assert!((0.6..1.05).contains(&(lost / duration)), "{}: {text}", victim.path);
+        // Each request takes a second, so this needs the first and the last, which the recording cuts.
+        assert!((0.75..1.05).contains(&(lost / duration)), "{}: {text}", victim.path);
         assert!(recording.lost(victim, "disk", Some(&writer)) > 0.85 * lost, "{text}");
         assert!(!is_accused(&recording, victim), "{text}");
     }
