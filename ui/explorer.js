@@ -39,7 +39,13 @@ export function viewPicker(chosen, ...profiles) {
  * @param {string} none What an empty choice means.
  */
 export function workloadPicker(label, profiles, key, none) {
-  const names = new Map(profiles.flatMap((it) => it.workloads).map((it) => [it.cgroup, it.name]));
+  const workloads = profiles.flatMap((it) => it.workloads);
+  const names = new Map(workloads.map((it) => [it.cgroup, it.name]));
+  // The plugin opens a pod's cgroup, in which only its containers' run.
+  const chosen = get(key);
+  const inside = workloads.find((it) => it.pod && it.cgroup.replace(/\/[^/]*$/, "") === chosen);
+  if (inside && !names.has(chosen))
+    names.set(chosen, printable(`${inside.namespace}/${inside.pod}`));
   const namesakes = Map.groupBy(names.values(), (name) => name);
   /** @type {[string, string][]} */
   const options = [...names].map(([cgroup, name]) => [
@@ -47,7 +53,7 @@ export function workloadPicker(label, profiles, key, none) {
     namesakes.get(name)?.[1] ? `${name} (${printable(cgroup)})` : name,
   ]);
   options.sort((a, b) => (a[1] < b[1] ? -1 : 1));
-  return picker(label, [["", none], ...options], get(key), (cgroup) =>
+  return picker(label, [["", none], ...options], chosen, (cgroup) =>
     go({ [key]: cgroup, ...UNZOOMED }),
   );
 }

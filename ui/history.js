@@ -21,6 +21,9 @@ const STALE_WINDOWS = 3;
 /** A long range moves on by one of these at a time. */
 const TIMELINE_SLICES = 360;
 
+/** @param {number} seconds */
+const timeSpan = (seconds) => (seconds < 120 ? `${seconds} s` : `${Math.round(seconds / 60)} min`);
+
 /** The button that says how old the data on screen is, whether or not the screen is built again. */
 class Pulse {
   element = h("span", { class: "field" });
@@ -52,11 +55,7 @@ export function timeControls(info, selection, hasFailed) {
     const attributes = { "aria-pressed": !isFrozen, title: "Pause", "data-key": "live" };
     return [
       button(isFrozen ? "○ Not updating" : "● Live", pause, attributes),
-      h(
-        "span",
-        { class: "hint age" },
-        `${age < 120 ? `${age} s` : `${Math.round(age / 60)} min`} old`,
-      ),
+      h("span", { class: "hint age" }, `${timeSpan(age)} old`),
     ];
   };
   const live = isLive
@@ -69,17 +68,17 @@ export function timeControls(info, selection, hasFailed) {
         "aria-pressed": false,
         "data-key": "live",
       });
+  const last = isLive ? String(to - from) : "";
+  /** @type {[string, string][]} */
+  const unlisted = LENGTHS.some(([seconds]) => seconds === last)
+    ? []
+    : [[last, isLive ? timeSpan(to - from) : "…"]];
   const oldest = info.oldest_unix && info.oldest_unix * 1000;
   return h(
     "div",
     { class: "history toolbar" },
     live,
-    picker(
-      "Last",
-      isLive ? LENGTHS : [["", "…"], ...LENGTHS],
-      isLive ? String(to - from) : "",
-      resume,
-    ),
+    picker("Last", [...unlisted, ...LENGTHS], last, resume),
     rangeForm(selection),
     h(
       "span",

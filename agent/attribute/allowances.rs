@@ -29,6 +29,11 @@ pub fn book(books: &mut Books) {
     }
     note_peak_rates(books);
     let known = BTreeMap::from_iter(books.known_workloads());
+    if let Some(&id) =
+        window.own_cgroup.filter(|_| window.is_agents_own).and_then(|it| known.get(&it))
+    {
+        books.builder.workload_mut(id).set_gauge(gauge::IS_AGENT, 1);
+    }
     let mut reread = BTreeMap::<WorkloadId, BTreeMap<u32, u64>>::new();
     for slice in &window.slices {
         for memory in &slice.memory.uses {

@@ -30,12 +30,16 @@ pub struct Programs {
     next_listing: Option<Instant>,
     timed_at: Option<Instant>,
     pub own_cgroup: Option<CgroupId>,
+    pub is_alone_there: bool,
 }
 
 impl Programs {
     pub fn start(&mut self, census: &Census) {
         let own = census.processes.iter().find(|it| it.pid == std::process::id());
         self.own_cgroup = own.map(|it| CgroupId(it.party));
+        let fellows =
+            census.processes.iter().filter(|it| own.is_some_and(|own| own.party == it.party));
+        self.is_alone_there = fellows.count() == 1;
     }
 
     /// A tool may be gone by the end of the window. To time programs interrupts every CPU.

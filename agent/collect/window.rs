@@ -94,6 +94,7 @@ impl Collector {
             programs,
             auditor,
             own_cgroup,
+            is_agents_own: self.options.continuous && self.programs.is_alone_there,
             sample_period_ns: period_ns,
             interrupt_ns: self.interrupt_cost.ns(),
             continuous: self.options.continuous,

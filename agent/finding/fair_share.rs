@@ -21,8 +21,13 @@ pub struct Rival<'a> {
 
 impl<'a> Rival<'a> {
     /// `niceness` is the share of its weight that the victim's nice level leaves it. With no
-    /// culprit, it is a crowd that counts as one of the default weight.
-    pub fn of(victim: &Workload, culprit: Option<&'a Workload>, niceness: f64) -> Rival<'a> {
+    /// culprit, it is a crowd that counts as one of the default weight. The victim used `cpus`.
+    pub fn of(
+        victim: &Workload,
+        culprit: Option<&'a Workload>,
+        niceness: f64,
+        cpus: f64,
+    ) -> Rival<'a> {
         let names = |path: &'a str| path.split('/').filter(|it| !it.is_empty());
         let own = victim.identity.cgroup.split('/').filter(|it| !it.is_empty());
         let other = culprit.map_or("", |it| &it.identity.cgroup);
@@ -45,11 +50,13 @@ impl<'a> Rival<'a> {
         // Those that were summed up each took little, and here each has a share of its own.
         let spread = usize::from(culprit.is_some_and(|it| it.identity.owner.is_some()));
         let is_crowd = reduce::is_group(other) && names(other).count() <= shared + 1 + spread;
+        // A pod's weight is its request, which is low only beside what it uses.
+        let ordinary = victim.reserved_cpus().map_or(DEFAULT_WEIGHT, |it| own_weight * cpus / it);
         Rival {
             branch: &other[..end],
             level: shared,
             advantage: if is_crowd { f64::MAX.sqrt() } else { theirs / own_weight },
-            conceded: (theirs.min(DEFAULT_WEIGHT) / own_weight).max(1.0),
+            conceded: (theirs.min(ordinary) / own_weight).max(1.0),
         }
     }
 }

@@ -138,9 +138,14 @@ pub fn of(profile: &Profile, is_wanted: impl Fn(WorkloadId) -> bool) -> Limits {
     let rows_of = |id: WorkloadId| {
         let books = &books[id as usize];
         let all = [Allowance::Cpu, Allowance::Memory, Allowance::Pids, Allowance::Io];
-        all.into_iter().filter_map(move |it| {
-            Some(judged(profile, id, books, measured(profile, id, books, it)?))
-        })
+        // A pod's sandbox has no name, and no limit that anyone sets.
+        let Identity { pod, container, .. } = &*profile.workload(id).identity;
+        let is_nameless = pod.is_some() && container.is_none();
+        all.into_iter()
+            .filter_map(move |it| {
+                Some(judged(profile, id, books, measured(profile, id, books, it)?))
+            })
+            .filter(move |it| !is_nameless || it.verdict == Verdict::TooLow)
     };
     let mut limits = Vec::from_iter(profile.workload_ids().filter(is_someone).flat_map(rows_of));
     limits.sort_by_cached_key(|it| {

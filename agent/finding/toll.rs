@@ -166,6 +166,7 @@ impl Toll {
                 profile.workload(self.victim),
                 part.culprit.map(|it| profile.workload(it)),
                 niceness,
+                activity.on_cpu() / self.wall_clock,
             )
         };
         let rivals =

@@ -175,12 +175,11 @@ impl Row {
         };
         let how =
             self.chief_resource().map(|it| format!(", mostly through {it}")).unwrap_or_default();
-        format!(
-            "{} hurts {whom}, on {} of the {} where it ran{how}.",
-            self.total.owner,
-            count(hurt as u64),
-            counted(self.nodes, "node")
-        )
+        let nodes = match self.nodes {
+            1 => "the one node".into(),
+            all => format!("{} of the {}", count(hurt as u64), counted(all, "node")),
+        };
+        format!("{} hurts {whom}, on {nodes} where it ran{how}.", self.total.owner)
     }
 
     fn cells(&self) -> Vec<String> {

@@ -125,7 +125,7 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
             title: format!("{target}, {range}"),
             opening: vec![format!("It has {}.", answer.gaps.episodes(answer.episodes.len()))],
             findings: answer.episodes.iter().map(|it| &it.finding).collect(),
-            unseen: String::from_utf8_lossy(&unseen).lines().map(Into::into).collect(),
+            unseen: String::from_utf8_lossy(&unseen).lines().map(|it| format!("{it}.")).collect(),
         };
         return page.write(&mut std::io::stdout());
     }

@@ -170,6 +170,8 @@ pub mod gauge {
     pub const CPU_MAX_PERIOD_US: &str = "cpu_max_period_us";
     /// 1 where its cgroup has `cpu.idle`.
     pub const HAS_CPU_IDLE: &str = "has_cpu_idle";
+    /// 1 for the workload that is the agent itself.
+    pub const IS_AGENT: &str = "is_agent";
     pub const PIDS_MAX: &str = "pids_max";
     /// Of gauges whose names begin so, the largest wins and not the latest.
     pub const PEAK: &str = "peak_";

@@ -33,6 +33,14 @@ impl Workload {
         quota.saturating_mul(1000).checked_div(self.gauge(gauge::CPU_MAX_PERIOD_US)?)
     }
 
+    /// Its own CPU request in CPUs, or where that is not known, its pod's. `None` for no request.
+    pub fn reserved_cpus(&self) -> Option<f64> {
+        self.identity.pod_uid.as_ref()?;
+        let of_pod = || Some(self.cpu_weight(1)? as f64 * 1000.0 / linear_weight(1_000_000) as f64);
+        let own = self.cpu_request_millicores().map(|it| it as f64 / 1000.0);
+        own.or_else(of_pod).filter(|&it| it > 0.0)
+    }
+
     /// `None` outside a pod, and under cgroup v2 where other containers of its pod have requests too.
     pub fn cpu_request_millicores(&self) -> Option<u64> {
         self.identity.pod_uid.as_ref()?;

@@ -56,6 +56,8 @@ pub struct Window {
     /// The one workload that was seen to load audit rules.
     pub auditor: Option<CgroupId>,
     pub own_cgroup: Option<CgroupId>,
+    /// That cgroup holds an agent and nothing else, as its pod or its unit does.
+    pub is_agents_own: bool,
     pub sample_period_ns: u64,
     /// What an empty cross-CPU call costs its receiver in all. It is measured in a storm of them.
     pub interrupt_ns: Option<u64>,

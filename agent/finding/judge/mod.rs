@@ -50,6 +50,8 @@ pub struct Judge {
     storms: BTreeMap<Topic, Detector>,
     open: BTreeMap<Topic, Incident>,
     ended: Vec<Incident>,
+    /// Where each topic's last episode ended, while another could be dated back that far.
+    last_ends: BTreeMap<Topic, u64>,
     /// What an episode may yet want of the windows before this one.
     recent: VecDeque<Profile>,
     /// Seconds watched with no gap, and the end of that time.
@@ -121,7 +123,10 @@ impl Judge {
             let over = Vec::from_iter(
                 self.open.iter().filter(|(_, it)| it.lull >= it.patience).map(|it| it.0.clone()),
             );
-            self.ended.extend(over.iter().filter_map(|topic| self.open.remove(topic)));
+            for (topic, incident) in over.iter().filter_map(|it| self.open.remove_entry(it)) {
+                self.last_ends.insert(topic, incident.episode.end_unix_ns());
+                self.ended.push(incident);
+            }
         }
         self.usual.learn(window, |slice, id| {
             let troubled =
@@ -131,16 +136,19 @@ impl Judge {
         });
         let updates = self.tell(Some(window));
         self.remember(window);
+        let earliest = self.recent.front().map_or(self.watched_until, Profile::start_unix_ns);
+        self.last_ends.retain(|_, &mut end| end > earliest);
         updates
     }
 
     fn follow_victims(&mut self, stretch: &Stretch, slice: Slice) {
         let mut earlier = std::mem::take(&mut self.victims);
         for toll in self.assessor.tolls(stretch) {
-            let victim = &stretch.profile.workload(toll.victim).identity.cgroup;
+            let workload = stretch.profile.workload(toll.victim);
+            let victim = &workload.identity.cgroup;
             let levels = toll.levels(|_| true);
             let known = earlier.remove_entry(victim);
-            if !is_someone(victim) || known.is_none() && levels.highest() < 1.0 {
+            if !is_someone(workload) || known.is_none() && levels.highest() < 1.0 {
                 continue;
             }
             let (victim, mut detector) =
@@ -234,13 +242,9 @@ impl Judge {
     ) {
         let Some(severity) = detector.severity() else { return };
         // What an earlier episode of it has had is not told again.
-        let earlier = self
-            .ended
-            .iter()
-            .filter(|it| it.episode.topic == topic)
-            .map(|it| it.episode.end_unix_ns());
+        let earlier = self.last_ends.get(&topic).copied();
         let remembered = self.recent.front().map(Profile::start_unix_ns);
-        let since = earlier.chain([since_unix_ns]).chain(remembered).max().unwrap_or(0);
+        let since = earlier.max(remembered).unwrap_or(0).max(since_unix_ns);
         let first = detector.troubled.partition_point(|(it, _)| it.middle_unix_ns() < since);
         if let Some(incident) = self.incident(topic) {
             incident.extend(victim, severity, &detector.troubled[first..]);
@@ -321,8 +325,10 @@ impl Judge {
 }
 
 /// Nobody owns the root cgroup, and a folded group's loss is the sum of many that were each too light.
-fn is_someone(cgroup: &str) -> bool {
-    cgroup != "/" && !reduce::is_group(cgroup)
+/// No tenant is accused for the agent's sake: what that misses is a gap.
+fn is_someone(it: &Workload) -> bool {
+    let cgroup = &it.identity.cgroup;
+    cgroup != "/" && !reduce::is_group(cgroup) && it.gauge(counter::gauge::IS_AGENT).is_none()
 }
 
 fn is_link(finding: &Finding, of: &Finding) -> bool {

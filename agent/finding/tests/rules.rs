@@ -443,3 +443,57 @@ fn a_light_user_of_a_disk_that_another_has_filled_is_no_culprit() {
     };
     assert_eq!([1000, 300_000_000].map(is_accused), [true, false]);
 }
+
+#[test]
+fn harm_to_the_agent_accuses_nobody() {
+    let mut sketch = running(&[("/v", 1)]);
+    sketch.blame("/v", Some("/a"), Resource::Lock, 8 * SECOND);
+    sketch.profile_mut().workloads[0].set_gauge(gauge::IS_AGENT, 1);
+    assert_eq!(verdicts(&sketch), [("lock-holder", Severity::Info, Some("/a".into()))]);
+}
+
+#[test]
+fn a_culprit_that_comes_back_is_not_dated_into_its_last_episode() {
+    let mut judge = Judge::default();
+    let mut updates = Vec::new();
+    for at in 0..60 {
+        let mut sketch = Sketch::new(SECOND);
+        sketch.count("/v", &[(CPU_USER_NS, SECOND / 10), (CPU_KERNEL_NS, 0)]);
+        // Another's lull keeps the past in memory.
+        if at % 9 < 4 {
+            sketch.blame("/w", Some("/c"), Resource::Lock, SECOND / 2);
+        }
+        let of_a = if (5..40).contains(&at) { 6 } else { 50 };
+        sketch.blame("/v", Some("/a"), Resource::Lock, of_a * SECOND / 100);
+        sketch.blame("/v", Some("/b"), Resource::Lock, 40 * SECOND / 100);
+        sketch.profile_mut().slices[0].start_unix_ns = at * SECOND;
+        updates.extend(judge.add(sketch.profile()));
+    }
+    updates.extend(judge.finish());
+    let of_a =
+        updates.iter().filter(|it| it.is_over && it.finding.culprit.as_deref() == Some("/a"));
+    let times =
+        Vec::from_iter(of_a.map(|it| (it.episode.start_unix_ns(), it.episode.end_unix_ns())));
+    let [first, second] = times[..] else { panic!("{times:?}") };
+    assert!(first.1 <= second.0, "{times:?}");
+}
+
+#[test]
+fn a_pod_within_its_request_has_not_asked_to_wait() {
+    let is_wronged = |qos: &str, request| {
+        let mut sketch = running(&[("/pods/api/c", 1), ("/pods/batch/c", 9)]);
+        sketch.count("/pods/api/c", &[(BURSTS, 5000), (BURSTS_NS, SECOND)]);
+        let line = sketch.blame("/pods/api/c", Some("/pods/batch/c"), Resource::Cpu, SECOND / 2);
+        (line.stall_ns, line.cause.detail) = (line.lost_ns, Detail::RunQueue(Behind::Workload));
+        for (pod, request) in sketch.profile_mut().workloads.iter_mut().zip([request, 4000]) {
+            let weight = request::linear_weight(request);
+            let identity = pod.identity_mut();
+            (identity.pod_uid, identity.qos) = (Some("u".into()), Some(qos.into()));
+            (0..2).for_each(|up| pod.set_gauge(&gauge::above(gauge::CPU_WEIGHT, up), weight));
+        }
+        !warnings(&sketch).is_empty()
+    };
+    // It uses 100m.
+    assert!(is_wronged("burstable", 100));
+    assert!(!is_wronged("burstable", 10) && !is_wronged("besteffort", 0));
+}

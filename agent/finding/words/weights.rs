@@ -64,8 +64,13 @@ pub fn remedy(
     }
     let outcome = |factor: f64| {
         let left = loss.lost / (factor * loss.alone + loss.lost);
+        let rest = if loss.is_service {
+            " A waking thread may still wait out its time slice."
+        } else {
+            ""
+        };
         let price = format!(
-            "{culprits} keeps {} of a CPU that both want, and all of it while {victims} is idle.",
+            "{culprits} keeps {} of a CPU that both want, and all of it while {victims} is idle.{rest}",
             percent(left)
         );
         (Some(loss.gain_at(factor)).filter(|_| !loss.is_service), price)

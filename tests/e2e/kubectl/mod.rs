@@ -111,7 +111,7 @@ fn each_command_gets_from_a_pods_name_to_its_verdict() {
     println!("{why}\n{calm}\n{offenders}\n{}", ask(&["top"]));
     assert_has(
         &offenders,
-        &[&silent[..], &["batch/Deployment/indexer hurts ", "on 1 of the 1 node where it ran"]]
+        &[&silent[..], &["batch/Deployment/indexer hurts ", "on the one node where it ran"]]
             .concat(),
     );
     let first =
