@@ -96,4 +96,4 @@ deps-build deps-test deps-all deps-arm64 deps-kernel:
 
 include packaging/packages.mk tests/cluster/cluster.mk
 static crate: deps-build
-test-cluster test-packages: deps-all
+test-cluster test-day test-packages: deps-all

@@ -30,7 +30,7 @@ export async function withPage(url, visit, { expected = /^$/, ...options } = {})
     : firefox.launch({ executablePath, downloadsPath, channel: "moz-firefox" }));
   try {
     const page = await browser.newPage({ viewport: { width: 1280, height: 900 }, ...options });
-    page.setDefaultTimeout(20_000);
+    page.setDefaultTimeout(process.env.KPROF_TEST_GUEST ? 300_000 : 20_000);
     const problems = [];
     page.on("pageerror", (error) => problems.push(error.stack));
     page.on("dialog", (dialog) => problems.push(`a dialog: ${dialog.message()}`));

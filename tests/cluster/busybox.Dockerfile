@@ -1,5 +1,5 @@
-# Serves as every pod's sandbox, and as the sidecar example's application.
+# Serves as every pod's sandbox, and holds the stock programs that pods run.
 FROM scratch
-COPY bin /bin
+COPY . /
 ENV PATH=/bin
 CMD ["/bin/busybox", "sleep", "inf"]

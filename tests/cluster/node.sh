@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2016
 # Makes the guest a cluster of two nodes. They share its kernel, but each has its own CPUs, network, files,
-# cgroups, containerd and kubelet. `scenario` sources this.
+# cgroups, containerd and kubelet. `alpha` has the cgroupfs driver, and `beta` systemd's.
 
 state=/run/cluster
 logs=$KPROF_TEST_SHARE/logs
@@ -41,12 +41,42 @@ YAML
   openssl req -x509 -key "$state/accounts.key" -subj /CN=apiserver -out "$state/client.crt"
 }
 
-# start_node NAME NUMBER
+# With a thread for each of many CPUs, QEMU may go on running a breakpoint that the kernel has patched
+# away. A tracepoint that has two probes already is not patched when the agents' hooks come and go.
+hold_tracepoints() {
+  local instance event
+  echo 0 >/sys/kernel/tracing/options/record-cmd
+  for instance in /sys/kernel/tracing/instances/{first,second}; do
+    mkdir "$instance"
+    echo 0 >"$instance/tracing_on"
+    for event in sched_{switch,waking,wakeup,wakeup_new,migrate_task} softirq_{entry,exit,raise} \
+      call_function_single_{entry,exit} csd_{function_entry,function_exit,queue_cpu} contention_{begin,end} \
+      workqueue_{execute_start,execute_end,queue_work} sk_data_ready sock_{send,recv}_length \
+      net_dev_{queue,start_xmit} netif_receive_skb kmem_cache_alloc mm_filemap_add_to_page_cache sys_{enter,exit}; do
+      echo "$event" >>"$instance/set_event"
+    done
+  done
+}
+
+# make_root NODE DRIVER CPUS. The kubelet wants every controller there.
+make_root() {
+  if [[ $2 == systemd ]]; then
+    printf '[Slice]\nAllowedCPUs=%s\n' "$3" >"/run/systemd/system/$1.slice"
+    systemd-run --quiet --slice "$1" --property Delegate=yes --property DefaultDependencies=no sleep inf
+  else
+    mkdir "/sys/fs/cgroup/$1.slice"
+    echo "$3" >"/sys/fs/cgroup/$1.slice/cpuset.cpus"
+  fi
+}
+
+# start_node NAME NUMBER DRIVER
 start_node() {
-  local node=$1 own=$state/$1
-  mkdir -p "$own/cni" "/sys/fs/cgroup/$node" "$KPROF_TEST_DISK/$node" /guest/node
+  local node=$1 own=$state/$1 root=/$1.slice is_systemd=false
+  # Under systemd the kubelet adds the ending itself.
+  [[ $3 != systemd ]] || root=/$node is_systemd=true
+  make_root "$node" "$3" "$((3 * $2 - 1))-$((3 * $2 + 1))"
+  mkdir -p "$own/cni" "$KPROF_TEST_DISK/$node" /guest/node
   install -d -m 777 "$KPROF_TEST_DISK/$node"/spool{,/spool}
-  echo "$((3 * $2 - 1))-$((3 * $2 + 1))" >"/sys/fs/cgroup/$node/cpuset.cpus"
   ip netns add "$node"
   ip link add "$node" type veth peer name eth0 netns "$node"
   ip address add "10.20.$2.1/24" dev "$node"
@@ -64,6 +94,7 @@ version = 2
 sandbox_image = "docker.io/library/busybox:stable"
 disable_apparmor = true
 cni = { bin_dir = "/usr/lib/cni", conf_dir = "$own/cni" }
+containerd.runtimes.runc = { runtime_type = "io.containerd.runc.v2", options = { SystemdCgroup = $is_systemd } }
 TOML
   jq -n --arg subnet "10.30.$2.0/24" '{cniVersion: "0.4.0", name: "pods",
     plugins: [{type: "ptp", ipam: {type: "host-local", $subnet, routes: [{dst: "0.0.0.0/0"}]}}]}' \
@@ -72,8 +103,8 @@ TOML
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
-cgroupDriver: cgroupfs
-cgroupRoot: /$node
+cgroupDriver: $3
+cgroupRoot: $root
 resolvConf: ""
 makeIPTablesUtilChains: false
 localStorageCapacityIsolation: false
@@ -97,8 +128,8 @@ run_node() {
   mount --make-rshared /
   daemon containerd --config "$state/$node/containerd.toml"
   await "containerd on $node" ctr version
-  for image in busybox kprof; do
-    ctr --namespace k8s.io images import "$KPROF_TEST_SHARE/$image.tar" >/dev/null
+  for image in "$KPROF_TEST_SHARE"/*.tar; do
+    ctr --namespace k8s.io images import "$image" >/dev/null
   done
   echo $$ >"$state/$node/pid"
   await "a certificate for $node" test -s "$state/apiserver.crt"
@@ -110,6 +141,7 @@ start_cluster() {
   # All but the pods keeps to the first two CPUs.
   taskset --cpu-list --pid 0-1 $$ >/dev/null
   prepare_control_plane
+  hold_tracepoints
   daemon etcd --data-dir "$state/etcd" --unsafe-no-fsync
   daemon kube-apiserver --etcd-servers http://127.0.0.1:2379 --watch-cache=false \
     --secure-port 443 --service-cluster-ip-range 10.96.0.0/24 --cert-dir "$state" \
@@ -117,10 +149,10 @@ start_cluster() {
     --kubelet-client-certificate "$state/client.crt" --kubelet-client-key "$state/accounts.key" \
     --kubelet-preferred-address-types InternalIP --service-account-issuer https://test \
     --service-account-key-file "$state/accounts.key" --service-account-signing-key-file "$state/accounts.key"
-  # The kubelet wants every controller in its root.
+  start_node beta 2 systemd
+  # Those that systemd does not know.
   sed 's/[a-z]\+/+&/g' /sys/fs/cgroup/cgroup.controllers >/sys/fs/cgroup/cgroup.subtree_control
-  start_node node-a 1
-  start_node node-b 2
+  start_node alpha 1 cgroupfs
   await "the API server" api readyz
   local component=(--kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0)
   daemon kube-controller-manager "${component[@]}" --root-ca-file "$state/apiserver.crt" \

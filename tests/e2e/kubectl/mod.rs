@@ -6,7 +6,7 @@ pub mod stand_in;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
@@ -78,7 +78,8 @@ fn each_command_gets_from_a_pods_name_to_its_verdict() {
     stdout(kprof(&["report", "calm-5d9-abcde.kprof"]).current_dir(node.directory.path()));
 
     let mut viewer = Process::spawn(
-        node.plugin(&["view", "web-5d9-abcde", "--no-browser"]).stdout(Stdio::piped()),
+        node.plugin(&["view", "web-5d9-abcde", "--since", "20m", "--no-browser"])
+            .stdout(Stdio::piped()),
     );
     let line = BufReader::new(viewer.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
     let (address, rest) = line.strip_prefix("Open http://").unwrap().split_once('/').unwrap();
@@ -89,6 +90,9 @@ fn each_command_gets_from_a_pods_name_to_its_verdict() {
         [&format!("/{prefix}/"), &format!("/{prefix}/api/v1/report"), "/api/v1/report"].map(status),
         [200, 200, 404]
     );
+    let url = line.split(' ').nth(1).unwrap();
+    let script = repository("tests/browser/pod.js");
+    stdout(Command::new("node").arg(script).args([url, "shop/web-5d9-abcde/app"]));
 
     // The victim is deleted, one node hangs, one refuses, and one has no agent.
     node.api.state.lock().unwrap().objects.retain(|path, _| !path.contains("/web"));
