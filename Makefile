@@ -65,11 +65,30 @@ lint: deps-all ## Run every linter, and compile the BPF programs for arm64
 	npm run --silent lint
 	scripts/stamp-version --check
 
-accuracy: deps-test ## Count right and wrong verdicts on real programs and the scenarios (two hours)
-	$(SUDO) $(E2E) $(RUN_IGNORED) real:: confirm:: cures::cpu leavings::space::accuracy scenarios::accuracy rest::accuracy
-	$(SUDO) tests/guest/run --timeout 3600 6.12 $(E2E) $(RUN_IGNORED) rest::accuracy
-	$(SUDO) tests/guest/run --timeout 3600 6.1 $(E2E) $(RUN_IGNORED) scenarios::accuracy
-	$(SUDO) tests/guest/run --timeout 3600 6.12 $(E2E) $(RUN_IGNORED) storage::pairs::accuracy memory::eviction::accuracy
+ACCURACY := $(addprefix accuracy-,programs scenarios guests storage eviction quiet)
+.PHONY: $(ACCURACY)
+accuracy: $(ACCURACY) ## Count right and wrong verdicts (three hours; each accuracy-PART runs alone too)
+$(ACCURACY): deps-test
+
+accuracy-programs:
+	$(SUDO) $(E2E) $(RUN_IGNORED) a_few_pairs five_seconds_of_each confirm:: cures::cpu leavings::space::accuracy rest::accuracy
+
+accuracy-scenarios:
+	$(SUDO) $(E2E) $(RUN_IGNORED) scenarios::accuracy
+
+accuracy-guests:
+	$(SUDO) tests/guest/run --timeout 1190 6.12 $(E2E) $(RUN_IGNORED) rest::accuracy
+	$(SUDO) tests/guest/run --timeout 1190 6.1 $(E2E) $(RUN_IGNORED) scenarios::accuracy
+
+accuracy-storage:
+	$(SUDO) tests/guest/run --timeout 1800 6.12 $(E2E) $(RUN_IGNORED) storage::pairs::accuracy
+
+accuracy-eviction:
+	$(SUDO) tests/guest/run --timeout 1190 6.12 $(E2E) $(RUN_IGNORED) memory::eviction::accuracy
+
+# An hour of each, or KPROF_TEST_MINUTES.
+accuracy-quiet:
+	$(SUDO) $(E2E) $(RUN_IGNORED) ordinary_work_with_room a_healthy_stack
 
 windows: deps-test ## Capture the replay tests' fixtures anew, on this kernel and in guests
 	$(SUDO) env KPROF_TEST_SHARE=$(WINDOWS) $(E2E) $(RUN_IGNORED) scenarios::capture
