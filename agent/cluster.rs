@@ -1,6 +1,5 @@
 //! The Kubernetes API server, as the agent's pod reaches it.
 
-use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,16 +8,13 @@ use kube::config::Kubeconfig;
 use kube::{Client, Config};
 use serde_json::json;
 
+use crate::environment::setting;
+
 #[derive(Clone)]
 pub struct ApiServer {
     pub url: String,
     /// The directory with `ca.crt` and `token`.
     pub service_account: PathBuf,
-}
-
-/// A variable that is blank counts as unset.
-pub fn setting(name: &str) -> Option<String> {
-    env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 /// The node whose pods' owners are to be looked up.

@@ -21,6 +21,7 @@ mod control;
 mod daemon;
 #[cfg(feature = "host")]
 mod demo;
+mod environment;
 mod export;
 mod finding;
 #[cfg(feature = "host")]

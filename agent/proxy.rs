@@ -5,10 +5,11 @@ use std::net::IpAddr;
 use hyper::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
 
+use crate::environment::setting;
+
 /// In capitals, or else in small letters.
 pub fn variable(name: &str) -> Option<String> {
-    let read = |name: &str| std::env::var(name).ok().filter(|it| !it.trim().is_empty());
-    Some(read(name).or_else(|| read(&name.to_lowercase()))?.trim().into())
+    setting(name).or_else(|| setting(&name.to_lowercase()))
 }
 
 /// The proxy's address, with any password in it.

@@ -8,8 +8,9 @@ use axum::http::{HeaderName, HeaderValue, Uri};
 use percent_encoding::percent_decode_str;
 
 use super::{UsageError, note};
-use crate::cluster::{ApiServer, setting};
+use crate::cluster::ApiServer;
 use crate::daemon::{Endpoint, Events, Otlp, Pyroscope, Sink};
+use crate::environment::setting;
 use crate::server::api::Api;
 
 const LOGS_PATH: &str = "/v1/logs";
