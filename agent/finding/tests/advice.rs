@@ -82,11 +82,28 @@ fn nothing_caps_what_keeps_the_node_running() {
         "ssh.service",
         "systemd-journald.service",
         "crio.service",
+        "kprof.service",
     ] {
         for resource in [Resource::Disk, Resource::Writeback, Resource::Lock, Resource::Reclaim] {
             assert_eq!(advice(unit, false, resource, &ALL_KNOWN), None, "{unit}");
         }
+        let (command, _) = advice(unit, false, Resource::Cpu, &ALL_KNOWN).unwrap();
+        assert_eq!(command, "systemctl set-property web.service CPUWeight=10000");
     }
+}
+
+#[test]
+fn nobody_is_told_to_limit_the_agent() {
+    let says_limit = |is_agent: bool| {
+        let mut sketch = Sketch::new(10 * SECOND);
+        sketch.blame("/web", Some("/watcher"), Resource::Cpu, 8 * SECOND);
+        if is_agent {
+            let id = sketch.profile().workload_at("/watcher").unwrap();
+            sketch.profile_mut().workloads[id as usize].set_gauge(gauge::IS_AGENT, 1);
+        }
+        evaluate(sketch.profile())[0].fix.contains("limit")
+    };
+    assert_eq!([false, true].map(says_limit), [true, false]);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! `cpu-crowding`: a workload is ready to run while others have its CPUs.
 
 use super::case::Case;
+use super::io_advice::is_vital;
+use super::names::is_host;
 use crate::profile::counter::tally;
 use crate::profile::{Behind, Detail, Finding};
 use crate::text::duration;
@@ -22,12 +24,23 @@ fn behind_one(case: &Case) -> Finding {
         return case.finding("cpu-crowding", ("waits in", "runs in"), summary, fix);
     }
     let summary = format!("{culprit} kept {victims} waiting for a CPU for {}", case.time_lost());
-    let fix = format!(
-        "Raise the CPU weight (in Kubernetes, the CPU request) of {victims}, limit {culprit}, or give them separate CPUs."
-    );
+    let fix = more_weight(case, &victims);
     let mut finding = case.finding("cpu-crowding", ("waits in", "runs in"), summary, fix);
     finding.evidence.extend(tail_latency(case));
     finding
+}
+
+/// The fix for whoever waits for a CPU behind this case's culprit.
+pub fn more_weight(case: &Case, waiter: &str) -> String {
+    // Of the host, only one process is meant.
+    let is_spared = |id| is_vital(case.profile, id) && !is_host(case.profile, id);
+    let limit = match case.culprit.is_some_and(is_spared) {
+        true => String::new(),
+        false => format!(" limit {},", case.culprit_name()),
+    };
+    format!(
+        "Raise the CPU weight (in Kubernetes, the CPU request) of {waiter},{limit} or give them separate CPUs."
+    )
 }
 
 fn behind_many(case: &Case) -> Finding {

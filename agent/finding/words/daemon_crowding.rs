@@ -2,6 +2,7 @@
 
 use super::brief::Side;
 use super::case::Case;
+use super::cpu_crowding::more_weight;
 use crate::profile::*;
 
 pub fn relay_of(detail: &Detail) -> Option<&Relay> {
@@ -87,12 +88,9 @@ fn held_up(case: &Case, daemon: &str, resource: Resource) -> (String, String) {
             format!("{daemon} is held by a CPU quota"),
             format!("Raise the CPU quota of {culprit}."),
         ),
-        (Resource::Cpu, Some(_)) => (
-            format!("{culprit} keeps {daemon} {doing}"),
-            format!(
-                "Raise the CPU weight (in Kubernetes, the CPU request) of {daemon}, limit {culprit}, or give them separate CPUs."
-            ),
-        ),
+        (Resource::Cpu, Some(_)) => {
+            (format!("{culprit} keeps {daemon} {doing}"), more_weight(case, daemon))
+        }
         (_, Some(_)) => (
             format!("{culprit} keeps {daemon} {doing}"),
             format!("Deal with {culprit}: the findings of {daemon} say how."),

@@ -1,13 +1,14 @@
 //! What the storage rules say of a culprit's I/O, and the limit that would rein it in.
 
 use super::names::{blamed, most_tallied, name, rate};
-use crate::profile::counter::{fact, tally};
+use crate::profile::counter::{fact, gauge, tally};
 use crate::profile::{DeviceNumber, Identity, IoLimit, Kind, Profile, View, WorkloadId};
 use crate::text::bytes;
 
-/// The programs that keep the node running, and an operator's way into it.
+/// The programs that keep the node running, an operator's way into it, and the agent, which can hold
+/// up a workload if it is starved.
 const VITAL: &str =
-    "containerd crio docker podman conmon kubelet k3s rke2 k0s init systemd dbus ssh";
+    "containerd crio docker podman conmon kubelet k3s rke2 k0s init systemd dbus ssh kprof.service";
 /// Of its rate. A victim then finds the disk busy for about as much of the time.
 pub const LEFT_TO_CULPRIT: f64 = 0.125;
 /// Smaller requests are limited by their number.
@@ -122,5 +123,6 @@ pub fn is_vital(profile: &Profile, id: WorkloadId) -> bool {
     cgroup == "/"
         || cgroup.ends_with(".slice")
         || namespace.as_deref() == Some("kube-system")
+        || profile.workload(id).gauge(gauge::IS_AGENT).is_some()
         || names.any(|name| VITAL.split(' ').any(|vital| name.starts_with(vital)))
 }
