@@ -59,6 +59,11 @@ __noinline int turn_to(u64 next, u64 answered, u64 daemon, u64 now) {
     struct server *server = own_server(control.exchanges_since, now);
     if (!server)
         return 0;
+    struct task_state *state = server->oldest == now ? state_of(task) : 0;
+    if (state) {
+        count_earlier_work(task, state, daemon);
+        state->earlier_run = 0;
+    }
     bool has_slept = FIELD(task, nvcsw) != server->sleeps;
     u64 length = elapsed(server->since, now), served = server->serving;
     u64 awake = length - min(elapsed(server->delayed, own_delay()), length);
@@ -78,7 +83,8 @@ __noinline int turn_to(u64 next, u64 answered, u64 daemon, u64 now) {
     }
     end_starved_turn(server, daemon, has_slept ? 0 : client, worked, length - awake, now);
     if (served > SERVES_SEVERAL)
-        book_work(daemon, client, wait_for(daemon, CHANNEL_STREAM), worked);
+        book_work(daemon, client, wait_for(daemon, CHANNEL_STREAM),
+                  elapsed(elapsed(server->ran, server->booked_to), worked));
     server->rounds += next && !server->serving;
     server->serving = next;
     server->answered = answered;

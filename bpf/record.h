@@ -69,7 +69,7 @@ enum kind {
     KIND_FILE_LOCK_HELD,
     KIND_DAEMON_WAIT, // culprit: a client; class: the part; detail: the daemon's key
     KIND_DAEMON_WORK, // victim: the daemon; culprit: the client; detail: its key; if throttled, its
-                      // waits for a CPU
+                      // waits for a CPU; if a miss, work that began unseen
     KIND_ASKED,       // a stack: of a client that sends to the culprit, or of a daemon that answers
     KIND_RESPONSE,    // detail: its microseconds; a miss is a request on the heels of another
     KIND_QUEUE_WAIT,  // class: the passage; detail: the queue, here and in the next three

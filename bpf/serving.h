@@ -21,8 +21,9 @@ struct server {
     u64 ran;
     u64 delayed;
     u64 sleeps;
-    u64 dozed_at; // when its last sleep began
-    u32 rounds;   // how often it has gone back from answering to reading
+    u64 booked_to; // its CPU time when a sweep last booked its work
+    u64 dozed_at;  // when its last sleep began
+    u32 rounds;    // how often it has gone back from answering to reading
     u32 latest;
     u64 oldest; // when its first turn began
     struct served {
@@ -48,9 +49,13 @@ static __always_inline struct server *server_of(u64 thread) {
     return server && server->thread == thread ? server : 0;
 }
 
+// With its id, since a later thread may have the same address.
+static __always_inline u64 thread_key(u64 task, u64 id) {
+    return task ^ id << 48;
+}
+
 static __always_inline u64 own_thread(void) {
-    // With its id, since a later thread may have the same address.
-    return bpf_get_current_task() ^ bpf_get_current_pid_tgid() << 48;
+    return thread_key(bpf_get_current_task(), bpf_get_current_pid_tgid());
 }
 
 static __always_inline u64 own_delay(void) {
@@ -75,6 +80,7 @@ static __always_inline struct server *own_server(u64 valid_from, u64 now) {
         server->thread = thread;
         server->serving = server->answered = SERVES_NOBODY;
         server->oldest = now;
+        server->booked_to = 0;
         server->turns[server->latest % SERVED_TURNS] = (struct served){0, now};
         settle_accounts(server, now);
     }
@@ -102,6 +108,36 @@ static __always_inline u64 wait_for(u64 known_as, enum channel channel) {
 // `spent` is a time, but for datagrams their bytes. `wait` is the key of a wait for that daemon.
 static __always_inline void book_work(u64 daemon, u64 client, u64 wait, u64 spent) {
     book(daemon, client, wait - KIND_DAEMON_WAIT + KIND_DAEMON_WORK, spent, 0);
+}
+
+// For the sweep: a request may outlast many slices, and others wait behind it in each.
+__noinline int settle_open_work(u64 thread, u64 daemon, u64 ran) {
+    struct server *server = server_of(thread);
+    if (!server || server->serving <= SERVES_SEVERAL || server->since < control.exchanges_since)
+        return 0;
+    u64 worked = elapsed(max(server->ran, server->booked_to), ran);
+    server->booked_to = ran;
+    if (worked)
+        book_work(daemon, known_owner(server->serving), wait_for(daemon, CHANNEL_STREAM), worked);
+    return 0;
+}
+
+// As the hooks are attached. A thread that is running may be in the middle of a request.
+static __always_inline void begin_earlier_work(struct task_struct *task, struct task_state *state) {
+    state->earlier_run = run_state(task) ? 0 : task->se.sum_exec_runtime;
+    state->earlier_sleeps = task->nvcsw;
+}
+
+// No request that came later has a part in it until the thread sleeps or uses a socket.
+static __always_inline void count_earlier_work(struct task_struct *task, struct task_state *state,
+                                               u64 daemon) {
+    u64 from = state->earlier_run, ran = FIELD(task, se.sum_exec_runtime);
+    if (!from)
+        return;
+    bool has_slept = (u32)FIELD(task, nvcsw) != state->earlier_sleeps;
+    state->earlier_run = has_slept ? 0 : ran;
+    if (!has_slept)
+        count(daemon, meta(KIND_DAEMON_WORK, FLAG_MISS, 0), elapsed(from, ran));
 }
 
 // It is no loss where it is only the wake-up of an idle CPU, which user space can tell. To others,

@@ -83,6 +83,10 @@ struct task_state {
     u64 surveyed_run; // its CPU time at the last survey
     u64 counted_run;  // and at the last count of its bursts
     u64 counted_sleeps;
+    // Of work that began before the hooks on sockets: its CPU time when that was last counted, or
+    // 0.
+    u64 earlier_run;
+    u32 earlier_sleeps;
     bool is_ours;
 
     u64 script_thread; // where its interpreter last had its state

@@ -6,6 +6,7 @@
 #include "answers.h"
 #include "blocked.h"
 #include "queues.h"
+#include "serving.h"
 #include "unread.h"
 
 #define OLD_WAIT SECOND
@@ -181,6 +182,7 @@ static __always_inline void start_afresh(struct task_struct *task, struct task_s
                                          u64 now) {
     forget_unfollowed(task, state, 0);
     state->left_at = 0;
+    begin_earlier_work(task, state);
     if (enabled(FEATURE_FILE_LOCK) && run_state(task) && !is_kernel_thread(task))
         find_file_wait(task, state, now);
     if (is_kernel_thread(task) || !can_time_run_queues() ||
@@ -243,6 +245,8 @@ static __noinline void resume(struct task_struct *task, struct task_state *state
     }
     if (woken & FEATURE_SCHED)
         begin_runnable(task, state, clock);
+    if (woken & FEATURE_EXCHANGES)
+        begin_earlier_work(task, state);
     if ((woken & FEATURE_FILE_LOCK) && run_state(task) && !state->file_wait.since)
         find_file_wait(task, state, now);
     if (!(woken & FEATURE_SLEEPS))
@@ -282,6 +286,11 @@ PROGRAM("iter/task", task_sweep, struct bpf_iter__task *, ctx) {
     if ((control.sweep & SWEEP_SURVEY) && !is_kernel_thread(task) && !state->is_ours) {
         if (enabled(FEATURE_UNREAD) && task->se.sum_exec_runtime != state->counted_run)
             look_for_daemons(task, state);
+        if (enabled(FEATURE_EXCHANGES) && task->se.sum_exec_runtime != state->counted_run) {
+            u64 party = party_of(task);
+            count_earlier_work(task, state, party);
+            settle_open_work(thread_key(address, task->pid), party, task->se.sum_exec_runtime);
+        }
         count_bursts(task, state);
     }
     if (enabled(FEATURE_QUEUES) && (control.sweep & (SWEEP_SURVEY | SWEEP_START)) &&

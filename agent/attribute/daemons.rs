@@ -37,6 +37,8 @@ struct Daemon {
     /// How many requests each client had open, on average.
     open: FxHashMap<CgroupId, f64>,
     ran: u64,
+    /// The part of that which went on work that began unseen.
+    earlier: u64,
     delayed: u64,
     /// Its own waits.
     troubles: Vec<Entry>,
@@ -81,6 +83,7 @@ impl Daemons {
             }
             match (daemons.all.get_mut(&cgroup), event) {
                 (Some(daemon), Event::DaemonDelay) => daemon.delayed += amount,
+                (Some(daemon), Event::EarlierWork) => daemon.earlier += amount,
                 (Some(daemon), Event::Ran) => daemon.ran += amount,
                 (
                     Some(daemon),
@@ -232,14 +235,18 @@ impl Daemon {
         }
         let has_dominant =
             sums.len() > 1 && sums.values().any(|&ns| ns as f64 >= DOMINANT * weight(&load) as f64);
-        // A request does not wait behind itself. What no client explains is the daemon's own work.
+        // A request does not wait behind itself. What no client explains may be done for that very
+        // request, unless it began earlier.
         let others = 1.0 - 1.0 / self.open.get(&victim).map_or(1.0, |it| it.max(1.0));
         let ahead = |&(blamed, ns): &(Blamed, u64)| match blamed == Blamed::Client(Some(victim)) {
             true => (blamed, (ns as f64 * others) as u64),
             false => (blamed, ns),
         };
-        let unexplained = (Blamed::Nobody, self.ran.saturating_sub(weight(&load)).max(1));
-        let ahead = Vec::from_iter(load.iter().map(ahead).chain([unexplained]));
+        let unexplained = self.ran.saturating_sub(weight(&load));
+        let earlier = self.earlier.min(unexplained);
+        let rest =
+            [(Blamed::Client(None), earlier), (Blamed::Nobody, (unexplained - earlier).max(1))];
+        let ahead = Vec::from_iter(load.iter().map(ahead).chain(rest));
         let mut shares = Shares::new();
         for &Entry { event, amount, .. } in &self.troubles {
             match event {

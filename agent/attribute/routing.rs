@@ -127,6 +127,7 @@ fn route(victim: CgroupId, event: Event, sees_lock_ends: bool) -> Option<(Resour
         | Event::Asked { .. }
         | Event::Answered
         | Event::DaemonDelay
+        | Event::EarlierWork
         | Event::Response { .. }
         | Event::QueueBytes(_)
         | Event::QueueDrop { .. }

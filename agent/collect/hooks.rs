@@ -88,8 +88,10 @@ impl Collector {
         self.coverage = coverage::now(&self.attached, |_| true);
         let shed = self.attached.shed().into_iter();
         self.shed.extend(Vec::from_iter(shed.filter(|it| !self.shed.contains(it))));
-        let resumed =
-            feature::FEATURE_SCHED.0 | feature::FEATURE_SLEEPS.0 | feature::FEATURE_FILE_LOCK.0;
+        let resumed = feature::FEATURE_SCHED.0
+            | feature::FEATURE_SLEEPS.0
+            | feature::FEATURE_FILE_LOCK.0
+            | feature::FEATURE_EXCHANGES.0;
         let woken = self.features() & !before & resumed;
         if woken == 0 {
             return Ok(());

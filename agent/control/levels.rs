@@ -167,6 +167,7 @@ fn totals(slice: &RawSlice, times_sleeps: bool, period: f64) -> Levels {
             | Event::Asked { .. }
             | Event::Answered
             | Event::DaemonDelay
+            | Event::EarlierWork
             | Event::Response { .. }
             | Event::QueueWait { .. }
             | Event::QueueBytes(_)

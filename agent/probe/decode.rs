@@ -232,6 +232,7 @@ impl Key {
                 stall_ns: Some(self.length()).filter(|it| it.0 > 0).map_or(0, Length::middle),
             }),
             kind::KIND_DAEMON_WORK if self.has(flag::FLAG_THROTTLED) => Event::DaemonDelay,
+            kind::KIND_DAEMON_WORK if self.has(flag::FLAG_MISS) => Event::EarlierWork,
             kind::KIND_DAEMON_WORK => {
                 Event::DaemonWork { key: detail, client: party.cgroup(), channel: self.channel()? }
             }

@@ -217,6 +217,8 @@ pub enum Event {
     },
     /// What its threads that serve waited for a CPU, in all.
     DaemonDelay,
+    /// The CPU time of threads that have been at one task since before the hooks on sockets.
+    EarlierWork,
     /// These two are only there for their stacks: a client's as it sends, and a daemon's as it ends a sleep.
     Asked {
         daemon: Option<CgroupId>,
@@ -334,6 +336,7 @@ impl Event {
             | Event::IpiSent
             | Event::Answered
             | Event::DaemonDelay
+            | Event::EarlierWork
             | Event::Response { .. }
             | Event::QueueBytes(_)
             | Event::QueueDrop { .. }

@@ -129,6 +129,28 @@ fn heavy_queries_in_other_backends_of_postgres() {
     assert_eq!(run(POSTGRES, Stage::begin_trouble).names_the_client()["basis"], "inferred");
 }
 
+const ENDLESS_QUERIES: &str = "for each in 1 2 3 4; do psql -h 127.0.0.1 -p $PORT -U postgres \
+    -c 'select count(*) from generate_series(1, 50000) a, generate_series(1, 50000) b' & done; wait";
+
+#[test]
+fn queries_that_outlast_the_recording_are_their_clients_work() {
+    let later = format!("sleep 1.5; {ENDLESS_QUERIES}");
+    run(POSTGRES, |stage| stage.start(&stage.neighbour, 0, &later)).names_the_client();
+}
+
+#[test]
+fn queries_from_before_the_recording_are_a_loss_with_no_culprit() {
+    let Run { stage, recording, slowdown } = run(POSTGRES, |stage| {
+        stage.start(&stage.neighbour, 0, ENDLESS_QUERIES);
+        sleep_seconds(2);
+    });
+    let (warnings, text) = (recording.warnings_for(&stage.victim), recording.text());
+    let [warning] = warnings[..] else { panic!("{text}") };
+    assert!(warning["culprit"].is_null() && warning["via"] == stage.daemon.path.as_str(), "{text}");
+    let booked = recording.lost(&stage.victim, "daemon", None) / 4e9;
+    assert!((booked - (1.0 - 1.0 / slowdown)).abs() <= 0.15, "{slowdown} times slower:\n{text}");
+}
+
 #[test]
 fn the_wait_is_followed_through_nginx_to_the_client_of_its_upstream() {
     let run = run(NGINX, Stage::begin_trouble);
