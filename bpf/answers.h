@@ -67,7 +67,7 @@ __noinline int book_answer(u64 victim, u64 daemon, u32 channel, u64 begin, u64 n
     if (!server)
         return 0;
     u64 start = max(begin, server->since), what = wait_for(daemon, channel);
-    u64 starved = min(elapsed(server->delayed, own_delay()), elapsed(start, now));
+    u64 starved = min(elapsed(server->delayed, run_delay_of(current_task())), elapsed(start, now));
     end_turn(server, turn_of(PART_OWN, 0), start);
     end_starved_turn(server, daemon, victim, elapsed(start + starved, now), starved,
                      start + starved);

@@ -66,7 +66,7 @@ __noinline int turn_to(u64 next, u64 answered, u64 daemon, u64 now) {
     }
     bool has_slept = FIELD(task, nvcsw) != server->sleeps;
     u64 length = elapsed(server->since, now), served = server->serving;
-    u64 awake = length - min(elapsed(server->delayed, own_delay()), length);
+    u64 awake = length - min(elapsed(server->delayed, run_delay_of(task)), length);
     // The rest of a long reply is its client's too, and so is the way back to the next request.
     if (!served && !has_slept)
         served = answered ?: awake < WAY_BACK ? server->answered : SERVES_NOBODY;
@@ -84,7 +84,7 @@ __noinline int turn_to(u64 next, u64 answered, u64 daemon, u64 now) {
     end_starved_turn(server, daemon, has_slept ? 0 : client, worked, length - awake, now);
     if (served > SERVES_SEVERAL)
         book_work(daemon, client, wait_for(daemon, CHANNEL_STREAM),
-                  elapsed(elapsed(server->ran, server->booked_to), worked));
+                  elapsed(elapsed(server->ran, server->booked_run), worked));
     server->rounds += next && !server->serving;
     server->serving = next;
     server->answered = answered;
@@ -113,7 +113,7 @@ __noinline int end_query(u64 socket) {
         return 0;
     u64 lost = split_among_turns(thread, victim, what | meta(0, has_slept ? FLAG_STANDBY : 0, 0),
                                  asked_at, server->since);
-    u64 starved = min(elapsed(server->delayed, own_delay()), elapsed(lost, waited));
+    u64 starved = min(elapsed(server->delayed, run_delay_of(task)), elapsed(lost, waited));
     lost += book_turn(victim, turn_of(PART_STARVED, 0), what, starved, starved);
     book_part(victim, turn_of(PART_OWN, 0), what, elapsed(lost, waited), 0);
     book_work(daemon, 0, what, 0);

@@ -21,9 +21,11 @@ struct server {
     u64 ran;
     u64 delayed;
     u64 sleeps;
-    u64 booked_to; // its CPU time when a sweep last booked its work
-    u64 dozed_at;  // when its last sleep began
-    u32 rounds;    // how often it has gone back from answering to reading
+    // The first two when a sweep last booked them.
+    u64 booked_run;
+    u64 booked_delay;
+    u64 dozed_at; // when its last sleep began
+    u32 rounds;   // how often it has gone back from answering to reading
     u32 latest;
     u64 oldest; // when its first turn began
     struct served {
@@ -58,8 +60,7 @@ static __always_inline u64 own_thread(void) {
     return thread_key(bpf_get_current_task(), bpf_get_current_pid_tgid());
 }
 
-static __always_inline u64 own_delay(void) {
-    struct task_struct *task = current_task();
+static __always_inline u64 run_delay_of(struct task_struct *task) {
     return bpf_core_field_exists(task->sched_info.run_delay) ? FIELD(task, sched_info.run_delay)
                                                              : 0;
 }
@@ -68,7 +69,7 @@ static __always_inline void settle_accounts(struct server *server, u64 now) {
     struct task_struct *task = current_task();
     server->since = now;
     server->ran = FIELD(task, se.sum_exec_runtime);
-    server->delayed = own_delay();
+    server->delayed = run_delay_of(task);
     server->sleeps = FIELD(task, nvcsw);
 }
 
@@ -80,7 +81,7 @@ static __always_inline struct server *own_server(u64 valid_from, u64 now) {
         server->thread = thread;
         server->serving = server->answered = SERVES_NOBODY;
         server->oldest = now;
-        server->booked_to = 0;
+        server->booked_run = server->booked_delay = 0;
         server->turns[server->latest % SERVED_TURNS] = (struct served){0, now};
         settle_accounts(server, now);
     }
@@ -110,13 +111,20 @@ static __always_inline void book_work(u64 daemon, u64 client, u64 wait, u64 spen
     book(daemon, client, wait - KIND_DAEMON_WAIT + KIND_DAEMON_WORK, spent, 0);
 }
 
+static __always_inline void count_delay(u64 daemon, u64 length) {
+    if (length)
+        count(daemon, meta(KIND_DAEMON_WORK, FLAG_THROTTLED, 0), length);
+}
+
 // For the sweep: a request may outlast many slices, and others wait behind it in each.
-__noinline int settle_open_work(u64 thread, u64 daemon, u64 ran) {
+__noinline int settle_open_work(u64 thread, u64 daemon, u64 ran, u64 delayed) {
     struct server *server = server_of(thread);
     if (!server || server->serving <= SERVES_SEVERAL || server->since < control.exchanges_since)
         return 0;
-    u64 worked = elapsed(max(server->ran, server->booked_to), ran);
-    server->booked_to = ran;
+    u64 worked = elapsed(max(server->ran, server->booked_run), ran);
+    count_delay(daemon, elapsed(max(server->delayed, server->booked_delay), delayed));
+    server->booked_run = ran;
+    server->booked_delay = delayed;
     if (worked)
         book_work(daemon, known_owner(server->serving), wait_for(daemon, CHANNEL_STREAM), worked);
     return 0;
@@ -149,7 +157,7 @@ static __always_inline void end_starved_turn(struct server *server, u64 daemon, 
     end_turn(server,
              turn_of(PART_STARVED, worked >= max(length / 4, SHORTEST_STALL / 2) ? client : 0),
              end);
-    count(daemon, meta(KIND_DAEMON_WORK, FLAG_THROTTLED, 0), length);
+    count_delay(daemon, elapsed(elapsed(server->delayed, server->booked_delay), length));
 }
 
 // `whole` is the wait that it is a part of.

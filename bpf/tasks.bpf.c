@@ -289,7 +289,8 @@ PROGRAM("iter/task", task_sweep, struct bpf_iter__task *, ctx) {
         if (enabled(FEATURE_EXCHANGES) && task->se.sum_exec_runtime != state->counted_run) {
             u64 party = party_of(task);
             count_earlier_work(task, state, party);
-            settle_open_work(thread_key(address, task->pid), party, task->se.sum_exec_runtime);
+            settle_open_work(thread_key(address, task->pid), party, task->se.sum_exec_runtime,
+                             run_delay_of(task));
         }
         count_bursts(task, state);
     }
