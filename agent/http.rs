@@ -37,7 +37,7 @@ fn configured_authorities() -> Result<RootCerts> {
 
 /// Between half of `length` and all of it, so that a fleet of agents does not move in step.
 pub fn jittered(length: Duration) -> Duration {
-    length.mul_f64(0.5 + f64::from(getrandom::u32().unwrap_or(0)) / f64::from(u32::MAX) / 2.0)
+    length.mul_f64(0.5 + crate::random::number() as f64 / u64::MAX as f64 / 2.0)
 }
 
 /// How long to leave a server alone after this many failures in a row.

@@ -7,7 +7,7 @@ use std::path::Path;
 use regex_lite::Regex;
 
 /// Each may import only those before it.
-const MODULES: &str = "environment sudo atomic_file memory serving text time secret proxy http pod cluster profile raw control attribute \
+const MODULES: &str = "environment random sudo atomic_file memory serving text time secret proxy http pod cluster profile raw control attribute \
     finding export kubectl workload stack probe collect store incidents demo tax server daemon confirm cli";
 const STACK_FOLDERS: &str = "limits binary process unwind perf symbols script";
 

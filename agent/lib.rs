@@ -39,6 +39,7 @@ mod pod;
 mod probe;
 mod profile;
 mod proxy;
+mod random;
 #[cfg(feature = "host")]
 mod raw;
 mod secret;

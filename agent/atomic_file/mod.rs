@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::fs::{AtFlags, Mode, OFlags, fchown, openat, renameat, unlinkat};
 
 use crate::sudo;
@@ -88,7 +88,7 @@ struct Temporary<'a> {
 
 impl<'a> Temporary<'a> {
     fn beside(destination: &'a Destination, mode: Mode) -> Result<Self> {
-        let random = getrandom::u64().map_err(|error| anyhow!("no random number: {error}"))?;
+        let random = crate::random::number();
         let name = format!(".kprof-{random:016x}");
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = openat(&destination.directory, &name, flags, mode).map_err(unwritable)?;

@@ -28,7 +28,7 @@ const PAIRS_A_LOOK: usize = LEAST_PAIRS + 2;
 /// For what the suspect has set going to die down, or to start again.
 const SETTLING: Duration = Duration::from_millis(10);
 /// The most of a random rest before each spell, so that spells keep step with nothing periodic.
-const JITTER_MS: u32 = 30;
+const JITTER_MS: u64 = 30;
 /// A command may outlast its spell by this part of it.
 const OVERRUN: u32 = 10;
 
@@ -108,7 +108,7 @@ pub fn run(plan: &Plan, options: &Options, should_stop: impl Fn() -> bool) -> Re
 
 impl Experiment<'_> {
     fn run_pair(&mut self) -> Result<()> {
-        let pauses_first = getrandom::u32()? % 2 == 0;
+        let pauses_first = crate::random::number() % 2 == 0;
         let mut pair = [self.run_spell(pauses_first)?, self.run_spell(!pauses_first)?];
         pair.rotate_left(pauses_first.into());
         self.pairs.push(pair);
@@ -118,7 +118,7 @@ impl Experiment<'_> {
     /// Both kinds take the same steps, so that kprof's own work weighs alike on both.
     fn run_spell(&mut self, pauses: bool) -> Result<Spell> {
         self.collector.poll()?;
-        std::thread::sleep(Duration::from_millis((getrandom::u32()? % JITTER_MS).into()));
+        std::thread::sleep(Duration::from_millis(crate::random::number() % JITTER_MS));
         if pauses {
             self.freezer.pause(self.plan.spell)?;
         }
