@@ -90,7 +90,7 @@ pub fn run(plan: &Plan, options: &Options, should_stop: impl Fn() -> bool) -> Re
     let mut experiment =
         Experiment { plan, progress, freezer, collector, attribution, whole, pairs };
     let end = Instant::now() + plan.duration;
-    let longest_pair = 2 * (plan.spell + Duration::from_millis(JITTER_MS.into()) + 5 * SETTLING);
+    let longest_pair = 2 * (plan.spell + Duration::from_millis(JITTER_MS) + 5 * SETTLING);
     while Instant::now() + longest_pair <= end {
         if should_stop() {
             bail!("interrupted; the suspect runs again");
@@ -108,7 +108,7 @@ pub fn run(plan: &Plan, options: &Options, should_stop: impl Fn() -> bool) -> Re
 
 impl Experiment<'_> {
     fn run_pair(&mut self) -> Result<()> {
-        let pauses_first = crate::random::number() % 2 == 0;
+        let pauses_first = crate::random::number().is_multiple_of(2);
         let mut pair = [self.run_spell(pauses_first)?, self.run_spell(!pauses_first)?];
         pair.rotate_left(pauses_first.into());
         self.pairs.push(pair);
