@@ -1,4 +1,4 @@
-//! Chance, for names and pauses but not for secrets.
+//! Chance, for names, nonces and pauses, but not for what grants access.
 
 use std::hash::{BuildHasher, RandomState};
 

@@ -60,11 +60,6 @@ static __always_inline u64 own_thread(void) {
     return thread_key(bpf_get_current_task(), bpf_get_current_pid_tgid());
 }
 
-static __always_inline u64 run_delay_of(struct task_struct *task) {
-    return bpf_core_field_exists(task->sched_info.run_delay) ? FIELD(task, sched_info.run_delay)
-                                                             : 0;
-}
-
 static __always_inline void settle_accounts(struct server *server, u64 now) {
     struct task_struct *task = current_task();
     server->since = now;

@@ -137,6 +137,11 @@ static __always_inline bool spins_are_sampled(void) {
     return enabled(FEATURE_SAMPLED_SPINS);
 }
 
+static __always_inline u64 run_delay_of(struct task_struct *task) {
+    return bpf_core_field_exists(task->sched_info.run_delay) ? FIELD(task, sched_info.run_delay)
+                                                             : 0;
+}
+
 // Allocates, so it must never run under a scheduler or allocator lock.
 static __always_inline struct task_state *ensure_state(struct task_struct *task) {
     struct task_state *state = state_of(task);
@@ -147,8 +152,7 @@ static __always_inline struct task_state *ensure_state(struct task_struct *task)
         return 0;
     state->counted_run = FIELD(task, se.sum_exec_runtime);
     state->counted_sleeps = FIELD(task, nvcsw);
-    if (bpf_core_field_exists(task->sched_info.run_delay))
-        state->delay_seen = FIELD(task, sched_info.run_delay);
+    state->delay_seen = run_delay_of(task);
     return state;
 }
 

@@ -284,9 +284,10 @@ PROGRAM("iter/task", task_sweep, struct bpf_iter__task *, ctx) {
     }
     state->is_ours = task->tgid == bpf_get_current_pid_tgid() >> 32;
     if ((control.sweep & SWEEP_SURVEY) && !is_kernel_thread(task) && !state->is_ours) {
-        if (enabled(FEATURE_UNREAD) && task->se.sum_exec_runtime != state->counted_run)
+        bool has_run = task->se.sum_exec_runtime != state->counted_run;
+        if (enabled(FEATURE_UNREAD) && has_run)
             look_for_daemons(task, state);
-        if (enabled(FEATURE_EXCHANGES) && task->se.sum_exec_runtime != state->counted_run) {
+        if (enabled(FEATURE_EXCHANGES) && has_run) {
             u64 party = party_of(task);
             count_earlier_work(task, state, party);
             settle_open_work(thread_key(address, task->pid), party, task->se.sum_exec_runtime,

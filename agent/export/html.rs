@@ -1,7 +1,6 @@
 //! The browser view and its data as one file that opens from disk.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, RandomState};
 use std::io::Write;
 
 use anyhow::{Context, Result};
@@ -61,7 +60,7 @@ pub fn write<'a>(
     // With no `<` left, no name can end the element or open a comment.
     let data =
         serde_json::to_string(&(state, Vec::from_iter(sides), ticket))?.replace('<', "\\u003c");
-    let nonce = format!("{:016x}", RandomState::new().hash_one(0));
+    let nonce = format!("{:016x}", crate::random::number());
     let style = text_of("style.css")?;
     Ok(write!(
         out,
