@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use lru::LruCache;
 use rustc_hash::FxBuildHasher;
 
+use super::own_code::own_functions;
 use crate::profile::{Frame, FrameKind};
 use crate::raw::OWN_PROGRAM;
 use crate::stack::perf::record::KernelCode;
@@ -104,6 +105,7 @@ pub struct Kernel {
     frames: LruCache<u64, Frame, FxBuildHasher>,
     /// How the names of our own programs begin. Read again after any program is loaded.
     own_programs: Option<Vec<String>>,
+    has_own_code: bool,
     modules: Vec<String>,
     modules_checked: Instant,
 }
@@ -121,6 +123,7 @@ impl Kernel {
             loaded: BTreeMap::new(),
             frames: LruCache::with_hasher(CACHED_ADDRESSES, FxBuildHasher),
             own_programs: None,
+            has_own_code: false,
             modules: loaded_modules(),
             modules_checked: Instant::now(),
         }
@@ -164,6 +167,10 @@ impl Kernel {
         if self.kallsyms.symbols.is_empty() && !leaf_first.is_empty() {
             return vec![Frame { named: false, ..Frame::new("[kernel]", FrameKind::Kernel) }];
         }
+        // They load while kallsyms is read, and before perf reports new code.
+        if !std::mem::replace(&mut self.has_own_code, true) {
+            own_functions().into_iter().for_each(|code| self.add(code));
+        }
         // All but the first are return addresses, which may lie just past the calling function.
         let addresses = leaf_first.iter().enumerate().rev();
         let mut frames: Vec<Frame> = addresses
@@ -184,8 +191,9 @@ impl Kernel {
     }
 
     fn is_own_program(&mut self, frame: &Frame) -> bool {
+        let prefixes = || own_functions().iter().map(|it| it.name.to_string()).collect();
         frame.name.starts_with("bpf_prog_")
-            && (self.own_programs.get_or_insert_with(own_programs).iter())
+            && (self.own_programs.get_or_insert_with(prefixes).iter())
                 .any(|prefix| frame.name.starts_with(prefix))
     }
 
@@ -208,16 +216,6 @@ impl Kernel {
 fn loaded_modules() -> Vec<String> {
     let modules = fs::read_to_string("/proc/modules").unwrap_or_default();
     modules.lines().filter_map(|line| line.split(' ').next()).map(str::to_owned).collect()
-}
-
-fn own_programs() -> Vec<String> {
-    let descriptors = fs::read_dir("/proc/self/fdinfo").into_iter().flatten().flatten();
-    let prefix = |entry: fs::DirEntry| {
-        let details = fs::read_to_string(entry.path()).ok()?;
-        let tag = details.lines().find_map(|line| line.strip_prefix("prog_tag:"))?;
-        Some(format!("bpf_prog_{}", tag.trim()))
-    };
-    descriptors.filter_map(prefix).collect()
 }
 
 #[cfg(test)]

@@ -3,5 +3,6 @@
 pub mod debuginfod;
 pub mod dwarf;
 pub mod kernel;
+mod own_code;
 pub mod sites;
 pub mod tables;

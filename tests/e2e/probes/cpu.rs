@@ -61,3 +61,16 @@ fn the_programs_time_themselves_and_leave_the_kernels_statistics_alone() {
     assert_within(0.3, own("run_ns") / own("runs"), each, "the time of a run");
     assert_within(0.3, own("runs"), kernels.run_count() as f64, "the runs");
 }
+
+#[test]
+fn every_function_of_its_own_programs_is_known_as_its_own() {
+    let cgroup = Cgroup::new("a");
+    let recorder =
+        Recorder::start(&["--exact", "--program-stats", "--max-overhead", "100", "-F", "999"]);
+    stdout(cgroup.command(program("storm.c")).args(["syscall", "1000"]));
+    let recording = recorder.stop();
+    assert!(recording.share("cpu", &cgroup, &["[kprof]"]) > 0.05);
+    for stranger in ["_timing", "[kernel]"] {
+        assert!(recording.share("cpu", &cgroup, &[stranger]) < 0.01, "{stranger}");
+    }
+}
