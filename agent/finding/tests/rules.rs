@@ -497,3 +497,14 @@ fn a_pod_within_its_request_has_not_asked_to_wait() {
     assert!(is_wronged("burstable", 100));
     assert!(!is_wronged("burstable", 10) && !is_wronged("besteffort", 0));
 }
+
+#[test]
+fn a_minor_line_does_not_name_the_object() {
+    let mut sketch = running(&[("/v", 8)]);
+    sketch.blame("/v", None, Resource::Hooks, 6 * SECOND).cause.detail =
+        Detail::Rules { chain: None, in_replies: false };
+    sketch.blame("/v", None, Resource::Hooks, SECOND / 100).cause.detail =
+        Detail::Hook(Hook::Audit);
+    let finding = &evaluate(sketch.profile())[0];
+    assert_eq!((&*finding.id, &finding.particulars.object), ("hook-tax", &None));
+}

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::mem::discriminant;
 
 use rustc_hash::FxHashSet;
 
@@ -169,6 +170,8 @@ impl<'a> Case<'a> {
         let mut listed = FxHashSet::default();
         let inferred = self.lines().filter(|it| it.cause.basis == Basis::Inferred);
         let is_inferred = total(inferred.map(|it| it.lost_ns)) > self.lost_ns() / 2;
+        // A minor line of another kind must not lend its object to the whole.
+        let kind = self.chief_detail().map(discriminant);
         Finding {
             id: id.into(),
             severity: self.severity,
@@ -181,7 +184,7 @@ impl<'a> Case<'a> {
             basis: if is_inferred { Basis::Inferred } else { Basis::Measured },
             lost_ns: Some(self.lost_ns()),
             particulars: Particulars {
-                object: self.chief_object(|_| true),
+                object: self.chief_object(|it| Some(discriminant(it)) == kind),
                 ..Particulars::default()
             },
         }
