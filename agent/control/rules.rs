@@ -70,11 +70,13 @@ impl Hooks {
         )
     }
 
-    /// With those that share their programs, and would misread what those see without them.
+    /// With those that share their programs or their state, without which they would misread what they see.
     pub fn with_companions(self) -> impl Iterator<Item = Hooks> {
         let companions: &[Hooks] = match self {
             Hooks::Queues => &[Hooks::Sleeps, Hooks::Releases],
             Hooks::Sleeps => &[Hooks::Releases],
+            // A cross-CPU call hands on the packets that RPS steers, and is all that tells their sender.
+            Hooks::Softirqs => &[Hooks::Ipis],
             _ => &[],
         };
         companions.iter().copied().chain([self])

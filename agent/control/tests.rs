@@ -199,6 +199,13 @@ const SIGNALS: [Signal; 14] = [
 ];
 
 #[test]
+fn softirqs_keep_the_hooks_on_calls_that_were_found_harmless() {
+    let (mut host, called) = (agent(), (Signal::CpuCalled, 50_000.0));
+    assert!(host.awake(Probe::Ipi, 10, &[called]) < 5);
+    assert_eq!(host.awake(Probe::Ipi, 10, &[called, (Signal::ForeignSoftirqs(VICTIM), 0.3)]), 10);
+}
+
+#[test]
 fn a_hint_is_not_followed_for_long_with_dear_hooks() {
     let awake = |cost| {
         let levels = [(Signal::Starved(CgroupId(7)), 0.1)];
@@ -241,8 +248,7 @@ proptest! {
     }
 }
 
-/// From `kprof record --as-agent --raw` beside PostgreSQL under load. A file's lock was fought over
-/// for a while, and later a quota was reached.
+/// After a change of the rules, `KPROF_TEST_SCENARIOS=controller make windows` captures it anew.
 #[test]
 fn a_captured_run_replays_to_the_hooks_that_it_had() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/controller.json.zst");

@@ -1,4 +1,4 @@
-//! Makes the fixtures of `agent/attribute/tests/replay.rs`.
+//! Makes the fixtures of `agent/attribute/tests/replay.rs` and `agent/control/tests.rs`.
 
 use std::fs;
 use std::path::PathBuf;
@@ -71,4 +71,43 @@ fn every_scenario_that_runs_here() {
         let packed = zstd::encode_all(capture.as_bytes(), 12).unwrap();
         fs::write(folder.join(format!("{scenario}.json.zst")), packed).unwrap();
     }
+}
+
+/// PostgreSQL is under load throughout. A file's lock is fought over, and later a quota is reached.
+#[test]
+#[ignore = "make windows"]
+fn the_controllers_decisions() {
+    if guest().is_some() || chosen(&["controller"]).is_empty() {
+        return;
+    }
+    let [server, client, first, second] = ["server", "client", "a", "b"].map(Cgroup::new);
+    let directory = tempfile::tempdir_in("/dev/shm").unwrap();
+    let (here, raw) = (directory.path(), directory.path().join("raw"));
+    let serving = Server::Postgres.start(&server, here);
+    let script = Server::Postgres.client(&serving, 2, 1_000_000_000);
+    let _load = Process::spawn(&mut shell(on_cpu(client.command("sh"), 1), here, &script));
+    let recorder = Recorder::start(&["--as-agent", "--raw", raw.to_str().unwrap(), "-d", "30s"]);
+    sleep_seconds(3);
+    let fight = [&first, &second].map(|it| it.repeat(here, "flock lock sleep 0.5"));
+    sleep_seconds(3);
+    drop(fight);
+    sleep_seconds(11);
+    first.set_cpu_quota(1000);
+    let throttled = first.repeat(here, ":");
+    sleep_seconds(2);
+    drop(throttled);
+    recorder.wait();
+
+    let keep = |value: &mut Value, fields: &[&str]| {
+        value.as_object_mut().unwrap().retain(|it, _| fields.contains(&it.as_str()))
+    };
+    let mut windows: Vec<Value> = serde_json::from_slice(&fs::read(raw).unwrap()).unwrap();
+    for window in &mut windows {
+        keep(window, &["setup", "slices"]);
+        for slice in window["slices"].as_array_mut().unwrap() {
+            keep(slice, &["entries", "resting", "signals", "time"]);
+        }
+    }
+    let packed = zstd::encode_all(json!(windows).to_string().as_bytes(), 12).unwrap();
+    fs::write(repository("tests/fixtures/controller.json.zst"), packed).unwrap();
 }
