@@ -3,14 +3,16 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::Instant;
 
 use serde_json::Value;
 
 use crate::support::*;
 
 const QUICK: [&str; 4] = ["--rounds", "7", "--load-time", "2ms"];
-const RUBY_LOOP: &str = "x = 0; 400_000.times { |i| x = (x + i) % 7 }";
+const RUBY_LOOP: &str = r##"x = 0; 400_000.times { |i| x = (x + i) % 7 }
+    on = File.read("/proc/self/status")[/^Seccomp(?=:\t2)|^Speculation\w+(?=:.*force)/] || "plain"
+    time = Process.clock_gettime(Process::CLOCK_PROCESS_CPUTIME_ID)
+    File.write(ARGV[0], "#{on} #{time}\n", mode: "a")"##;
 
 fn tax(args: &[&str]) -> Value {
     serde_json::from_str(&stdout(kprof(&["tax", "--format", "json"]).args(args))).unwrap()
@@ -59,20 +61,36 @@ fn of_two_ruby_loops_only_the_one_with_ssbd_is_named() {
     );
 }
 
+/// What SSBD costs in a virtual machine changes from second to second, so the command times the very
+/// same runs, and notes what the kernel says is on in each.
 #[test]
-fn tax_agrees_with_the_same_pair_timed_outside() {
+fn tax_agrees_with_the_commands_own_clock() {
+    if skipped_for_want_of_ssbd() {
+        return;
+    }
     let directory = scratch();
-    let Some(launcher) = ssbd_launcher(directory.path()) else { return };
-    let time = |launcher: &Path| {
-        let started = Instant::now();
-        stdout(Command::new(launcher).args(["ruby", "--disable-gems", "-e", RUBY_LOOP]));
-        started.elapsed().as_secs_f64()
+    let log = directory.path().join("runs");
+    let results = tax(&[
+        "--rounds",
+        "31",
+        "--",
+        "ruby",
+        "--disable-gems",
+        "-e",
+        RUBY_LOOP,
+        log.to_str().unwrap(),
+    ]);
+    let runs = fs::read_to_string(log).unwrap();
+    let times = |state| {
+        let times = runs.lines().filter_map(move |it| it.strip_prefix(state));
+        // The first round only warms caches.
+        times.skip(1).map(|it| it.trim().parse::<f64>().unwrap())
     };
-    let ratios: Vec<f64> = (0..61).map(|_| time(&launcher) / time(Path::new("env"))).collect();
+    let ratios =
+        Vec::from_iter(times("Speculation_Store_Bypass ").zip(times("plain ")).map(|(a, b)| a / b));
     let [_, median, _] = quartiles(ratios.iter().copied());
-    let results = tax(&["--rounds", "61", "--", "ruby", "--disable-gems", "-e", RUBY_LOOP]);
     let ours = named(&results["variants"], "ssbd")["loads"][0]["ratio"]["median"].as_f64().unwrap();
-    assert!((ours / median - 1.0).abs() <= 0.15, "{ours} against {ratios:?}");
+    assert!(ratios.len() == 31 && (ours / median - 1.0).abs() <= 0.15, "{ours} against {ratios:?}");
 }
 
 #[test]
