@@ -87,12 +87,15 @@ export async function dragRange(page, from, to) {
 
 /** The driver gives no event for a download that is no navigation, but the file still comes. */
 async function firefoxDownload() {
-  for (let [tries, steady] = [0, 0]; tries < 400; tries++) {
+  for (let [tries, steady, last] = [0, 0, ""]; tries < 400; tries++) {
     await sleep(50);
     const files = readdirSync(downloadsPath).map((name) => join(downloadsPath, name));
-    steady = files.length === 1 && !files[0].endsWith(".part") ? steady + 1 : 0;
-    // An empty file stands in for one that is on its way.
-    if (steady > (steady && statSync(files[0]).size ? 2 : 20))
+    // One that is on its way is renamed at any moment, and an empty file stands in for it.
+    const isAlone = files.length === 1 && !files[0].endsWith(".part");
+    const file = isAlone && statSync(files[0], { throwIfNoEntry: false });
+    steady = file && files[0] === last ? steady + 1 : 0;
+    last = files[0];
+    if (file && steady > (file.size ? 2 : 20))
       return { saveAs: (path) => [copyFileSync(files[0], path), rmSync(files[0])] };
   }
   throw new Error("nothing was downloaded");
