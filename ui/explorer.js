@@ -4,6 +4,7 @@ import { button, card, empty, h, picker, swatch } from "./dom.js";
 import { flamegraph } from "./flamegraph.js";
 import { BUILT_IN_VIEWS, amount, percent, printable, signed, viewTitle } from "./format.js";
 import { around, inverted, matcher, weigh } from "./paths.js";
+import { labelsOf } from "./profile.js";
 import { isWithin } from "./selection.js";
 import { get, go, link, searchBox } from "./state.js";
 import { bar, table } from "./table.js";
@@ -46,12 +47,9 @@ export function workloadPicker(label, profiles, key, none) {
   const inside = workloads.find((it) => it.pod && it.cgroup.replace(/\/[^/]*$/, "") === chosen);
   if (inside && !names.has(chosen))
     names.set(chosen, printable(`${inside.namespace}/${inside.pod}`));
-  const namesakes = Map.groupBy(names.values(), (name) => name);
+  const labels = labelsOf([...names].map(([cgroup, name]) => ({ cgroup, name })));
   /** @type {[string, string][]} */
-  const options = [...names].map(([cgroup, name]) => [
-    cgroup,
-    namesakes.get(name)?.[1] ? `${name} (${printable(cgroup)})` : name,
-  ]);
+  const options = [...names.keys()].map((cgroup, at) => [cgroup, labels[at]]);
   options.sort((a, b) => (a[1] < b[1] ? -1 : 1));
   return picker(label, [["", none], ...options], chosen, (cgroup) =>
     go({ [key]: cgroup, ...UNZOOMED }),

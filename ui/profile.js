@@ -268,9 +268,12 @@ export class Profile {
   }
 }
 
-/** Namesakes get the first part of their paths in which they differ. @param {Workload[]} workloads */
-function labelsOf(workloads) {
-  /** @type {Map<string, Workload[]>} */
+/**
+ * Namesakes get the first part of their paths in which they differ.
+ * @param {{name: string, cgroup: string}[]} workloads
+ */
+export function labelsOf(workloads) {
+  /** @type {Map<string, typeof workloads>} */
   const namesakes = new Map(workloads.map((it) => [it.name, []]));
   workloads.forEach((it) => namesakes.get(it.name)?.push(it));
   return workloads.map(({ name, cgroup }) => {

@@ -1,8 +1,8 @@
 //! `cpu-crowding`: a workload is ready to run while others have its CPUs.
 
 use super::case::Case;
-use super::io_advice::is_vital;
 use super::names::is_host;
+use super::vital::is_vital;
 use crate::profile::counter::tally;
 use crate::profile::{Behind, Detail, Finding};
 use crate::text::duration;

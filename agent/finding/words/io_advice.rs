@@ -1,14 +1,11 @@
 //! What the storage rules say of a culprit's I/O, and the limit that would rein it in.
 
 use super::names::{blamed, most_tallied, name, rate};
-use crate::profile::counter::{fact, gauge, tally};
-use crate::profile::{DeviceNumber, Identity, IoLimit, Kind, Profile, View, WorkloadId};
+use super::vital::is_vital;
+use crate::profile::counter::{fact, tally};
+use crate::profile::{DeviceNumber, IoLimit, Profile, View, WorkloadId};
 use crate::text::bytes;
 
-/// The programs that keep the node running, an operator's way into it, and the agent, which can hold
-/// up a workload if it is starved.
-const VITAL: &str =
-    "containerd crio docker podman conmon kubelet k3s rke2 k0s init systemd dbus ssh kprof.service";
 /// Of its rate. A victim then finds the disk busy for about as much of the time.
 pub const LEFT_TO_CULPRIT: f64 = 0.125;
 /// Smaller requests are limited by their number.
@@ -110,19 +107,4 @@ pub fn chief_file(profile: &Profile, id: WorkloadId) -> String {
     most_tallied(profile, id, tally::DISK_FILES)
         .map(|file| format!("; its chief file is {file}"))
         .unwrap_or_default()
-}
-
-/// Whether a cap on it could take the node down, by its unit's name or a process's.
-pub fn is_vital(profile: &Profile, id: WorkloadId) -> bool {
-    let Identity { cgroup, namespace, kind, .. } = &*profile.workload(id).identity;
-    let own_stacks = profile.samples.iter().filter(|it| it.origin.workload == id);
-    // A container's scope begins with its runtime's name.
-    let unit = cgroup.rsplit('/').next().filter(|_| *kind != Kind::Container);
-    let mut names = unit.into_iter().chain(own_stacks.map(|it| &*it.origin.process));
-    // The root or a slice may hold any of them.
-    cgroup == "/"
-        || cgroup.ends_with(".slice")
-        || namespace.as_deref() == Some("kube-system")
-        || profile.workload(id).gauge(gauge::IS_AGENT).is_some()
-        || names.any(|name| VITAL.split(' ').any(|vital| name.starts_with(vital)))
 }

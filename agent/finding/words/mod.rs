@@ -29,6 +29,7 @@ mod softirq_theft;
 mod stalled;
 mod table_full;
 mod throttled;
+mod vital;
 mod weights;
 mod writeback_stall;
 mod zombie_cgroups;

@@ -5,8 +5,9 @@
 use serde_json::json;
 
 use super::command::{self, Remedy, Setting, is_pod};
-use super::io_advice::{LEFT_TO_CULPRIT, Load, is_vital};
+use super::io_advice::{LEFT_TO_CULPRIT, Load};
 use super::names::name;
+use super::vital::is_vital;
 use super::weights;
 use crate::finding::sizing::{self, Loss, Sized};
 use crate::profile::counter::gauge;

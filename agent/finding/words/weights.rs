@@ -2,8 +2,8 @@
 //! the neighbour nothing while the victim is idle.
 
 use super::command::{Remedy, Setting, is_pod};
-use super::io_advice::is_vital;
 use super::names::name;
+use super::vital::is_vital;
 use crate::finding::sizing::{Loss, round_up};
 use crate::profile::counter::{CPU_REAL_TIME_NS, gauge};
 use crate::profile::request::linear_weight;
