@@ -64,10 +64,10 @@ fn the_programs_time_themselves_and_leave_the_kernels_statistics_alone() {
 
 #[test]
 fn every_function_of_its_own_programs_is_known_as_its_own() {
-    let cgroup = Cgroup::new("a");
+    let (directory, cgroup) = (scratch(), Cgroup::new("a"));
     let recorder =
         Recorder::start(&["--exact", "--program-stats", "--max-overhead", "100", "-F", "999"]);
-    stdout(cgroup.command(program("storm.c")).args(["syscall", "1000"]));
+    stdout(cgroup.command(program("storm.c")).args(["syscall", "1000"]).current_dir(&directory));
     let recording = recorder.stop();
     assert!(recording.share("cpu", &cgroup, &["[kprof]"]) > 0.05);
     for stranger in ["_timing", "[kernel]"] {
