@@ -6,7 +6,7 @@
 
 static __always_inline void add_stint(struct task_state *state, u64 party, u64 start, u64 end) {
     state->stints[1] = state->stints[0];
-    state->stints[0] = (struct stint){party, start, end};
+    state->stints[0] = (struct stint){party, start, end, 0};
 }
 
 static __always_inline bool is_grace_thread(struct task_struct *task) {
@@ -41,10 +41,11 @@ static __always_inline void on_worker_wake(void *ctx, struct task_struct *waiter
     u64 since = state->blocked.since, victim = party_of(waiter);
     for (int back = 0; back < 2; back++) {
         struct stint *stint = &own->stints[back];
-        u64 overlap = elapsed(max(stint->start, since), stint->end), by = cgroup_in(stint->party);
         bool is_grace = stint->party >> ACTIVITY_SHIFT == ACTIVITY_GRACE_PERIOD;
         // The last piece of work is the one awaited, whoever queued it.
-        bool came_first = back && cgroup_in(own->stints[0].party) == victim;
+        u64 end = back || is_grace ? stint->end : stint->earlier_end;
+        u64 overlap = elapsed(max(stint->start, since), end), by = cgroup_in(stint->party);
+        bool came_first = !back || cgroup_in(own->stints[0].party) == victim;
         if (overlap && by && by != victim && (is_grace || came_first))
             book(victim, by, meta(KIND_HELD_UP, 0, is_grace), overlap, 0);
     }

@@ -20,6 +20,7 @@ struct stint {
     u64 party;
     u64 start;
     u64 end;
+    u64 earlier_end; // of the piece of work before its last one, or 0
 };
 
 #define USER_WORDS 14

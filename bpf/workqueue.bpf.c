@@ -71,6 +71,8 @@ PROGRAM("raw_tp/workqueue_execute_start", work_started, u64 *, ctx) {
     state->acting_for = sender_of(ctx[0]) ?: remover_of(ctx[0]);
     if (state->stints[0].party != state->acting_for)
         add_stint(state, state->acting_for, bpf_ktime_get_ns(), 0);
+    else
+        state->stints[0].earlier_end = state->stints[0].end;
     relabel_run(cpu, state->acting_for ?: acting(ACTIVITY_KERNEL_THREAD, 0));
     return 0;
 }

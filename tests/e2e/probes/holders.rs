@@ -144,7 +144,9 @@ fn a_flush_behind_a_neighbours_kernel_work_is_laid_on_it() {
     let mut closing = close(&victim);
     let mut watch = || {
         let recorder = Recorder::start(&["--cgroup", &victim.path]);
-        let rate = closing.operations_per_second() + closing.operations_per_second();
+        // An emulated victim's rate swings from second to second.
+        let spells = if guest().is_some() { 8 } else { 2 };
+        let rate: f64 = (0..spells).map(|_| closing.operations_per_second()).sum();
         let recording = recorder.stop();
         let share =
             |culprit| recording.lost(&victim, "lock", Some(culprit)) / recording.duration_ns();
