@@ -191,7 +191,7 @@ impl Kernel {
     }
 
     fn is_own_program(&mut self, frame: &Frame) -> bool {
-        let prefixes = || own_functions().iter().map(|it| it.name.to_string()).collect();
+        let prefixes = || own_functions().into_iter().map(|it| it.name).collect();
         frame.name.starts_with("bpf_prog_")
             && (self.own_programs.get_or_insert_with(prefixes).iter())
                 .any(|prefix| frame.name.starts_with(prefix))

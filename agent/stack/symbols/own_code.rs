@@ -43,7 +43,7 @@ fn functions_of(program: RawFd) -> Vec<KernelCode> {
     let known = each.chain([whole]).filter(|&(start, ..)| start != 0);
     known
         .map(|(start, length, tag)| {
-            let name = format!("bpf_prog_{:016x}", u64::from_be_bytes(tag)).into();
+            let name = format!("bpf_prog_{:016x}", u64::from_be_bytes(tag));
             KernelCode { start, length, name }
         })
         .collect()
