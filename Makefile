@@ -78,7 +78,9 @@ accuracy-scenarios:
 
 accuracy-guests:
 	$(SUDO) tests/guest/run --timeout 1190 6.12 $(E2E) $(RUN_IGNORED) rest::accuracy
-	$(SUDO) tests/guest/run --timeout 1190 6.1 $(E2E) $(RUN_IGNORED) scenarios::accuracy
+	for scenario in $$($(E2E) --list needs_a_guest | sed -n 's/.*::\(.*\): test/\1/p'); do \
+		$(SUDO) env KPROF_TEST_SCENARIOS=$$scenario tests/guest/run --timeout 1190 6.1 $(E2E) $(RUN_IGNORED) scenarios::accuracy || exit; \
+	done
 
 accuracy-storage:
 	$(SUDO) tests/guest/run --timeout 1800 6.12 $(E2E) $(RUN_IGNORED) storage::pairs::accuracy

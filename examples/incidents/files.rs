@@ -97,7 +97,8 @@ pub fn path_searcher() -> io::Result<()> {
 
 #[inline(never)]
 fn commit_record(file: &File, round: u64) -> io::Result<()> {
-    file.write_all_at(&[b'x'; 512], round * 512)?;
+    // Metadata alone: a page of data would wait for the disk, at times longer than for the journal.
+    file.set_len((round + 1) * 512)?;
     file.sync_all()
 }
 

@@ -182,7 +182,7 @@ fn pages_that_come_back_from_zswap_are_an_eviction_too() {
 #[test]
 #[ignore = "make accuracy"]
 fn accuracy() {
-    let rounds: usize = std::env::var("KPROF_TEST_ROUNDS").map_or(5, |it| it.parse().unwrap());
+    let rounds = setting("KPROF_TEST_ROUNDS", 5);
     println!("\n| Neighbour | Slowdown | Error |\n|---|---|---|");
     for (name, script) in NEIGHBOURS {
         for _ in 0..rounds {

@@ -229,9 +229,9 @@ fn accuracy() {
         "| Scenario | Right | Wrong | Missed | Slowdown | Lost, by the victim | Lost, by kprof | Error |\n",
     );
     table += "|---|---|---|---|---|---|---|---|\n";
-    let (mut right, mut wrong) = (0, 0);
+    let (rounds, mut right, mut wrong) = (setting("KPROF_TEST_ROUNDS", 5), 0, 0);
     for scenario in &scenarios {
-        let runs: Vec<Run> = (0..5).map(|_| run(scenario, &[])).collect();
+        let runs: Vec<Run> = (0..rounds).map(|_| run(scenario, &[])).collect();
         let count = |verdict| runs.iter().filter(|run| run.verdict == verdict).count();
         let median = |figure: &dyn Fn(&Run) -> f64| quartiles(runs.iter().map(figure))[1];
         let lost = |run: &Run| 100.0 * (1.0 - 1.0 / run.slowdown);
@@ -253,5 +253,5 @@ fn accuracy() {
         (right, wrong) = (right + good, wrong + bad);
     }
     println!("\n{table}");
-    assert!(wrong == 0 && right as f64 >= 0.95 * 5.0 * scenarios.len() as f64);
+    assert!(wrong == 0 && right as f64 >= 0.95 * rounds as f64 * scenarios.len() as f64);
 }

@@ -94,7 +94,7 @@ fn commits_beside_a_backup_wait_for_the_log_of_xfs() {
 #[ignore = "make accuracy"]
 fn accuracy() {
     use Neighbour::*;
-    let rounds: usize = std::env::var("KPROF_TEST_ROUNDS").map_or(5, |it| it.parse().unwrap());
+    let rounds = setting("KPROF_TEST_ROUNDS", 5);
     let (mut harmed, mut named, mut accused) = (0, 0, 0);
     println!(
         "\n| Filesystem | Victim | Neighbour | Named | Slowdown | Error |\n|---|---|---|---|---|---|"
