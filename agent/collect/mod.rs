@@ -125,6 +125,8 @@ pub struct Collector {
     rested: Vec<Probe>,
     shed: Vec<Probe>,
     dropped: BTreeMap<String, u64>,
+    /// The kernel's total when the last window ended.
+    skipped_runs: u64,
 }
 
 impl Collector {

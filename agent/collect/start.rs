@@ -54,6 +54,7 @@ impl Collector {
             meter: Meter::new(&mut attached.object, options.program_stats),
             coverage: Coverage::default(),
             covered: Coverage::default(),
+            skipped_runs: 0,
             rested: Vec::new(),
             shed: Vec::new(),
             attached,

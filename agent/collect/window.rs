@@ -43,6 +43,12 @@ impl Collector {
             self.count_dropped("filesystem_readings", missed);
         }
 
+        let earlier =
+            std::mem::replace(&mut self.skipped_runs, self.attached.object.skipped_runs());
+        if let skipped @ 1.. = self.skipped_runs.saturating_sub(earlier) {
+            self.count_dropped("skipped_hooks", skipped);
+        }
+
         let mut host = self.host.clone();
         host.facts.extend(batch.kernel_names_missing.map(|it| (fact::NO_KERNEL_NAMES.into(), it)));
         host.tables = self.tables.fullest.clone();

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use anyhow::{Context, Result, anyhow};
 use libbpf_rs::{
     ErrorKind, Link, Map, MapCore, MapFlags, MapType, ObjectBuilder, OpenObject, ProgramMut,
+    libbpf_sys as sys,
 };
 use memmap2::{MmapOptions, MmapRaw};
 
@@ -155,6 +156,20 @@ impl Object {
             .programs()
             .filter_map(|it| libbpf_rs::Program::id_from_fd(it.as_fd()).ok())
             .collect()
+    }
+
+    /// How often the kernel has skipped a program, since it or another was running on that CPU.
+    pub fn skipped_runs(&self) -> u64 {
+        let skipped = |program: ProgramMut| {
+            let mut info = sys::bpf_prog_info::default();
+            let mut size = size_of_val(&info) as u32;
+            // SAFETY: the kernel writes at most `size` bytes, and `info` points to no arrays.
+            unsafe {
+                sys::bpf_prog_get_info_by_fd(program.as_fd().as_raw_fd(), &mut info, &mut size)
+            };
+            info.recursion_misses
+        };
+        self.parts.programs().map(skipped).sum()
     }
 
     /// By name: what each program has counted of itself in all readings so far.

@@ -191,7 +191,7 @@ groups:
             or (kprof_dropped_total > 0 unless last_over_time(kprof_dropped_total[1h] offset 10m))
           )
           unless on (instance, cause)
-          kprof_dropped_total{cause=~"stacks|stack_.*|minor_cpu_culprits|lock_histories|cgroup_names|incomplete_censuses|untracked_waits|kubernetes_events"}
+          kprof_dropped_total{cause=~"stacks|stack_.*|minor_cpu_culprits|lock_histories|cgroup_names|incomplete_censuses|untracked_waits|skipped_hooks|kubernetes_events"}
         labels:
           severity: warning
         annotations:

@@ -5,11 +5,12 @@ use crate::support::*;
 fn a_logger_is_counted_exactly_and_named_at_every_tier() {
     for (tier, mode) in tiers() {
         let (directory, logger, bystander) = (scratch(), Cgroup::new("a"), Cgroup::new("b"));
-        let mut logging =
-            logger.program("logger.c", &directory.path().join("app.log"), &["3000", "200"]);
-        let mut writing =
-            bystander.program("writer.c", &directory.path().join("data"), &["3000", "200"]);
-        let recorder = Recorder::start(&["--tier", tier, "--probes", "fadvise,mitigation"]);
+        let (log, data) = (directory.path().join("app.log"), directory.path().join("data"));
+        // The logger has a CPU to itself: for one that preempts a program, the kernel skips it. See `missed`.
+        let mut logging = on_cpu(logger.program("logger.c", &log, &["3000", "200"]), 0);
+        let mut writing = on_cpu(bystander.program("writer.c", &data, &["3000", "200"]), 1);
+        let args = ["--tier", tier, "--probes", "fadvise,mitigation"];
+        let recorder = Recorder::start_with(on_cpu(kprof(&[]), 1), &args);
         let mut writer = Process::spawn(writing.stdout(std::process::Stdio::null()));
         stdout(&mut logging);
         writer.0.wait().unwrap();
