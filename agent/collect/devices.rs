@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::diskstats;
 use super::multipath::Paths;
 use crate::profile::DeviceNumber;
 use crate::raw::{History, Storage};
@@ -23,11 +24,17 @@ pub struct Devices {
     read_at: Option<Instant>,
     /// Those that were in use when the mounts were last read.
     seen: BTreeSet<DeviceNumber>,
+    /// From before the window, whose own trouble would pass for a disk's usual pace.
+    histories: BTreeMap<DeviceNumber, [History; 2]>,
     pub paths: Paths,
 }
 
 impl Devices {
-    /// The devices that are asked for, and the disks beneath them.
+    pub fn new() -> Self {
+        Devices { histories: histories(), ..Devices::default() }
+    }
+
+    /// The devices that are asked for, and the disks beneath them. Each window ends with one call.
     pub fn describe(
         &mut self,
         mut wanted: BTreeSet<DeviceNumber>,
@@ -51,10 +58,12 @@ impl Devices {
         let beneath: Vec<_> =
             wanted.iter().flat_map(|&it| self.disks_of(self.block_device(it), 0)).collect();
         wanted.extend(beneath);
-        wanted
+        let described = wanted
             .into_iter()
             .filter_map(|number| Some((number, self.storage(number, &stacks)?)))
-            .collect()
+            .collect();
+        self.histories = histories();
+        described
     }
 
     fn read_mounts(&mut self) {
@@ -98,7 +107,7 @@ impl Devices {
             places.iter().take(MAX_NAMED_MOUNTS).map(|(.., point)| point.as_str()).collect();
         let name =
             if points.is_empty() { name } else { format!("{name} at {}", points.join(", ")) };
-        let history = history(&read(directory.join("stat")).unwrap_or_default());
+        let history = self.histories.get(&device).copied().unwrap_or_default();
         Some(Storage { name: Some(name.into()), disks: self.disks_of(device, 0), history })
     }
 
@@ -134,6 +143,10 @@ impl Devices {
     }
 }
 
+fn histories() -> BTreeMap<DeviceNumber, [History; 2]> {
+    diskstats::read().into_iter().map(|it| (it.number, it.history)).collect()
+}
+
 fn has_btrfs() -> bool {
     let entries = fs::read_dir("/sys/fs/btrfs").into_iter().flatten().flatten();
     entries.into_iter().any(|entry| entry.path().join("devices").exists())
@@ -150,17 +163,4 @@ fn read(path: PathBuf) -> Option<String> {
 fn device_at(path: &str) -> Option<DeviceNumber> {
     let device = fs::metadata(path).ok()?.rdev();
     DeviceNumber::parse(&format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device)))
-}
-
-/// From a device's `stat`: requests, merges, sectors and milliseconds, for reads and for writes.
-fn history(stat: &str) -> [History; 2] {
-    let fields: Vec<u64> = stat.split_whitespace().map_while(|it| it.parse().ok()).collect();
-    [0, 4].map(|at| match fields.get(at..at + 4) {
-        Some(&[requests, _, sectors, milliseconds]) => History {
-            requests,
-            bytes: sectors.saturating_mul(512),
-            took_ns: milliseconds.saturating_mul(1_000_000),
-        },
-        _ => History::default(),
-    })
 }

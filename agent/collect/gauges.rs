@@ -5,6 +5,7 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use super::cost::thread_cpu;
+use super::diskstats;
 use crate::probe::dentry_table::DentryGauge;
 use crate::profile::DeviceNumber;
 use crate::raw::Signal;
@@ -36,7 +37,8 @@ impl Gauges {
     /// `seconds` have passed since the last reading.
     pub fn read(&mut self, seconds: f64, pages_come_back: bool) -> Vec<(Signal, f64)> {
         let mut levels = Vec::new();
-        let now = request_ms(&fs::read_to_string("/proc/diskstats").unwrap_or_default());
+        let now =
+            BTreeMap::from_iter(diskstats::read().iter().map(|it| (it.number, it.request_ms)));
         for (&disk, &ms) in &now {
             let spent = self.request_ms.get(&disk).map_or(0, |&then| ms.saturating_sub(then));
             levels.extend(
@@ -82,16 +84,6 @@ impl Gauges {
     }
 }
 
-/// The time of all the requests that each device has had.
-fn request_ms(diskstats: &str) -> BTreeMap<DeviceNumber, u64> {
-    let of_line = |line: &str| {
-        let fields: Vec<&str> = line.split_whitespace().collect();
-        let ms = fields.get(13)?.parse().ok().filter(|&ms| ms > 0)?;
-        Some((DeviceNumber::parse(&format!("{}:{}", fields[0], fields[1]))?, ms))
-    };
-    diskstats.lines().filter_map(of_line).collect()
-}
-
 /// What all CPUs have dropped, and the most packets that wait for one.
 fn backlogs(softnet: &str) -> (u64, u64) {
     let column = |position| {
@@ -116,7 +108,5 @@ mod tests {
         let x86 = "RES: 1 2 Rescheduling interrupts\nCAL:  30  40   Function call interrupts\n";
         assert_eq!(calls_by_cpu(x86), [30, 40]);
         assert_eq!(calls_by_cpu("IPI1:  5  6   Function call interrupts\n"), [5, 6]);
-        let disks = request_ms(" 8 0 sda 1 2 3 4 5 6 7 8 0 10 110 0 0\n 7 0 loop0 0\n");
-        assert_eq!(Vec::from_iter(disks), [(DeviceNumber::parse("8:0").unwrap(), 110)]);
     }
 }

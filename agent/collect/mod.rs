@@ -7,6 +7,7 @@ mod cost;
 mod coverage;
 mod crowd;
 mod devices;
+mod diskstats;
 mod drain;
 mod dying;
 mod filesystems;

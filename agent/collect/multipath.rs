@@ -2,8 +2,8 @@
 //! the namespace.
 
 use std::collections::BTreeMap;
-use std::fs;
 
+use super::diskstats;
 use crate::profile::DeviceNumber;
 
 /// The namespace of each path.
@@ -13,24 +13,18 @@ pub struct Paths(BTreeMap<DeviceNumber, DeviceNumber>);
 impl Paths {
     /// Any other disk is its own.
     pub fn namespace_of(&mut self, disk: DeviceNumber) -> DeviceNumber {
-        let look_up =
-            || namespace_in(&fs::read_to_string("/proc/diskstats").unwrap_or_default(), disk);
         if disk.is_anonymous() {
             return disk;
         }
-        *self.0.entry(disk).or_insert_with(|| look_up().unwrap_or(disk))
+        *self.0.entry(disk).or_insert_with(|| namespace_behind(disk).unwrap_or(disk))
     }
 }
 
 /// The path `nvme0c1n2` leads to `nvme0n2`.
-fn namespace_in(diskstats: &str, path: DeviceNumber) -> Option<DeviceNumber> {
-    let mut disks = diskstats.lines().filter_map(|line| {
-        let mut fields = line.split_whitespace();
-        let number = DeviceNumber::parse(&format!("{}:{}", fields.next()?, fields.next()?))?;
-        Some((number, fields.next()?))
-    });
-    let (_, name) = disks.clone().find(|&(number, _)| number == path)?;
+fn namespace_behind(path: DeviceNumber) -> Option<DeviceNumber> {
+    let disks = diskstats::read();
+    let name = &disks.iter().find(|it| it.number == path)?.name;
     let (subsystem, rest) = name.strip_prefix("nvme")?.split_once('c')?;
     let wanted = format!("nvme{subsystem}n{}", rest.split_once('n')?.1);
-    disks.find(|&(_, name)| name == wanted).map(|(number, _)| number)
+    disks.iter().find(|it| it.name == wanted).map(|it| it.number)
 }

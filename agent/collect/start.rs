@@ -68,7 +68,7 @@ impl Collector {
             registry,
             dentry_gauge: DentryGauge::new(),
             kernel_caches: KernelCaches::default(),
-            devices: Devices::default(),
+            devices: Devices::new(),
             settings: Settings::default(),
             interrupt_cost: InterruptCost::new(isolation::without(options.given.cpus, spared)),
             crowd: Crowd::default(),

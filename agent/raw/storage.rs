@@ -13,7 +13,7 @@ pub struct Storage {
     pub name: Option<Arc<str>>,
     /// Those that make requests for it, the nearest first. A loop device makes its own as well.
     pub disks: Vec<DeviceNumber>,
-    /// Its reads and its writes since the host started.
+    /// Its reads and its writes from the host's start to the window's.
     pub history: [History; 2],
 }
 

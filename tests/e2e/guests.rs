@@ -10,6 +10,7 @@ const SMALL_TABLE: &str = "small_table";
 /// The storage tests that the host runs.
 const IN_MEMORY: [&str; 2] = ["light_users", "writeback_belongs_to"];
 const NVME: &str = "an_nvme_namespace";
+const NEW_DISK: &str = "on_a_disk_with_a_short_history";
 const ZSWAP: &str = "from_zswap";
 const FROZEN: &str = "a_frozen_cgroup";
 
@@ -85,11 +86,14 @@ fn storage() {
             "--skip",
             NVME,
             "--skip",
+            NEW_DISK,
+            "--skip",
             IN_MEMORY[0],
             "--skip",
             IN_MEMORY[1],
         ],
     );
+    run_in_guest(&["6.12"], &[NEW_DISK]);
 }
 
 #[test]

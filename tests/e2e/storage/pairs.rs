@@ -91,6 +91,12 @@ fn commits_beside_a_backup_wait_for_the_log_of_xfs() {
 }
 
 #[test]
+#[ignore = "runs in a guest of its own: it saturates a disk that nothing has crowded yet"]
+fn an_incident_is_not_its_own_baseline_on_a_disk_with_a_short_history() {
+    assert_right("ext4", READER, Neighbour::Tar);
+}
+
+#[test]
 #[ignore = "make accuracy"]
 fn accuracy() {
     use Neighbour::*;
