@@ -83,7 +83,7 @@ accuracy-guests:
 	done
 
 accuracy-storage:
-	$(SUDO) tests/guest/run --timeout 1800 6.12 $(E2E) $(RUN_IGNORED) storage::pairs::accuracy
+	$(SUDO) tests/guest/run --timeout 1190 6.12 $(E2E) $(RUN_IGNORED) storage::pairs::accuracy
 
 accuracy-eviction:
 	$(SUDO) tests/guest/run --timeout 1190 6.12 $(E2E) $(RUN_IGNORED) memory::eviction::accuracy
