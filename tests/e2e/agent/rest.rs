@@ -100,7 +100,7 @@ fn five_seconds_of_crowding_are_booked_whole_and_the_hooks_go_again() {
 fn a_stall_of_40_ms_in_each_second_is_named_and_a_job_that_asked_to_wait_is_no_victim() {
     let (directory, all) = (scratch(), Cgroup::new("all"));
     let [service, neighbour, job] = ["v", "a", "b"].map(|it| all.bare_child(it));
-    let redis = Server::Redis.start(&service, directory.path());
+    let redis = Server::Redis.start(&service, Some(0), directory.path());
     let agent =
         Agent::spawn(&mut agent_command(on_cpu(kprof(&[]), 1), directory.path()), directory.path());
     let on_its_cpu = |cgroup: &Cgroup, script: &str| {

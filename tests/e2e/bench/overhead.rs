@@ -24,7 +24,7 @@ impl Loads {
     fn prepare() -> Self {
         let (cgroups, _data) =
             (["server", "client"].map(Cgroup::new), tempfile::tempdir_in("/dev/shm").unwrap());
-        let servers = SERVERS.map(|it| it.start(&cgroups[0], _data.path()));
+        let servers = SERVERS.map(|it| it.start(&cgroups[0], Some(0), _data.path()));
         Loads { servers, cgroups, directory: scratch(), _data }
     }
 

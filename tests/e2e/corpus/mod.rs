@@ -32,7 +32,7 @@ fn run(cgroup: &Cgroup, cpu: usize, directory: &Path, script: &str) -> Box<dyn A
 
 fn start_victim(name: &str, cgroup: &Cgroup, directory: &Path) -> (Clock, Box<dyn Any>) {
     let serve = |server: Server, protocol, rate| -> (Clock, Box<dyn Any>) {
-        let serving = server.start(cgroup, directory);
+        let serving = server.start(cgroup, Some(0), directory);
         (Clock::Service { protocol, port: serving.port, rate }, Box::new(serving))
     };
     match name {

@@ -35,7 +35,7 @@ pub fn victim(name: &str, directory: &Path, cpu: Option<usize>, pause: &str) -> 
     let container = (name == "runc").then(|| Container::new(&["runc"]));
     let mut _parts: Vec<Box<dyn Any>> = Vec::new();
     let mut load = |server: Server, amount| {
-        let serving = server.start(&cgroup, &directory);
+        let serving = server.start(&cgroup, cpu, &directory);
         let client = server.client(&serving, 1, amount);
         _parts.push(Box::new(serving));
         client

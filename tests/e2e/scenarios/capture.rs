@@ -83,7 +83,7 @@ fn the_controllers_decisions() {
     let [server, client, first, second] = ["server", "client", "a", "b"].map(Cgroup::new);
     let directory = tempfile::tempdir_in("/dev/shm").unwrap();
     let (here, raw) = (directory.path(), directory.path().join("raw"));
-    let serving = Server::Postgres.start(&server, here);
+    let serving = Server::Postgres.start(&server, Some(0), here);
     let script = Server::Postgres.client(&serving, 2, 1_000_000_000);
     let _load = Process::spawn(&mut shell(on_cpu(client.command("sh"), 1), here, &script));
     let recorder = Recorder::start(&["--as-agent", "--raw", raw.to_str().unwrap(), "-d", "30s"]);

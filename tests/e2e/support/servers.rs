@@ -29,8 +29,8 @@ pub fn shell(mut command: Command, directory: &Path, script: &str) -> Command {
 }
 
 impl Server {
-    /// On the first CPU. Its files are in `directory`, which any user must be able to reach.
-    pub fn start(self, cgroup: &Cgroup, directory: &Path) -> Serving {
+    /// Its files are in `directory`, which any user must be able to reach.
+    pub fn start(self, cgroup: &Cgroup, cpu: Option<usize>, directory: &Path) -> Serving {
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         let port = address.port();
         fs::set_permissions(directory, fs::Permissions::from_mode(0o777)).unwrap();
@@ -61,7 +61,8 @@ impl Server {
                 )
             }
         };
-        let mut server = shell(on_cpu(cgroup.command("sh"), 0), directory, &script);
+        let command = cpu.into_iter().fold(cgroup.command("sh"), on_cpu);
+        let mut server = shell(command, directory, &script);
         let _process = Process::spawn(server.stdout(Stdio::null()).stderr(Stdio::null()));
         wait_until("the server listens", || TcpStream::connect(address).is_ok());
         if self == Server::Postgres {
