@@ -81,7 +81,7 @@ impl Server {
             Server::Redis => format!("redis-benchmark -p {port} -t get -c {c} -n {n} --csv"),
             Server::Nginx => format!("wrk -t 1 -c {c} -d {n} http://127.0.0.1:{port}/index.html"),
             Server::Postgres => format!(
-                "{POSTGRES}; PGSSLMODE=disable pgbench -n -h 127.0.0.1 -p {port} -U postgres -c {c} -t {n} postgres"
+                "{POSTGRES} PGSSLMODE=disable pgbench -n -h 127.0.0.1 -p {port} -U postgres -c {c} -t {n} postgres"
             ),
         }
     }
